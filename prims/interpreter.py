@@ -1,0 +1,41 @@
+"""The NumPy interpreter: slow, simple, and the reference for everything else."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from prims.ir.graph import Node, fold
+from prims.ir.operators import Composite, Primitive
+from prims.ir.program import Program
+from prims.primitives.constants import constant
+from prims.primitives.shape import broadcast, reshape
+
+
+def run_equation(node: Node, operands: list[Any]) -> Sequence[Any]:
+    if isinstance(node.op, Composite):
+        return node.op.body([x.type for x in node.inputs], node.params).fold(operands, run_equation)
+    if not isinstance(node.op, Primitive):
+        raise TypeError(f"{node.op.name} cannot run before it is planned; use the stage 'planned' or a later one")
+    with np.errstate(all="ignore"):
+        results = node.op.kernel(*operands, **node.params)
+        return [
+            np.asarray(result, type_.dtype) if isinstance(type_.dtype, np.dtype) else result
+            for result, type_ in zip(results if node.op.multiple else [results], node.types, strict=True)
+        ]
+
+
+def interpret(program: Program, arguments: Sequence[Any]) -> list[Any]:
+    return program.fold(arguments, run_equation)
+
+
+def constant_value(node: Node) -> np.ndarray | None:
+    """The value of a node that depends on no input."""
+    return None if node.level else fold([node], {}, run_equation)[0]
+
+
+def uniform_value(node: Node) -> Any:
+    """The scalar that plainly fills the node, or `None`."""
+    while node.op is broadcast or node.op is reshape:
+        node = node.inputs[0]
+    return node.params["value"].array.flat[0] if node.op is constant and node.size == 1 else None

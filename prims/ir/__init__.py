@@ -1,0 +1,1 @@
+"""The intermediate representation: typed single-assignment equations, their printer and their validator."""

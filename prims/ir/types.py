@@ -1,0 +1,61 @@
+"""Array types: all that a type rule may look at."""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+Shape = tuple[int, ...]
+# A NumPy dtype, or the dtype of a JAX random key, which no primitive computes on.
+DType = Any
+
+BOOL = np.dtype(bool)
+INT32 = np.dtype(np.int32)
+
+
+class ArrayType(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * int(self.dtype.itemsize)
+
+    def __str__(self) -> str:
+        name = str(self.dtype).replace("float", "f").replace("uint", "u").replace("int", "i")
+        return f"{name}[{','.join(map(str, self.shape))}]"
+
+
+@cache
+def is_float(dtype: DType) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+@cache
+def is_integer(dtype: DType) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.integer))
+
+
+def without(items: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    """Drop the positions `axes` from a shape."""
+    return tuple(item for axis, item in enumerate(items) if axis not in axes)
+
+
+def replaced(items: tuple[int, ...], axis: int, item: int) -> tuple[int, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def require(condition: bool, message: str) -> None:
+    """Type rules state their demands with this; the operator's name and operands are added to the message."""
+    if not condition:
+        raise ValueError(message)

@@ -1,0 +1,33 @@
+"""Lowering: emit a program's equations as `jax.lax` calls, for XLA to compile."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import jax.numpy as jnp
+
+from prims.ir.graph import Node
+from prims.ir.operators import Composite, Primitive
+from prims.ir.program import Program
+
+
+def emit_equation(node: Node, operands: list[Any]) -> Sequence[Any]:
+    if isinstance(node.op, Composite):
+        return node.op.body([x.type for x in node.inputs], node.params).fold(operands, emit_equation)
+    if not isinstance(node.op, Primitive):
+        raise TypeError(f"{node.op.name} cannot be lowered before it is planned")
+    results = node.op.lower(*operands, **node.params)
+    return results if node.op.multiple else [results]
+
+
+Emitter = Callable[[Node, list[Any]], Sequence[Any]]
+_emitter: ContextVar[Emitter] = ContextVar("emitter", default=emit_equation)
+
+
+def emit(program: Program, arguments: Sequence[Any], emitter: Emitter | None = None) -> list[Any]:
+    """Run the program on JAX values, within whatever JAX is tracing. An `emitter` also holds in nested bodies."""
+    token = _emitter.set(emitter or _emitter.get())
+    try:
+        return [jnp.asarray(result) for result in program.fold(arguments, _emitter.get())]
+    finally:
+        _emitter.reset(token)

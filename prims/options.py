@@ -1,0 +1,57 @@
+"""Switches and limits of the compiler. They are part of every cache key."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class LimitError(RuntimeError):
+    """A program went past one of the limits in `options`."""
+
+
+class Options(NamedTuple):
+    planner: bool = True
+    simplify: bool = True
+    tiling: bool = True
+    layout: bool = True
+    fuse_reductions: bool | None = None
+    max_fused_operands: int = 8
+    memory_budget: int | None = None
+    matmul_precision: str = "highest"
+    max_order: int = 64
+    max_equations: int = 3_000_000
+    max_jacobian_bytes: int = 8 * 2**30
+
+
+_current: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039
+current_options = _current.get
+
+
+@contextmanager
+def options(**changes: Any) -> Iterator[None]:
+    """Change the compiler's switches and limits within a `with` block, in this thread.
+
+    planner: plan derivatives; if false, expand them as written, innermost first.
+    simplify, tiling, layout: run that pass.
+    fuse_reductions: `None` leaves it to the platform's cost rule; true fuses wherever that is legal.
+    max_fused_operands: the most reductions that become one.
+    memory_budget: bytes of scratch memory that tiling aims at; `None` is the platform's default.
+    matmul_precision: a `jax.lax.Precision` by name. "default" allows TF32 on a GPU.
+    max_order: the deepest nest of derivatives.
+    max_equations: the most equations that one stage of compilation may build.
+    max_jacobian_bytes: the largest dense Jacobian or Hessian.
+    """
+    if unknown := changes.keys() - set(Options._fields):
+        raise TypeError(f"options: there is no option {min(unknown)!r}; choose from {', '.join(Options._fields)}")
+    with using(current_options()._replace(**changes)):
+        yield
+
+
+@contextmanager
+def using(chosen: Options) -> Iterator[None]:
+    token = _current.set(chosen)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,131 @@
+"""Primitives that work entry by entry, on operands of one shape and dtype."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy import special
+
+from prims.ir.operators import Primitive
+from prims.ir.types import BOOL, ArrayType, DType, is_float, is_integer, require
+
+_KINDS: dict[str, Callable[[DType], bool]] = {
+    "any": lambda _: True,
+    "float": is_float,
+    "integer": is_integer,
+    "numeric": lambda dtype: is_float(dtype) or is_integer(dtype),
+    "integer or boolean": lambda dtype: is_integer(dtype) or dtype == BOOL,
+}
+
+
+def _pointwise(
+    name: str,
+    kind: str,
+    kernel: Callable[..., Any],
+    lower: Callable[..., Any],
+    *,
+    result: DType = None,
+    commutative: bool = False,
+) -> Primitive:
+    accepts = _KINDS[kind]
+
+    def infer(first: ArrayType, *others: ArrayType, **_: Any) -> ArrayType:
+        for other in others:
+            require(other == first, "operands must have one shape and dtype")
+        if not accepts(first.dtype):
+            raise TypeError(f"operands must be {kind}")
+        return first if result is None else ArrayType(first.shape, result)
+
+    return Primitive(name, infer, pointwise=True, commutative=commutative, kernel=kernel, lower=lower)
+
+
+neg = _pointwise("neg", "numeric", np.negative, lax.neg)
+add = _pointwise("add", "numeric", np.add, lax.add, commutative=True)
+sub = _pointwise("sub", "numeric", np.subtract, lax.sub)
+mul = _pointwise("mul", "numeric", np.multiply, lax.mul, commutative=True)
+div = _pointwise("div", "float", np.divide, lax.div)
+pow_ = _pointwise("pow", "float", np.power, lax.pow)
+abs_ = _pointwise("abs", "numeric", np.abs, jnp.abs)
+sign = _pointwise("sign", "numeric", np.sign, lax.sign)
+maximum = _pointwise("max", "any", np.maximum, lax.max, commutative=True)
+minimum = _pointwise("min", "any", np.minimum, lax.min, commutative=True)
+floor = _pointwise("floor", "float", np.floor, lax.floor)
+round_ = _pointwise("round", "float", np.rint, jnp.rint)
+signbit = _pointwise("signbit", "float", np.signbit, jnp.signbit, result=BOOL)
+
+sqrt = _pointwise("sqrt", "float", np.sqrt, lax.sqrt)
+cbrt = _pointwise("cbrt", "float", np.cbrt, lax.cbrt)
+exp = _pointwise("exp", "float", np.exp, lax.exp)
+expm1 = _pointwise("expm1", "float", np.expm1, lax.expm1)
+log = _pointwise("log", "float", np.log, lax.log)
+log1p = _pointwise("log1p", "float", np.log1p, lax.log1p)
+sin = _pointwise("sin", "float", np.sin, lax.sin)
+cos = _pointwise("cos", "float", np.cos, lax.cos)
+tan = _pointwise("tan", "float", np.tan, lax.tan)
+tanh = _pointwise("tanh", "float", np.tanh, lax.tanh)
+atan2 = _pointwise("atan2", "float", np.arctan2, lax.atan2)
+erf = _pointwise("erf", "float", special.erf, lax.erf)
+erfc = _pointwise("erfc", "float", special.erfc, lax.erfc)
+lgamma = _pointwise("lgamma", "float", special.gammaln, lax.lgamma)
+
+eq = _pointwise("eq", "any", np.equal, lax.eq, result=BOOL, commutative=True)
+ne = _pointwise("ne", "any", np.not_equal, lax.ne, result=BOOL, commutative=True)
+lt = _pointwise("lt", "any", np.less, lax.lt, result=BOOL)
+le = _pointwise("le", "any", np.less_equal, lax.le, result=BOOL)
+
+not_ = _pointwise("not", "integer or boolean", np.invert, lax.bitwise_not)
+and_ = _pointwise("and", "integer or boolean", np.bitwise_and, lax.bitwise_and, commutative=True)
+or_ = _pointwise("or", "integer or boolean", np.bitwise_or, lax.bitwise_or, commutative=True)
+xor = _pointwise("xor", "integer or boolean", np.bitwise_xor, lax.bitwise_xor, commutative=True)
+shift_left = _pointwise("shift_left", "integer", np.left_shift, lax.shift_left)
+shift_right = _pointwise("shift_right", "integer", np.right_shift, jnp.right_shift)
+
+
+def _nonzero(divisor: Any) -> Any:
+    """XLA's compiler dies when it folds an integer division by zero."""
+    return jnp.where(divisor == 0, 1, divisor) if is_integer(divisor.dtype) else divisor
+
+
+# Both round towards zero. As in NumPy, an integer divided by zero gives zero.
+rem = _pointwise("rem", "numeric", np.fmod, lambda x, y: lax.rem(x, _nonzero(y)))
+quotient = _pointwise(
+    "quotient",
+    "integer",
+    lambda x, y: (x - np.fmod(x, y)) // y,
+    lambda x, y: lax.select(y == 0, jnp.zeros_like(x), lax.div(x, _nonzero(y))),
+)
+
+
+def _lower_gcd(x: Any, y: Any) -> Any:
+    def step(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        a, b = pair
+        return jnp.where(b == 0, a, b), jnp.where(b == 0, b, lax.rem(a, _nonzero(b)))
+
+    # Unsigned, the smallest integer has a magnitude like any other, so the loop ends.
+    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+    start = step((jnp.abs(x).astype(unsigned), jnp.abs(y).astype(unsigned)))
+    return lax.while_loop(lambda pair: jnp.any(pair[1] != 0), step, start)[0].astype(x.dtype)
+
+
+gcd = _pointwise("gcd", "integer", np.gcd, _lower_gcd, commutative=True)
+
+stop_gradient = _pointwise("stop_gradient", "any", lambda x: x, lax.stop_gradient)
+
+
+def _select_type(condition: ArrayType, chosen: ArrayType, other: ArrayType) -> ArrayType:
+    require(condition == ArrayType(chosen.shape, BOOL), "the condition must be boolean, in the shape of the branches")
+    require(chosen == other, "the branches must have one shape and dtype")
+    return chosen
+
+
+select = Primitive("select", _select_type, pointwise=True, kernel=np.where, lower=lax.select)
+
+convert = Primitive(
+    "convert",
+    lambda x, *, dtype: ArrayType(x.shape, dtype),
+    pointwise=True,
+    kernel=lambda x, *, dtype: x.astype(dtype),
+    lower=lambda x, *, dtype: lax.convert_element_type(x, dtype),
+)

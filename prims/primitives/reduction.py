@@ -1,0 +1,75 @@
+"""Primitives that combine or order the entries along axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from prims.ir.axes import AxisMap, along_axis
+from prims.ir.operators import Primitive
+from prims.ir.types import BOOL, INT32, ArrayType, DType, is_float, without
+from prims.primitives.shape import Axes, require_axes
+
+
+def identity_of(reducer: str, dtype: DType) -> np.ndarray:
+    """The value that `reducer` gives for no entries."""
+    if reducer == "sum":
+        return np.zeros((), dtype)
+    if dtype == BOOL:
+        return np.asarray(reducer == "min")
+    lowest, highest = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.asarray(lowest if reducer == "max" else highest, dtype)
+
+
+def reduced_type(x: ArrayType, *, axes: Axes) -> ArrayType:
+    require_axes(axes, x.ndim)
+    return ArrayType(without(x.shape, axes), x.dtype)
+
+
+def _reduction(reducer: str, ufunc: np.ufunc, lower: Callable[..., Any]) -> Primitive:
+    def axis_rule(x: ArrayType, *, axes: Axes) -> AxisMap:
+        names = tuple(range(x.ndim))
+        return AxisMap((names,), without(names, axes), reducer)
+
+    return Primitive(
+        f"reduce_{reducer}",
+        reduced_type,
+        axis_rule,
+        kernel=lambda x, *, axes: ufunc.reduce(x, axes, x.dtype, initial=identity_of(reducer, x.dtype)),
+        lower=lambda x, *, axes: lower(x, axes),
+    )
+
+
+reduce_sum = _reduction("sum", np.add, lax.reduce_sum)
+reduce_max = _reduction(
+    "max", np.maximum, lambda x, axes: (lax.reduce_or if x.dtype == BOOL else lax.reduce_max)(x, axes)
+)
+reduce_min = _reduction(
+    "min", np.minimum, lambda x, axes: (lax.reduce_and if x.dtype == BOOL else lax.reduce_min)(x, axes)
+)
+REDUCTIONS = {"sum": reduce_sum, "max": reduce_max, "min": reduce_min}
+
+
+def _same_type_along(x: ArrayType, *, axis: int, **_: Any) -> ArrayType:
+    require_axes((axis,), x.ndim)
+    return x
+
+
+cumsum = Primitive(
+    "cumsum",
+    _same_type_along,
+    along_axis,
+    kernel=lambda x, *, axis: np.cumsum(x, axis, x.dtype),
+    lower=lambda x, *, axis: lax.cumsum(x, axis),
+)
+
+# Stable, with NaN last.
+argsort = Primitive(
+    "argsort",
+    lambda x, *, axis: ArrayType(_same_type_along(x, axis=axis).shape, INT32),
+    along_axis,
+    kernel=lambda x, *, axis: np.argsort(x, axis, kind="stable"),
+    lower=lambda x, *, axis: jnp.argsort(x, axis, stable=True).astype(INT32),
+)
