@@ -1,0 +1,55 @@
+"""Higher-order gradients, written the obvious way. Everything public is listed here; other modules are internal."""
+
+from autodiff import numpy, rules
+from autodiff.core.errors import EscapedTensorError, UnknownValueError
+from autodiff.core.tensor import Tensor
+from autodiff.transforms.compilation import jit
+from autodiff.transforms.differentiation import (
+    grad,
+    hessian,
+    jacfwd,
+    jacobian,
+    jacrev,
+    jvp,
+    linearize,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from autodiff.transforms.higher_order import derivative, hessian_diagonal, hvp, laplacian, taylor
+from autodiff.transforms.inspection import StagedProgram, make_program
+from autodiff.transforms.mapping import vmap
+from autodiff.transforms.tensor_style import evaluate, gradients, variable
+from prims.options import LimitError, options
+
+__all__ = [
+    "EscapedTensorError",
+    "LimitError",
+    "StagedProgram",
+    "Tensor",
+    "UnknownValueError",
+    "derivative",
+    "evaluate",
+    "grad",
+    "gradients",
+    "hessian",
+    "hessian_diagonal",
+    "hvp",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "laplacian",
+    "linearize",
+    "make_program",
+    "numpy",
+    "options",
+    "rules",
+    "stop_gradient",
+    "taylor",
+    "value_and_grad",
+    "variable",
+    "vjp",
+    "vmap",
+]

@@ -1,0 +1,50 @@
+"""Errors that end at the user's line."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import ParamSpec, TypeVar
+
+import prims
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_OUR_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(prims.__file__).parent))
+
+
+class EscapedTensorError(RuntimeError):
+    """A tensor was used after the transform that made it had returned."""
+
+
+class UnknownValueError(TypeError):
+    """Python asked for the value of a tensor that has none yet, or must not give it up."""
+
+
+def hide_our_frames(error: BaseException) -> None:
+    """Cut the engine's frames from a traceback, unless AUTODIFF_FULL_TRACEBACK is set."""
+    if os.environ.get("AUTODIFF_FULL_TRACEBACK"):
+        return
+    kept: list[TracebackType] = []
+    entry = error.__traceback__
+    while entry is not None:
+        if not entry.tb_frame.f_code.co_filename.startswith(_OUR_FOLDERS):
+            kept.append(entry)
+        entry = entry.tb_next
+    for frame in reversed(kept):
+        entry = TracebackType(entry, frame.tb_frame, frame.tb_lasti, frame.tb_lineno)
+    error.__traceback__ = entry
+
+
+def user_facing(function: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
+
+    return call

@@ -1,0 +1,87 @@
+"""The traces that are open in this thread, and closing a traced graph into a program.
+
+Tracing neither interns nor folds: every call makes a node of its own, which `gradients` may be asked about.
+"""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from prims.ir.graph import Node, copy_equation, fold, interning, placeholder, topological
+from prims.ir.program import Program
+from prims.ir.types import ArrayType
+from prims.options import LimitError, current_options
+
+# Level 0 is a constant and level 1 depends on a variable. Each trace takes a higher level than any before it.
+VARIABLE = 1
+next_level = itertools.count(VARIABLE + 1).__next__
+
+
+@dataclass(eq=False)
+class Trace:
+    transform: str
+    differentiates: bool
+    level: int = field(default_factory=next_level)
+
+    def input(self, type_: ArrayType, source: Node | None = None) -> Node:
+        """A placeholder. With a `source`, Python control flow can look at its value."""
+        node = placeholder(type_, self.level)
+        node.known = source
+        return node
+
+    def close(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> tuple[Program, list[Node]]:
+        return close(inputs, outputs, lambda node: node.level >= self.level)
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.traces: dict[int, Trace] = {}
+        # Inside an operator, results stay tensors. Inside a rule, arrays become literals as well.
+        self.in_operator = False
+        self.in_rule = False
+        # Both live as long as the outermost trace.
+        self.peeked: dict[Node, Any] = {}
+        self.copies: dict[int, Any] = {}
+
+
+state = _State()
+
+
+@contextmanager
+def tracing(transform: str, *, differentiates: bool = False) -> Iterator[Trace]:
+    trace = Trace(transform, differentiates)
+    before = state.traces, state.in_operator, state.in_rule, state.peeked, state.copies
+    try:
+        if not state.traces:
+            state.peeked, state.copies = {}, {}
+        state.traces = {**state.traces, trace.level: trace}
+        state.in_operator = state.in_rule = False
+        check_order(sum(open_.differentiates for open_ in state.traces.values()))
+        with interning(False):
+            yield trace
+    finally:
+        state.traces, state.in_operator, state.in_rule, state.peeked, state.copies = before
+
+
+def check_order(order: int) -> None:
+    if order > (limit := current_options().max_order):
+        raise LimitError(
+            f"derivatives are nested more than {limit} deep. If that is meant, raise the limit with "
+            "ad.options(max_order=...); if a function differentiates itself, end the recursion"
+        )
+
+
+def close(
+    inputs: Sequence[Node], outputs: Sequence[Node], inside: Callable[[Node], bool]
+) -> tuple[Program, list[Node]]:
+    """The program of the nodes `inside`, and the outer nodes that it reads, which follow `inputs` among its inputs."""
+    own = set(inputs)
+    order = topological(outputs, own, inside)
+    own.update(order)
+    read = itertools.chain(outputs, *[node.inputs for node in order])
+    captured = list(dict.fromkeys(node for node in read if node not in own))
+    fresh = {node: placeholder(node.type) for node in (*inputs, *captured)}
+    return Program(list(fresh.values()), fold(outputs, fresh, copy_equation, order)), captured

@@ -1,0 +1,25 @@
+"""NumPy's functions, differentiable at every order. Those that NumPy lacks have the names of JAX or Paddle."""
+
+# ruff: noqa: F403
+from types import ModuleType as _Module
+
+from autodiff.numpy import indexing as indexing
+from autodiff.numpy.activations import *
+from autodiff.numpy.arithmetic import *
+from autodiff.numpy.constants import *
+from autodiff.numpy.creation import *
+from autodiff.numpy.discrete import *
+from autodiff.numpy.exponential import *
+from autodiff.numpy.joining import *
+from autodiff.numpy.logic import *
+from autodiff.numpy.paddle import *
+from autodiff.numpy.powers import *
+from autodiff.numpy.products import *
+from autodiff.numpy.reductions import *
+from autodiff.numpy.reshaping import *
+from autodiff.numpy.sigmoids import *
+from autodiff.numpy.spellings import *
+from autodiff.numpy.trigonometric import *
+
+# Each family lists its own names.
+globals()["__all__"] = sorted(k for k, v in globals().items() if not k.startswith("_") and not isinstance(v, _Module))

@@ -1,0 +1,104 @@
+"""Sums, products, quotients and the functions with a kink."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff.core.operators import operator
+from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.numpy.logic import where
+from autodiff.rules.kinds import General, Pointwise, state_derivative
+from prims.ir.graph import Op
+from prims.ir.types import BOOL
+from prims.primitives import elementwise as ew
+
+__all__ = ["abs", "add", "clip", "divide", "maximum", "minimum", "multiply", "negative", "positive", "sign", "subtract"]
+
+
+def _numeric_or_logical(numeric: Op, logical: Op, x1: ArrayLike, x2: ArrayLike) -> Tensor:
+    nodes, weak = promote(x1, x2)
+    return Tensor((logical if nodes[0].dtype == BOOL else numeric)(*broadcast_all(nodes)), weak)
+
+
+@operator
+def add(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 + x2`."""
+    return _numeric_or_logical(ew.add, ew.or_, x1, x2)
+
+
+@operator
+def subtract(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 - x2`."""
+    return apply_pointwise(ew.sub, x1, x2)
+
+
+@operator
+def multiply(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 * x2`."""
+    return _numeric_or_logical(ew.mul, ew.and_, x1, x2)
+
+
+@operator
+def divide(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 / x2`. No derivative squares the denominator, so none overflows before it must."""
+    return apply_pointwise(ew.div, x1, x2, floating=True)
+
+
+@operator
+def negative(x: ArrayLike) -> Array:
+    """`-x`."""
+    return apply_pointwise(ew.neg, x)
+
+
+@operator
+def positive(x: ArrayLike) -> Array:
+    """`+x`."""
+    return as_tensor(x)
+
+
+@operator
+def abs(x: ArrayLike) -> Array:
+    """The magnitude. Its derivative at 0 is 0."""
+    return x if (x := as_tensor(x)).dtype == BOOL else apply_pointwise(ew.abs_, x)
+
+
+@operator
+def sign(x: ArrayLike) -> Array:
+    """-1, 0 or 1. Its derivative is 0 everywhere."""
+    return apply_pointwise(ew.sign, x)
+
+
+@operator
+def maximum(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """The larger. At a tie each gets half of the derivative."""
+    return apply_pointwise(ew.maximum, x1, x2)
+
+
+@operator
+def minimum(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """The smaller. At a tie each gets half of the derivative."""
+    return apply_pointwise(ew.minimum, x1, x2)
+
+
+@operator
+def clip(a: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+    """`minimum(maximum(a, min), max)`; a bound may be `None`. At a bound the derivative is shared equally."""
+    a = as_tensor(a) if min is None else maximum(a, min)
+    return a if max is None else minimum(a, max)
+
+
+def _winner_takes_it(loses: Callable[[Tensor, Tensor], Any]) -> General:
+    def jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor | None]) -> Any:
+        shares = [
+            where(loses(own, other), 0, tangent * where(own == other, 0.5, 1.0))
+            for own, other, tangent in zip(operands, operands[::-1], tangents)
+            if tangent is not None
+        ]
+        return sum(shares[1:], shares[0])
+
+    return General(jvp)
+
+
+state_derivative(ew.abs_, Pointwise(sign))
+state_derivative(ew.maximum, _winner_takes_it(lambda own, other: own < other))
+state_derivative(ew.minimum, _winner_takes_it(lambda own, other: own > other))

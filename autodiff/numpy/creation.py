@@ -1,0 +1,141 @@
+"""Making arrays."""
+
+import operator as python
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.leaves import PYTHON_SCALARS, canonical_dtype, capture, cast_on_host, requested_dtype
+from autodiff.core.operators import operator
+from autodiff.core.promotion import broadcast_all, common_shape, int_tuple, normal_axis, promote
+from autodiff.core.reading import read
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor, scalar
+from prims import build
+from prims.ir.types import Shape
+from prims.primitives import elementwise
+
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "astype",
+    "copy",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = int_tuple(shape)
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"the shape {sizes} has a negative size")
+    return sizes
+
+
+@operator
+def asarray(a: ArrayLike, dtype: Any = None) -> Array:
+    """`a` as an array. A tensor stays the same tensor, with its derivative."""
+    if dtype is None:
+        return as_tensor(a)
+    wanted = requested_dtype(dtype)
+    if type(a) in PYTHON_SCALARS:
+        return Tensor(scalar(a, wanted))
+    if isinstance(a, np.ndarray) and a.dtype.kind in "biuf":
+        return Tensor(capture(cast_on_host(a, wanted)))
+    return Tensor(build.convert(as_node(a), wanted))
+
+
+@operator
+def array(object: ArrayLike, dtype: Any = None) -> Array:
+    """An array from a number, an array, or nested lists that may hold tensors."""
+    return asarray(object, dtype)
+
+
+@operator
+def copy(a: ArrayLike) -> Array:
+    """The same values as a new tensor."""
+    return as_tensor(a)
+
+
+@operator
+def astype(x: ArrayLike, dtype: Any) -> Array:
+    """`x` in another dtype. A result that is not float has no derivative."""
+    return Tensor(build.convert(as_node(x), requested_dtype(dtype)))
+
+
+@operator
+def full(shape: Any, fill_value: ArrayLike, dtype: Any = None) -> Array:
+    """An array of `shape` filled with `fill_value`."""
+    fill, sizes = asarray(fill_value, dtype), as_shape(shape)
+    if common_shape(fill.shape, sizes) != sizes:
+        raise ValueError(f"a fill value of shape {fill.shape} does not fit the shape {sizes}")
+    return Tensor(build.broadcast_to(fill._node, sizes))
+
+
+@operator
+def zeros(shape: Any, dtype: Any = None) -> Array:
+    """An array of zeros."""
+    return full(shape, 0, float if dtype is None else dtype)
+
+
+@operator
+def ones(shape: Any, dtype: Any = None) -> Array:
+    """An array of ones."""
+    return full(shape, 1, float if dtype is None else dtype)
+
+
+@operator
+def full_like(a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+    """`full` with the shape and dtype of `a`."""
+    like = as_tensor(a)
+    return full(like.shape if shape is None else shape, fill_value, like.dtype if dtype is None else dtype)
+
+
+@operator
+def zeros_like(a: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+    """Zeros with the shape and dtype of `a`."""
+    return full_like(a, 0, dtype, shape)
+
+
+@operator
+def ones_like(a: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+    """Ones with the shape and dtype of `a`."""
+    return full_like(a, 1, dtype, shape)
+
+
+@operator
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+    """A matrix with ones on its `k`-th diagonal."""
+    shape = as_shape((N, N if M is None else M))
+    columns = Tensor(build.positions(shape, 1))
+    on_diagonal = elementwise.eq(build.positions(shape, 0), (columns - python.index(k) if k else columns)._node)
+    return astype(Tensor(on_diagonal), float if dtype is None else dtype)
+
+
+@operator
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+    """Evenly spaced values in a half-open interval. The arguments must be known, since they set the shape."""
+    given = [read(x, "a bound", detaches=True).item() if isinstance(x, Tensor) else x for x in (start, stop, step)]
+    if given[2] == 0:
+        raise ValueError("the step must not be zero")
+    values = np.arange(*given)
+    return asarray(values, canonical_dtype(values.dtype) if dtype is None else dtype)
+
+
+@operator
+def linspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
+    first, last = map(Tensor, broadcast_all(promote(start, stop, floating=True)[0]))
+    weights = np.linspace(0, 1, as_shape(num)[0], endpoint=endpoint).reshape((-1,) + (1,) * first.ndim)
+    values = first * asarray(1 - weights, first.dtype) + last * asarray(weights, first.dtype)
+    if dtype is not None and np.issubdtype(dtype, np.integer):
+        values = Tensor(elementwise.floor(values._node))
+    return asarray(Tensor(build.move_axis(values._node, 0, normal_axis(axis, values.ndim))), dtype)

@@ -1,0 +1,93 @@
+"""Joining arrays, splitting them and padding them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.operators import operator
+from autodiff.core.promotion import int_tuple, normal_axis, promote
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.numpy.creation import full
+from autodiff.numpy.reshaping import ravel
+from autodiff.rules import joining
+from prims import build
+from prims.ir.graph import Node
+from prims.ir.types import replaced, without
+
+__all__ = ["concatenate", "pad", "split", "stack", "unstack"]
+
+
+def _promoted(arrays: Any) -> list[Node]:
+    parts = list(arrays)
+    if not parts:
+        raise ValueError("there is nothing to join; pass at least one array")
+    return promote(*parts)[0]
+
+
+@operator
+def stack(arrays: Sequence[ArrayLike], axis: int = 0) -> Array:
+    """Arrays of one shape, joined along a new axis."""
+    nodes = _promoted(arrays)
+    if len({node.shape for node in nodes}) > 1:
+        raise ValueError("the arrays must all have one shape; use concatenate to join along an axis that differs")
+    return Tensor(joining.stack.op(*nodes, axis=normal_axis(axis, nodes[0].ndim + 1)))
+
+
+@operator
+def unstack(x: ArrayLike, *, axis: int = 0) -> tuple[Array, ...]:
+    """The slices along `axis`."""
+    x = as_tensor(x)
+    axis = normal_axis(axis, x.ndim)
+    return tuple(x[(slice(None),) * axis + (at,)] for at in range(x.shape[axis]))
+
+
+@operator
+def concatenate(arrays: Sequence[ArrayLike], axis: int | None = 0) -> Array:
+    """Arrays joined along an existing axis; with `axis=None` they are flattened first."""
+    nodes = _promoted(map(ravel, arrays) if axis is None else arrays)
+    if not all(node.ndim for node in nodes):
+        raise ValueError("0-D arrays have no axis to join along; use stack")
+    at = normal_axis(axis or 0, nodes[0].ndim)
+    if len({(node.ndim, without(node.shape, (at,))) for node in nodes}) > 1:
+        raise ValueError(f"the shapes must agree on every axis but axis {at}")
+    return Tensor(joining.concatenate.op(*nodes, axis=at))
+
+
+@operator
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    """Cut into that many equal parts, or at the given positions."""
+    x = as_tensor(ary)
+    axis, cuts = normal_axis(axis, x.ndim), int_tuple(indices_or_sections)
+    if not np.ndim(indices_or_sections):
+        (count,) = cuts
+        if count <= 0 or x.shape[axis] % count:
+            raise ValueError(f"{x.shape[axis]} entries do not make {count} equal parts; pass the positions to cut at")
+        cuts = tuple(x.shape[axis] // count * at for at in range(1, count))
+    return [x[(slice(None),) * axis + (slice(start, stop),)] for start, stop in zip((0, *cuts), (*cuts, None))]
+
+
+@operator
+def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = 0) -> Array:
+    """Pad each axis by `(before, after)`, with a constant or in the mode "edge", "reflect", "symmetric" or "wrap"."""
+    x, widths = as_tensor(array), np.asarray(pad_width)
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise ValueError(f"there is no mode {mode!r}; use 'constant', 'edge', 'reflect', 'symmetric' or 'wrap'")
+    if widths.size and widths.dtype.kind not in "iu":
+        raise TypeError("pad_width must hold integers")
+    if np.any(widths < 0):
+        raise ValueError("pad_width must not be negative; slice to make an array smaller")
+    plain = mode == "constant" and isinstance(constant_values, int | float) and constant_values == 0
+    for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
+        if not before and not after:
+            continue
+        if plain:
+            x = Tensor(build.pad_axis(x._node, axis, before, after))
+        elif mode == "constant":
+            fills = full((x.ndim, 2), constant_values, x.dtype)[axis]
+            low, high = (full(replaced(x.shape, axis, width), fill) for width, fill in zip((before, after), fills))
+            x = concatenate([low, x, high], axis)
+        else:
+            sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)  # type: ignore[call-overload]
+            x = x[(slice(None),) * axis + (sources,)]
+    return x

@@ -1,0 +1,135 @@
+"""Comparisons, logical and bitwise operators, and `where`."""
+
+from autodiff.core.operators import operator
+from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node
+from prims import build
+from prims.ir.types import BOOL
+from prims.primitives import elementwise as ew
+
+__all__ = [
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "equal",
+    "greater",
+    "greater_equal",
+    "invert",
+    "left_shift",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "right_shift",
+    "where",
+]
+
+
+def truth(x: ArrayLike) -> Tensor:
+    return Tensor(build.convert(as_node(x), BOOL))
+
+
+@operator
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> Array:
+    """`x` where the condition holds, else `y`. A NaN or an infinity in the other branch reaches no derivative."""
+    branches, weak = promote(x, y)
+    return Tensor(ew.select(*broadcast_all([truth(condition)._node, *branches])), weak)
+
+
+@operator
+def equal(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 == x2`."""
+    return apply_pointwise(ew.eq, x1, x2)
+
+
+@operator
+def not_equal(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 != x2`."""
+    return apply_pointwise(ew.ne, x1, x2)
+
+
+@operator
+def less(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 < x2`."""
+    return apply_pointwise(ew.lt, x1, x2)
+
+
+@operator
+def less_equal(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 <= x2`."""
+    return apply_pointwise(ew.le, x1, x2)
+
+
+@operator
+def greater(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 > x2`."""
+    return apply_pointwise(ew.lt, x2, x1)
+
+
+@operator
+def greater_equal(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 >= x2`."""
+    return apply_pointwise(ew.le, x2, x1)
+
+
+@operator
+def logical_and(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Whether both are true."""
+    return apply_pointwise(ew.and_, truth(x1), truth(x2))
+
+
+@operator
+def logical_or(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Whether either is true."""
+    return apply_pointwise(ew.or_, truth(x1), truth(x2))
+
+
+@operator
+def logical_xor(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Whether exactly one is true."""
+    return apply_pointwise(ew.xor, truth(x1), truth(x2))
+
+
+@operator
+def logical_not(x: ArrayLike) -> Array:
+    """Whether `x` is false."""
+    return apply_pointwise(ew.not_, truth(x))
+
+
+@operator
+def bitwise_and(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 & x2`."""
+    return apply_pointwise(ew.and_, x1, x2)
+
+
+@operator
+def bitwise_or(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 | x2`."""
+    return apply_pointwise(ew.or_, x1, x2)
+
+
+@operator
+def bitwise_xor(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 ^ x2`."""
+    return apply_pointwise(ew.xor, x1, x2)
+
+
+@operator
+def invert(x: ArrayLike) -> Array:
+    """`~x`."""
+    return apply_pointwise(ew.not_, x)
+
+
+@operator
+def left_shift(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 << x2`."""
+    return apply_pointwise(ew.shift_left, x1, x2)
+
+
+@operator
+def right_shift(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 >> x2`."""
+    return apply_pointwise(ew.shift_right, x1, x2)

@@ -1,0 +1,112 @@
+"""Powers. Their derivatives are falling factorials, and a coefficient that is exactly zero drops its term."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.operators import operator
+from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
+from autodiff.core.reading import known_value
+from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.numpy.creation import astype, ones_like
+from autodiff.numpy.declare import pointwise
+from autodiff.numpy.logic import where
+from autodiff.rules.kinds import General, Pointwise, state_derivative
+from prims.ir.types import BOOL, is_float
+from prims.primitives import elementwise as ew
+
+__all__ = ["power", "sqrt", "square"]
+
+# Beyond this, repeated squaring loses more digits than `pow` does.
+_MOST_FACTORS = 64
+
+
+def _to_fixed_power(x: Tensor, *, exponent: float) -> Any:
+    if exponent != int(exponent) or (abs(exponent) > _MOST_FACTORS and is_float(x.dtype)):
+        return apply_pointwise(ew.pow_, x, exponent)
+    if exponent < 0:
+        return _to_fixed_power(1 / x, exponent=-exponent)
+    if exponent < 2:
+        return x if exponent else ones_like(x)
+    half = _to_fixed_power(x, exponent=exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def _fixed_power(x: Tensor, exponent: float) -> Any:
+    if exponent in (0.5, 1):
+        return x if exponent == 1 else sqrt(x)
+    return Tensor(_power(x._node, exponent=int(exponent) if exponent == int(exponent) else exponent), x._weak)
+
+
+def _fixed_power_partial(x: Tensor, *, exponent: float) -> Any:
+    return None if exponent == 0 else 1 if exponent == 1 else exponent * _fixed_power(x, exponent - 1)
+
+
+_power = pointwise("power", _to_fixed_power, Pointwise(_fixed_power_partial, family=True))
+
+
+def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int) -> Any:
+    """∂ⁿ/∂xⁿ ∂ᵐ/∂yᵐ of x^y: Leibniz's rule in y, on y(y-1)...(y-n+1) and x^(y-n)."""
+    # The falling factorial and its derivatives, built factor by factor so that its zeros are exact.
+    falling: list[Any] = [ones_like(y)]
+    for root in range(n):
+        padded = [0, *falling, 0]
+        falling = [padded[j + 1] * (y - root) + j * padded[j] for j in range(min(len(falling), m) + 1)]
+    raised, total = apply_pointwise(ew.pow_, x, y - n), 0
+    for j, coefficient in enumerate(falling):
+        term = math.comb(m, j) * coefficient * raised
+        if j < m:
+            term = where((x == 0) & (y > n), 0, term * apply_pointwise(ew.log, x) ** (m - j))
+        total = total + where(coefficient == 0, 0, term)
+    return total
+
+
+_power_partials = Pointwise(
+    lambda x, y, n=0, m=0: apply_pointwise(_power_grad, x, y, n=n + 1, m=m),
+    lambda x, y, n=0, m=0: apply_pointwise(_power_grad, x, y, n=n, m=m + 1),
+    family=True,
+)
+_power_grad: Any = pointwise("power_grad", _mixed_partial, _power_partials)
+state_derivative(ew.pow_, _power_partials)
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Any:
+    if not exponent._node.level and (known := known_value(exponent)) is not None and np.any(known < 0):
+        raise ValueError("integers cannot be raised to negative integer powers; make the base a float")
+    # A traced negative exponent cannot raise: the result is the true power, rounded towards zero.
+    result = where((exponent < 0) & (abs(base) != 1), 0, ones_like(base))
+    for bit in range(8 * exponent.dtype.itemsize):
+        result, base = where((exponent >> bit) & 1, result * base, result), base * base
+    return result
+
+
+@operator
+def power(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`x1 ** x2`. At a zero base, every derivative that exists is exact: those of `x ** 3.0` past the third are 0."""
+    (base, exponent), weak = promote(x1, x2)
+    if base.dtype == BOOL:
+        return power(astype(Tensor(base), np.int32), x2)
+    if isinstance(x2, int | float | np.number) and math.isfinite(x2) and (is_float(base.dtype) or x2 >= 0):
+        return _fixed_power(Tensor(base, weak), x2.item() if isinstance(x2, np.number) else x2)
+    base, exponent = broadcast_all([base, exponent])
+    return (
+        Tensor(ew.pow_(base, exponent), weak)
+        if is_float(base.dtype)
+        else _integer_power(Tensor(base), Tensor(exponent))
+    )
+
+
+@operator
+def square(x: ArrayLike) -> Array:
+    """`x ** 2`."""
+    return power(x, 2)
+
+
+@operator
+def sqrt(x: ArrayLike) -> Array:
+    """The square root. At 0 its derivative is infinite."""
+    return apply_pointwise(ew.sqrt, x, floating=True)
+
+
+state_derivative(ew.sqrt, General(lambda x, dx: dx[0] / (2 * sqrt(x[0]))))

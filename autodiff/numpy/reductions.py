@@ -1,0 +1,94 @@
+"""Reductions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.leaves import canonical_dtype
+from autodiff.core.operators import operator
+from autodiff.core.promotion import Axis, as_float, normal_axes
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.numpy.creation import astype
+from autodiff.numpy.logic import where
+from autodiff.numpy.reshaping import diagonal
+from autodiff.rules.kinds import General, state_derivative
+from prims import build
+from prims.ir.graph import Op
+from prims.ir.types import is_float
+from prims.primitives import reduction
+
+__all__ = ["max", "mean", "min", "sum", "trace"]
+
+
+def reduce_with(op: Op, x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+    """Apply an operator that takes ascending `axes` and removes them."""
+    axes = tuple(sorted(normal_axes(axis, x.ndim)))
+    node = op(x._node, axes=axes) if axes else x._node
+    return Tensor(
+        build.reshape(node, [1 if at in axes else size for at, size in enumerate(x.shape)]) if keepdims else node
+    )
+
+
+def accumulator(a: ArrayLike, dtype: Any) -> Tensor:
+    """`a` in the dtype that it is summed in: as in NumPy, small integers and booleans are widened."""
+    x = as_tensor(a)
+    if dtype is None and not is_float(x.dtype):
+        dtype = canonical_dtype(np.uint64 if x.dtype.kind == "u" else np.int64)
+    return x if dtype is None else astype(x, dtype)
+
+
+@operator
+def sum(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    """The sum over `axis`, or over everything."""
+    x = accumulator(a, dtype)
+    if is_float(x.dtype) and x.dtype.itemsize < 4:
+        return astype(sum(x, axis, np.float32, keepdims=keepdims), x.dtype)
+    return reduce_with(reduction.reduce_sum, x, axis, keepdims)
+
+
+@operator
+def mean(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    """The average over `axis`. The mean of nothing is NaN."""
+    x = as_float(a) if dtype is None else astype(a, dtype)
+    count = math.prod(x.shape[at] for at in normal_axes(axis, x.ndim))
+    return astype(sum(x, axis, np.float32 if x.dtype.itemsize < 4 else None, keepdims=keepdims) / count, x.dtype)
+
+
+def _extreme(op: Op, a: ArrayLike, axis: Axis, keepdims: bool) -> Tensor:
+    x = as_tensor(a)
+    if any(x.shape[at] == 0 for at in normal_axes(axis, x.ndim)):
+        raise ValueError("an empty axis has no extreme; check the size first")
+    return reduce_with(op, x, axis, keepdims)
+
+
+@operator
+def max(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    """The largest entry over `axis`. Tied entries share the derivative equally."""
+    return _extreme(reduction.reduce_max, a, axis, keepdims)
+
+
+@operator
+def min(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    """The smallest entry over `axis`. Tied entries share the derivative equally."""
+    return _extreme(reduction.reduce_min, a, axis, keepdims)
+
+
+def _shared_by_ties(op: Op) -> General:
+    def jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, axes: tuple[int, ...]) -> Any:
+        (x,), (dx,) = operands, tangents
+        tied = x == Tensor(build.broadcast(op(x._node, axes=axes), x.shape, axes))
+        return sum(where(tied, dx, 0), axes) / sum(tied, axes, x.dtype)
+
+    return General(jvp)
+
+
+for _op in (reduction.reduce_max, reduction.reduce_min):
+    state_derivative(_op, _shared_by_ties(_op))
+
+
+@operator
+def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    """The sum of a diagonal."""
+    return sum(diagonal(a, offset, axis1, axis2), -1, dtype)

@@ -1,0 +1,152 @@
+"""`jit`: trace once per signature, compile once, and call with little overhead."""
+
+import functools
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from autodiff.core import execution
+from autodiff.core.executable import Executable
+from autodiff.core.leaves import CAPTURED
+from autodiff.core.operators import deliver
+from autodiff.core.promotion import int_tuple
+from autodiff.core.tensor import Tensor
+from autodiff.core.tracing import VARIABLE, state, tracing
+from autodiff.transforms.recording import Argnums, Function, TreeDef, flatten, transformed
+from prims.ir.graph import Node, topological
+from prims.ir.operators import x64_enabled
+from prims.ir.program import Program
+from prims.options import current_options
+
+CACHED_SIGNATURES = 128
+
+
+@dataclass
+class TracedCall:
+    """A function traced on placeholders. The body's inputs are the arguments' leaves, then `captured`."""
+
+    body: Program
+    captured: list[Node]
+    output_tree: TreeDef
+    weak: list[bool]
+
+    def apply(self, arguments: Sequence[Tensor]) -> Any:
+        results = self.body.inline(*[x._node for x in arguments], *self.captured)
+        return self.output_tree.unflatten(list(map(Tensor, results, self.weak)))
+
+    def freeze(self) -> tuple[Program, list[Any]]:
+        """The program with small captured arrays as literals, and the other arrays, which are its last inputs."""
+        inputs = self.body.inputs[: len(self.body.inputs) - len(self.captured)]
+        return execution.freeze(inputs, self.body.inline(*inputs, *self.captured))
+
+    @functools.cached_property
+    def level(self) -> int:
+        return max((node.level for node in self.captured), default=0)
+
+    @functools.cached_property
+    def reusable(self) -> bool:
+        """What belongs to an open trace, ours or JAX's, is gone by the next call."""
+        leaves = (node.known for node in topological(self.captured) if node.op is CAPTURED or node.level)
+        return self.level <= VARIABLE and not any(isinstance(value, jax.core.Tracer) for value in leaves)
+
+    @functools.cached_property
+    def compiled(self) -> tuple[Executable, list[Any]]:
+        program, constants = self.freeze()
+        with jax.ensure_compile_time_eval():
+            return Executable(program), [jax.numpy.asarray(value) for value in constants]
+
+
+def trace_call(transform: str, function: Function, arguments: Sequence[Tensor], structure: TreeDef) -> TracedCall:
+    """Trace `function(*args, **kwargs)`, where `structure` is that of `(args, kwargs)`."""
+    with tracing(transform) as trace:
+        inputs = [Tensor(trace.input(x._node.type), x._weak) for x in arguments]
+        args, kwargs = structure.unflatten(inputs)
+        outputs, output_tree = flatten(transform, "the output", function(*args, **kwargs))
+        body, captured = trace.close([x._node for x in inputs], [y._node for y in outputs])
+    return TracedCall(body, captured, output_tree, [y._weak for y in outputs])
+
+
+def flatten_call(transform: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Tensor], TreeDef]:
+    try:
+        leaves = flatten(transform, "args", args)[0] + flatten(transform, "kwargs", kwargs)[0]
+    except TypeError as error:
+        error.args = (f"{error}. Close over what is no array, or name it in jit's static_argnums",)
+        raise
+    return leaves, jax.tree.structure((tuple(args), kwargs))
+
+
+def _static_arguments(fun: Function, argnums: Argnums, argnames: str | Sequence[str]) -> tuple[set[int], set[str]]:
+    """An argument is static whether it is passed by position or by name."""
+    positions, names = set(int_tuple(argnums)), {argnames} if isinstance(argnames, str) else set(argnames)
+    if positions or names:
+        for at, parameter in enumerate(inspect.signature(fun).parameters.values()):
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and (at in positions or parameter.name in names):
+                positions.add(at)
+                names.add(parameter.name)
+    return positions, names
+
+
+def _split_static(fun: Function, positions: set[int], names: set[str], args: Any, kwargs: Any) -> tuple[Any, ...]:
+    """The function of the dynamic arguments alone, those arguments, and a key for the static ones."""
+    fixed = {at: arg for at, arg in enumerate(args) if at in positions or at - len(args) in positions}
+    named = {name: kwargs[name] for name in sorted(names & kwargs.keys())}
+    key = tuple((place, type(value), value) for place, value in (*fixed.items(), *named.items()))
+    try:
+        hash(key)
+    except TypeError as error:
+        raise TypeError(f"jit: static arguments must be hashable ({error}); pass arrays as ordinary ones") from None
+
+    def of_dynamic(*dynamic: Any, **dynamic_named: Any) -> Any:
+        return fun(*[fixed.get(at, arg) for at, arg in enumerate(dynamic)], **dynamic_named, **named)
+
+    dynamic_args = tuple(None if at in fixed else arg for at, arg in enumerate(args))
+    return of_dynamic, dynamic_args, {name: value for name, value in kwargs.items() if name not in named}, key
+
+
+def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | Sequence[str] = ()) -> Function:
+    """Trace `fun` once per signature and compile it as a whole. Static arguments are part of the signature."""
+    positions, names = _static_arguments(fun, static_argnums, static_argnames)
+    slot_for: Function = functools.lru_cache(maxsize=CACHED_SIGNATURES)(lambda _key: [None])
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        function, static = fun, ()
+        if positions or names:
+            function, args, kwargs, static = _split_static(fun, positions, names, args, kwargs)
+        leaves, structure = _flatten((args, kwargs))
+        context = (structure, static, current_options(), x64_enabled())
+        shortcut = None
+        if not state.traces and _device_arrays.issuperset(map(type, leaves)):
+            shortcut = slot_for((context, *[leaf.aval for leaf in leaves]))
+            if shortcut[0] is not None:
+                run, constants, output_tree = shortcut[0]
+                return output_tree.unflatten(run(*leaves, *constants))
+        arguments, _ = flatten_call("jit", args, kwargs)
+        slot = slot_for((context, tuple((x._node.type, x._weak) for x in arguments)))
+        call = slot[0] or trace_call("jit", function, arguments, structure)
+        slot[0] = call if call.reusable else None
+        if (
+            state.traces
+            or state.in_operator
+            or call.level
+            or not call.reusable
+            or any(x._node.known is None or x._node.level for x in arguments)
+        ):
+            return deliver(call.apply(arguments))
+        executable, constants = call.compiled
+        values = [x._node.known for x in arguments]
+        _device_arrays.update(
+            type(x) for x in leaves if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
+        )
+        if shortcut is not None and all(value is leaf for value, leaf in zip(values, leaves)):
+            shortcut[0] = executable.on_arrays, constants, call.output_tree
+        return call.output_tree.unflatten(executable(*values, *constants))
+
+    return transformed(fun, "jit", compiled)
+
+
+_flatten = jax.tree_util.default_registry.flatten
+# JAX does not export the class of its concrete arrays, and an exact type is far quicker to test than `jax.Array`.
+_device_arrays: set[type] = set()

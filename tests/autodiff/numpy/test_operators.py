@@ -1,0 +1,152 @@
+"""The tests that every operator takes, fed by its record."""
+
+import inspect
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+
+import autodiff as ad
+import autodiff.numpy as xp
+from tests.records import RECORDS
+
+ORDER = 4
+each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+
+
+def for_calls(record, check, count=None):
+    test = given(record.calls)(lambda call: check(call))
+    for edge in record.edges:
+        test = example(edge)(test)
+    scale = settings().max_examples / settings.get_profile("quick").max_examples
+    (settings(max_examples=int(count * scale))(test) if count else test)()
+
+
+def interpreted(function, *arrays, stage="planned"):
+    return ad.make_program(function, stage)(*arrays).interpret(*arrays)
+
+
+def assert_same(got, expected, tolerance=1e-11):
+    got, expected = jax.tree.leaves(got), jax.tree.leaves(expected)
+    assert len(got) == len(expected)
+    for a, b in zip(map(np.asarray, got), map(np.asarray, expected)):
+        assert (a.shape, a.dtype.kind) == (b.shape, b.dtype.kind)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+def test_every_operator_has_a_record():
+    recorded = {record.name for record in RECORDS}
+    for prefix, module in {"": xp, "linalg.": getattr(xp, "linalg", None)}.items():
+        public = {name: getattr(module, name) for name in getattr(module, "__all__", ())}
+        operators = {
+            name: value for name, value in public.items() if inspect.isfunction(value) and hasattr(value, "__wrapped__")
+        }
+        covered = {value for name, value in operators.items() if prefix + name in recorded}
+        covered |= {getattr(xp, name) for name in recorded if hasattr(xp, name)}
+        assert not [name for name, value in operators.items() if value not in covered]
+
+
+@each_record
+def test_values_match_the_reference(record):
+    def check(call):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            expected = record.reference(*call.args, **call.kwargs)
+        for stage in ("primitive", "optimized"):
+            assert_same(interpreted(call.of_arrays(record.operator), *call.arrays, stage=stage), expected)
+
+    for_calls(record, check, 15)
+
+
+@each_record
+def test_xla_matches_the_interpreter(record):
+    def check(call):
+        got = record.operator(*call.args, **call.kwargs)
+        assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(got))
+        assert_same(got, interpreted(call.of_arrays(record.operator), *call.arrays))
+
+    for_calls(record, check, 3)
+
+
+@each_record
+def test_type_rules_match_the_kernels(record, monkeypatch):
+    from prims import interpreter
+
+    def run_and_compare(node, operands):
+        results = interpreter.run_equation(node, operands)
+        assert [(np.shape(result), result.dtype) for result in results] == list(node.types), node
+        return results
+
+    def check(call):
+        program = ad.make_program(call.of_arrays(record.operator), "primitive")(*call.arrays)
+        program._ir.fold([*call.arrays, *program._constants], run_and_compare)
+        avals = program.to_jaxpr().out_avals
+        assert [(aval.shape, aval.dtype) for aval in avals] == list(program._ir.output_types)
+
+    for_calls(record, check, 4)
+
+
+@each_record
+def test_vmap_matches_a_loop(record):
+    def check(call):
+        function, arrays = call.of_arrays(record.operator), call.arrays
+        others = [x * 0.99 if x.dtype.kind == "f" else np.flip(x, 0) if x.ndim else x for x in arrays]
+        for mapped in {tuple(range(len(arrays))), (0,), (len(arrays) - 1,)} if arrays else ():
+            second = [other if at in mapped else x for at, (x, other) in enumerate(zip(arrays, others))]
+            axes = [-1 if at in mapped else None for at in range(len(arrays))]
+            both = [x if axis is None else np.stack([x, y], -1) for x, y, axis in zip(arrays, second, axes)]
+            rows = [interpreted(function, *map(np.asarray, row)) for row in (arrays, second)]
+            assert_same(interpreted(ad.vmap(function, axes), *both), jax.tree.map(lambda *row: np.stack(row), *rows))
+
+    for_calls(record, check, 5)
+
+
+def forward(f, v):
+    return lambda x: ad.jvp(f, (x,), (v,))[1]
+
+
+def reverse(f, v):
+    return lambda x: sum(xp.sum(part * direction) for part, direction in zip(ad.vjp(f, x)[1](1.0)[0], v))
+
+
+@each_record
+def test_derivatives_in_both_modes(record):
+    """Order k is held to a numerical derivative of order k - 1, and order 0 to the reference."""
+
+    def check(call):
+        function, rng = call.of_arrays(record.operator), np.random.default_rng(0)
+        x = [array for array in call.arrays if array.dtype.kind == "f"]
+        outputs = jax.tree.leaves(interpreted(function, *call.arrays))
+        weights = [rng.uniform(0.5, 1.5, y.shape) if y.dtype.kind == "f" else None for y in outputs]
+        if not x or all(w is None for w in weights) or not all(np.isfinite(y).all() for y in outputs):
+            return
+
+        def scalar(x):
+            given = iter(x)
+            results = function(*[next(given) if array.dtype.kind == "f" else array for array in call.arrays])
+            return sum(xp.sum(w * y) for w, y in zip(weights, jax.tree.leaves(results)) if w is not None)
+
+        by_jvp = by_vjp = scalar
+        directions = [[np.asarray(rng.uniform(-1, 1, part.shape)) for part in x] for _ in range(2)]
+        for order in range(ORDER):
+            v, lower = directions[order == 2], ad.make_program(by_jvp, "planned")(x)
+            at = lambda t: lower.interpret([np.asarray(part + t * step) for part, step in zip(x, v)])  # noqa: B023
+            h = 1e-5
+            numerical = (8 * (at(h) - at(-h)) - (at(2 * h) - at(-2 * h))) / (12 * h)
+            by_jvp, by_vjp = forward(by_jvp, v), reverse(by_vjp, v)
+            pushed, pulled = interpreted(by_jvp, x), interpreted(by_vjp, x)
+            scale = 1 + abs(at(0)) + abs(numerical)
+            assert abs(pushed - numerical) < 1e-7 * scale, f"order {order + 1}"
+            assert abs(pushed - pulled) < 1e-10 * scale, f"order {order + 1}"
+
+    for_calls(record, check, 3)
+
+
+@each_record
+def test_errors_name_the_operator_and_the_cause(record):
+    assert record.edges
+    for call, exception, pattern in record.errors:
+        with pytest.raises(exception, match=pattern):
+            record.operator(*call.args, **call.kwargs)
