@@ -49,6 +49,8 @@ def follow_axis(node: Node, axes: list[int | None]) -> Sequence[int | None]:
     """Where the rows of the operands are in each result: an axis, `MIXED`, or `None` if no rows reach it."""
     if all(axis is None for axis in axes):
         return [None] * len(node.types)
+    if node.op.follow is not None:
+        return node.op.follow(node, axes)
     rule = axis_map(node)
     if rule is None and isinstance(node.op, Composite):
         return node.op.body([operand.type for operand in node.inputs], node.params).fold(axes, follow_axis)
@@ -57,6 +59,12 @@ def follow_axis(node: Node, axes: list[int | None]) -> Sequence[int | None]:
         if len(names) == 1 and (name := names.pop()) is not None and name in rule.result:
             return [rule.result.index(name)] * len(node.types)
     return [MIXED] * len(node.types)
+
+
+def join_axes(*axes: int | None) -> int | None:
+    """Where the rows are in a value that may be any of several."""
+    distinct = set(axes) - {None}
+    return MIXED if len(distinct) > 1 else next(iter(distinct), None)
 
 
 def row_axes(outputs: Sequence[Node], rows: dict[Node, int]) -> list[int | None]:

@@ -73,7 +73,8 @@ class Op:
     """An operator. `infer`, `axes` take the operands' types and the params as keywords.
 
     Params named `axis` or `axes` hold non-negative axes and `shape` holds the result's shape. Batching and tiling
-    rely on that to move an equation to another rank or size, unless `batch` says otherwise.
+    rely on that to move an equation to another rank or size, unless `batch` says otherwise. `follow` stands in for
+    `prims.ir.axes.follow_axis` where no axis rule can tell, as for an equation with a body.
     """
 
     name: str
@@ -83,6 +84,7 @@ class Op:
     multiple: bool = False
     pointwise: bool = False
     commutative: bool = False
+    follow: Callable[[Node, list[int | None]], Sequence[int | None]] | None = None
 
     def __call__(self, *inputs: Node, **params: Any) -> Node:
         return _make(self, inputs, params, None)
