@@ -12,7 +12,20 @@ from prims.ir.graph import Op
 from prims.ir.types import BOOL
 from prims.primitives import elementwise as ew
 
-__all__ = ["abs", "add", "clip", "divide", "maximum", "minimum", "multiply", "negative", "positive", "sign", "subtract"]
+__all__ = [
+    "abs",
+    "add",
+    "clip",
+    "divide",
+    "fabs",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "positive",
+    "sign",
+    "subtract",
+]
 
 
 def _numeric_or_logical(numeric: Op, logical: Op, x1: ArrayLike, x2: ArrayLike) -> Tensor:
@@ -60,6 +73,12 @@ def positive(x: ArrayLike) -> Array:
 def abs(x: ArrayLike) -> Array:
     """The magnitude. Its derivative at 0 is 0."""
     return x if (x := as_tensor(x)).dtype == BOOL else apply_pointwise(ew.abs_, x)
+
+
+@operator
+def fabs(x: ArrayLike) -> Array:
+    """`abs`, as a float."""
+    return apply_pointwise(ew.abs_, x, floating=True)
 
 
 @operator

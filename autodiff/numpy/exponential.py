@@ -1,12 +1,19 @@
 """Exponentials and logarithms."""
 
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
 from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Array, ArrayLike
+from autodiff.core.promotion import apply_pointwise, as_float, promote
+from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.numpy.declare import pointwise
+from autodiff.numpy.logic import where
 from autodiff.rules.kinds import General, Pointwise, state_derivative
+from prims.ir.graph import Op
 from prims.primitives import elementwise as ew
 
-__all__ = ["exp", "log"]
+__all__ = ["exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "xlog1py", "xlogy"]
 
 
 @operator
@@ -16,10 +23,89 @@ def exp(x: ArrayLike) -> Array:
 
 
 @operator
+def expm1(x: ArrayLike) -> Array:
+    """`exp(x) - 1`, accurate near 0. Its derivatives keep their relative accuracy for very negative `x`."""
+    return apply_pointwise(ew.expm1, x, floating=True)
+
+
+@operator
+def exp2(x: ArrayLike) -> Array:
+    """2 to the power `x`."""
+    return apply_pointwise(_exp2, x, floating=True)
+
+
+@operator
 def log(x: ArrayLike) -> Array:
     """The natural logarithm."""
     return apply_pointwise(ew.log, x, floating=True)
 
 
+@operator
+def log1p(x: ArrayLike) -> Array:
+    """`log(1 + x)`, accurate near 0."""
+    return apply_pointwise(ew.log1p, x, floating=True)
+
+
 state_derivative(ew.exp, Pointwise(exp))
+state_derivative(ew.expm1, Pointwise(exp))
 state_derivative(ew.log, General(lambda x, dx: dx[0] / x[0]))
+state_derivative(ew.log1p, General(lambda x, dx: dx[0] / (1 + x[0])))
+_exp2 = pointwise("exp2", lambda x: apply_pointwise(ew.pow_, 2, x), Pointwise(lambda x: math.log(2) * exp2(x)))
+
+
+def _in_base(x: Tensor, *, base: int) -> Any:
+    estimate = log(x) / math.log(base)
+    whole = apply_pointwise(ew.round_, estimate)
+    return where(apply_pointwise(ew.pow_, base, whole) == x, whole, estimate)
+
+
+_log_base = pointwise("log_base", _in_base, General(lambda x, dx, base: dx[0] / x[0] / math.log(base)))
+
+
+@operator
+def log2(x: ArrayLike) -> Array:
+    """The logarithm in base 2, exact at powers of 2."""
+    return apply_pointwise(_log_base, as_float(x), base=2)
+
+
+@operator
+def log10(x: ArrayLike) -> Array:
+    """The logarithm in base 10, exact at powers of 10."""
+    return apply_pointwise(_log_base, as_float(x), base=10)
+
+
+def _times_logarithm(name: str, logarithm: Callable[[Tensor], Any], argument: Callable[[Tensor], Any]) -> Op:
+    def jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor | None]) -> Any:
+        (x, y), (dx, dy) = operands, tangents
+        # x is divided first, so that at x = 0 no power of a tiny y gets the chance to overflow.
+        terms = [] if dy is None else [x / argument(y) * dy]
+        terms += [] if dx is None else [dx * logarithm(y)]
+        return sum(terms[1:], terms[0])
+
+    return pointwise(name, lambda x, y: x * logarithm(y), General(jvp))
+
+
+_xlogy = _times_logarithm("xlogy", log, lambda y: y)
+_xlog1py = _times_logarithm("xlog1py", log1p, lambda y: 1 + y)
+
+
+def _zero_wins(op: Op, x: ArrayLike, y: ArrayLike, pole: int) -> Tensor:
+    nodes, weak = promote(x, y, floating=True)
+    x, y = (Tensor(node, weak) for node in nodes)
+    return apply_pointwise(op, x, where((x == 0) & ((y <= pole) | (y == math.inf)), pole + 1, y))
+
+
+@operator
+def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x * log(y)`, and 0 where `x` is 0.
+
+    At `x = 0` the derivatives are the true ones if `log(y)` is finite. If not, the partials are taken to be 0, so
+    an entry of probability zero drops out of an entropy.
+    """
+    return _zero_wins(_xlogy, x, y, 0)
+
+
+@operator
+def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x * log1p(y)`, and 0 where `x` is 0, with the conventions of `xlogy`."""
+    return _zero_wins(_xlog1py, x, y, -1)

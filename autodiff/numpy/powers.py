@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.core.leaves import canonical_dtype
 from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
+from autodiff.core.promotion import apply_pointwise, as_float, broadcast_all, promote
 from autodiff.core.reading import known_value
 from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy.creation import astype, ones_like
@@ -16,7 +17,7 @@ from autodiff.rules.kinds import General, Pointwise, state_derivative
 from prims.ir.types import BOOL, is_float
 from prims.primitives import elementwise as ew
 
-__all__ = ["power", "sqrt", "square"]
+__all__ = ["cbrt", "float_power", "power", "reciprocal", "rsqrt", "sqrt", "square"]
 
 # Beyond this, repeated squaring loses more digits than `pow` does.
 _MOST_FACTORS = 64
@@ -36,7 +37,8 @@ def _to_fixed_power(x: Tensor, *, exponent: float) -> Any:
 def _fixed_power(x: Tensor, exponent: float) -> Any:
     if exponent in (0.5, 1):
         return x if exponent == 1 else sqrt(x)
-    return Tensor(_power(x._node, exponent=int(exponent) if exponent == int(exponent) else exponent), x._weak)
+    op = _negative_power if exponent < 0 else _power
+    return Tensor(op(x._node, exponent=int(exponent) if exponent == int(exponent) else exponent), x._weak)
 
 
 def _fixed_power_partial(x: Tensor, *, exponent: float) -> Any:
@@ -44,6 +46,12 @@ def _fixed_power_partial(x: Tensor, *, exponent: float) -> Any:
 
 
 _power = pointwise("power", _to_fixed_power, Pointwise(_fixed_power_partial, family=True))
+# A negative power has no derivative at 0 to preserve, and dividing the tangent first keeps x^(p-n) from overflowing.
+_negative_power = pointwise(
+    "negative_power",
+    _to_fixed_power,
+    General(lambda x, dx, exponent: exponent * _fixed_power(x[0], exponent) * (dx[0] / x[0])),
+)
 
 
 def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int) -> Any:
@@ -57,7 +65,7 @@ def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int) -> Any:
     for j, coefficient in enumerate(falling):
         term = math.comb(m, j) * coefficient * raised
         if j < m:
-            term = where((x == 0) & (y > n), 0, term * apply_pointwise(ew.log, x) ** (m - j))
+            term = where((raised == 0) & (x >= 0), 0, term * apply_pointwise(ew.log, x) ** (m - j))
         total = total + where(coefficient == 0, 0, term)
     return total
 
@@ -110,3 +118,38 @@ def sqrt(x: ArrayLike) -> Array:
 
 
 state_derivative(ew.sqrt, General(lambda x, dx: dx[0] / (2 * sqrt(x[0]))))
+
+
+@operator
+def rsqrt(x: ArrayLike) -> Array:
+    """`1 / sqrt(x)`."""
+    return 1 / sqrt(x)
+
+
+@operator
+def cbrt(x: ArrayLike) -> Array:
+    """The real cube root. At 0 its derivative is infinite."""
+    return apply_pointwise(ew.cbrt, x, floating=True)
+
+
+state_derivative(ew.cbrt, General(lambda x, dx: dx[0] / (3 * cbrt(x[0]) ** 2)))
+
+
+@operator
+def reciprocal(x: ArrayLike) -> Array:
+    """`1 / x`. Integers give floats."""
+    return 1 / as_float(x)
+
+
+@operator
+def float_power(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`power`, in the widest float that is enabled."""
+    return power(astype(x1, canonical_dtype(float)), x2)
+
+
+# The product is accurate near ±1, but its derivative would cancel near 0.
+_one_minus_square = pointwise("one_minus_square", lambda x: (1 - x) * (1 + x), Pointwise(lambda x: -2 * x))
+
+
+def one_minus_square(x: Tensor) -> Tensor:
+    return apply_pointwise(_one_minus_square, x)
