@@ -9,9 +9,12 @@ from autodiff.numpy.arithmetic import *
 from autodiff.numpy.constants import *
 from autodiff.numpy.creation import *
 from autodiff.numpy.discrete import *
+from autodiff.numpy.dtypes import *
+from autodiff.numpy.einstein import *
 from autodiff.numpy.exponential import *
 from autodiff.numpy.gammas import *
 from autodiff.numpy.gaussian import *
+from autodiff.numpy.grids import *
 from autodiff.numpy.hyperbolic import *
 from autodiff.numpy.joining import *
 from autodiff.numpy.log_domain import *
@@ -22,10 +25,15 @@ from autodiff.numpy.powers import *
 from autodiff.numpy.predicates import *
 from autodiff.numpy.products import *
 from autodiff.numpy.reductions import *
+from autodiff.numpy.repeating import *
 from autodiff.numpy.reshaping import *
 from autodiff.numpy.rounding import *
+from autodiff.numpy.running import *
+from autodiff.numpy.searching import *
 from autodiff.numpy.sigmoids import *
 from autodiff.numpy.spellings import *
+from autodiff.numpy.statistics import *
+from autodiff.numpy.taking import *
 from autodiff.numpy.trigonometric import *
 
 # Each family lists its own names.

@@ -20,9 +20,12 @@ __all__ = [
     "asarray",
     "astype",
     "copy",
+    "empty",
+    "empty_like",
     "eye",
     "full",
     "full_like",
+    "identity",
     "linspace",
     "ones",
     "ones_like",
@@ -139,3 +142,21 @@ def linspace(
     if dtype is not None and np.issubdtype(dtype, np.integer):
         values = Tensor(elementwise.floor(values._node))
     return asarray(Tensor(build.move_axis(values._node, 0, normal_axis(axis, values.ndim))), dtype)
+
+
+@operator
+def empty(shape: Any, dtype: Any = None) -> Array:
+    """An array of zeros: no array is ever left uninitialised."""
+    return zeros(shape, dtype)
+
+
+@operator
+def empty_like(prototype: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+    """Zeros with the shape and dtype of `prototype`."""
+    return zeros_like(prototype, dtype, shape)
+
+
+@operator
+def identity(n: int, dtype: Any = None) -> Array:
+    """The identity matrix."""
+    return eye(n, dtype=dtype)

@@ -6,6 +6,7 @@ written.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from autodiff.core.errors import user_facing
 from autodiff.core.operators import operator
 from autodiff.core.promotion import promote
 from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
-from autodiff.numpy.creation import full
+from autodiff.numpy.arithmetic import add, maximum, minimum, multiply
 from autodiff.numpy.logic import where
 from autodiff.numpy.selection import Selection, coordinates, select, slice_params
 from autodiff.rules import gathering, slicing
@@ -30,28 +31,60 @@ def _view(x: Node, selection: Selection) -> Node:
     return build.reshape(slicing.strided_slice(x, **params) if params else x, selection.view)
 
 
+# (x, index, updates, *, axis, batch) -> x, updated
+Scatter = Callable[..., Node]
+overwriting: Scatter = partial(gathering.scatter, overwrite=True)
+adding: Scatter = partial(gathering.scatter, overwrite=False)
+
+
 @dataclass
-class Picking:
-    """The array part of an index, in the layout of `gather`: `x` has its picked axes together, from `axis` on."""
+class Places:
+    """Entries of `x`, in the layout of `gather`. `index` is clamped into range, and `valid` says where it was so."""
 
     x: Node
     index: Node
-    axis: int
     valid: Tensor | None
-    # From the view's axes to those of `x`, and from the gathered axes to those that the user sees.
-    view_order: list[int]
-    result_order: list[int]
+    axis: int
+    batch: int = 0
 
     @property
-    def gathered(self) -> ArrayType:
-        return gather_type(self.x.type, self.index.type, axis=self.axis, batch=0)
+    def shape(self) -> Shape:
+        return gather_type(self.x.type, self.index.type, axis=self.axis, batch=self.batch).shape
 
-    def spread(self, flags: Tensor) -> Tensor:
-        """One flag per position, over everything that is gathered there."""
-        return Tensor(build.broadcast_along(flags._node, self.gathered.shape, range(self.axis, self.axis + flags.ndim)))
+    def _where_valid(self, entries: Node, otherwise: Node) -> Node:
+        assert self.valid is not None
+        axes = [*range(self.batch), *range(self.axis, self.axis + self.valid.ndim - self.batch)]
+        return ew.select(build.broadcast_along(self.valid._node, self.shape, axes), entries, otherwise)
+
+    def read(self, mode: str | None, fill_value: ArrayLike | None) -> Node:
+        entries = gathering.gather(self.x, self.index, axis=self.axis, batch=self.batch)
+        if mode not in ("fill", "drop"):
+            return entries
+        fill = _default_fill(entries.dtype) if fill_value is None else fill_value
+        filling = build.broadcast_to(fitted_updates(fill, Tensor(self.x), ()), self.shape)
+        return entries if self.valid is None else self._where_valid(entries, filling)
+
+    def write(self, scatter: Scatter, updates: Node, mode: str | None) -> Node:
+        if self.valid is None or mode == "clip":
+            return scatter(self.x, self.index, updates, axis=self.axis, batch=self.batch)
+        # Updates out of range go to a spare place, which is cut off again.
+        size = self.x.shape[self.axis]
+        spare = np.eye(self.index.shape[-1], dtype=self.index.dtype)[0] * size
+        index = as_node(where(self.valid[..., None], Tensor(self.index), spare))
+        if scatter is gathering.scatter_product:
+            # Factors that meet at the spare place would pass a NaN to each other's derivative.
+            updates = self._where_valid(updates, build.zeros(updates.type))
+        changed = scatter(build.pad_axis(self.x, self.axis, 0, 1), index, updates, axis=self.axis, batch=self.batch)
+        return build.slice_axis(changed, self.axis, 0, size)
 
 
-def _picking(view: Node, selection: Selection, mode: str | None) -> Picking:
+def reading_mode(mode: str | None, fill_value: ArrayLike | None) -> str | None:
+    """A `fill_value` implies the mode that uses it."""
+    return "fill" if mode is None and fill_value is not None else mode
+
+
+def _picking(view: Node, selection: Selection, mode: str | None) -> tuple[Places, list[int], list[int]]:
+    """The picked places, the order that brings the picked axes together, and the order in which the user sees them."""
     picked = selection.picked
     index, valid = coordinates(selection.arrays, tuple(view.shape[axis] for axis in picked), mode)
     axis = picked[0] if picked[-1] - picked[0] < len(picked) else 0
@@ -59,29 +92,25 @@ def _picking(view: Node, selection: Selection, mode: str | None) -> Picking:
     view_order = [*others[:axis], *picked, *others[axis:]]
     positions, rank = range(axis, axis + index.ndim - 1), len(others) + index.ndim - 1
     result_order = sorted(range(rank), key=lambda at: selection.in_front and at not in positions)
-    return Picking(build.transpose(view, view_order), index, axis, valid, view_order, result_order)
+    return Places(build.transpose(view, view_order), index, valid, axis), view_order, result_order
 
 
 @operator
 def getitem(x: ArrayLike, index: Any, mode: str | None = None, fill_value: ArrayLike | None = None) -> Array:
-    tensor = as_tensor(x)
+    tensor, mode = as_tensor(x), reading_mode(mode, fill_value)
     selection = select(tensor.shape, index, mode)
     view = _view(tensor._node, selection)
     if not selection.arrays:
         return Tensor(view, tensor._weak)
-    picking = _picking(view, selection, mode)
-    result = Tensor(gathering.gather(picking.x, picking.index, axis=picking.axis, batch=0))
-    if picking.valid is not None and mode in ("fill", "drop"):
-        fill = _default_fill(result.dtype) if fill_value is None else fill_value
-        result = where(picking.spread(picking.valid), result, full((), fill, result.dtype))
-    return Tensor(build.transpose(result._node, picking.result_order))
+    places, _, result_order = _picking(view, selection, mode)
+    return Tensor(build.transpose(places.read(mode, fill_value), result_order))
 
 
 def _default_fill(dtype: Any) -> Any:
     """As in JAX: a value that stands out."""
     if dtype == BOOL or is_float(dtype):
         return np.nan if is_float(dtype) else True
-    return np.iinfo(dtype).min or np.iinfo(dtype).max
+    return np.asarray(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
 
 
 def fitted_updates(values: ArrayLike, x: Tensor, shape: Shape) -> Node:
@@ -111,44 +140,50 @@ def update(
     values: ArrayLike,
     mode: str | None,
     combine: Callable[[Tensor, Tensor], Tensor],
-    scatter: Callable[[Node, Node, Node, int], Node],
+    scatter: Scatter,
 ) -> Tensor:
-    """`combine(old, new)` updates a view; `scatter(x, index, updates, axis)` does the same at picked places."""
+    """`combine(old, new)` updates a view; `scatter` does the same at picked places."""
     tensor = as_tensor(x)
     selection = select(tensor.shape, index, mode)
     view = _view(tensor._node, selection)
     if not selection.arrays:
         changed = combine(Tensor(view), Tensor(fitted_updates(values, tensor, view.shape)))._node
         return Tensor(_write_view(tensor._node, selection, changed))
-    picking = _picking(view, selection, mode)
-    seen = tuple(picking.gathered.shape[at] for at in picking.result_order)
-    updates = build.transpose(fitted_updates(values, tensor, seen), np.argsort(picking.result_order).tolist())
-    target, places, axis = picking.x, picking.index, picking.axis
-    if picking.valid is not None and mode != "clip":
-        # Updates out of range go to a spare place, which is cut off again.
-        spare = np.eye(places.shape[-1], dtype=places.dtype)[0] * target.shape[axis]
-        target, places = (
-            build.pad_axis(target, axis, 0, 1),
-            as_node(where(picking.valid[..., None], Tensor(places), spare)),
-        )
-    changed = build.slice_axis(scatter(target, places, updates, axis), axis, 0, picking.x.shape[axis])
-    return Tensor(
-        _write_view(tensor._node, selection, build.transpose(changed, np.argsort(picking.view_order).tolist()))
-    )
-
-
-def _scatter(overwrite: bool) -> Callable[[Node, Node, Node, int], Node]:
-    return lambda x, index, updates, axis: gathering.scatter(x, index, updates, axis=axis, batch=0, overwrite=overwrite)
+    places, view_order, result_order = _picking(view, selection, mode)
+    updates = fitted_updates(values, tensor, tuple(places.shape[at] for at in result_order))
+    changed = places.write(scatter, build.transpose(updates, np.argsort(result_order).tolist()), mode)
+    return Tensor(_write_view(tensor._node, selection, build.transpose(changed, np.argsort(view_order).tolist())))
 
 
 @operator
 def at_set(x: ArrayLike, index: Any, values: ArrayLike, mode: str | None = None) -> Array:
-    return update(x, index, values, mode, lambda _, new: new, _scatter(overwrite=True))
+    return update(x, index, values, mode, lambda _, new: new, overwriting)
 
 
 @operator
 def at_add(x: ArrayLike, index: Any, values: ArrayLike, mode: str | None = None) -> Array:
-    return update(x, index, values, mode, lambda old, new: old + new, _scatter(overwrite=False))
+    return update(x, index, values, mode, add, adding)
+
+
+@operator
+def at_subtract(x: ArrayLike, index: Any, values: ArrayLike, mode: str | None = None) -> Array:
+    (_, promoted), _ = promote(x, values)
+    return at_add(x, index, -Tensor(promoted), mode)
+
+
+@operator
+def at_multiply(x: ArrayLike, index: Any, values: ArrayLike, mode: str | None = None) -> Array:
+    return update(x, index, values, mode, multiply, gathering.scatter_product)
+
+
+@operator
+def at_min(x: ArrayLike, index: Any, values: ArrayLike, mode: str | None = None) -> Array:
+    return update(x, index, values, mode, minimum, gathering.scatter_min)
+
+
+@operator
+def at_max(x: ArrayLike, index: Any, values: ArrayLike, mode: str | None = None) -> Array:
+    return update(x, index, values, mode, maximum, gathering.scatter_max)
 
 
 @dataclass(frozen=True)
@@ -164,7 +199,7 @@ class At:
     @user_facing
     def get(self, *, mode: str | None = None, fill_value: ArrayLike | None = None) -> Array:
         """`x[index]`. Out of range, `mode="clip"` reads the nearest entry and `mode="fill"` gives `fill_value`."""
-        return getitem(self._x, self._index, "fill" if mode is None and fill_value is not None else mode, fill_value)
+        return getitem(self._x, self._index, mode, fill_value)
 
     @user_facing
     def set(self, values: ArrayLike, *, mode: str | None = None) -> Array:
@@ -175,3 +210,23 @@ class At:
     def add(self, values: ArrayLike, *, mode: str | None = None) -> Array:
         """Add `values`; duplicates accumulate."""
         return at_add(self._x, self._index, values, mode)
+
+    @user_facing
+    def subtract(self, values: ArrayLike, *, mode: str | None = None) -> Array:
+        """Subtract `values`; duplicates accumulate."""
+        return at_subtract(self._x, self._index, values, mode)
+
+    @user_facing
+    def multiply(self, values: ArrayLike, *, mode: str | None = None) -> Array:
+        """Multiply by `values`; duplicates accumulate. No derivative divides, so zero factors are ordinary."""
+        return at_multiply(self._x, self._index, values, mode)
+
+    @user_facing
+    def min(self, values: ArrayLike, *, mode: str | None = None) -> Array:
+        """Keep the smallest of the entry and its `values`. Ties share the derivative equally."""
+        return at_min(self._x, self._index, values, mode)
+
+    @user_facing
+    def max(self, values: ArrayLike, *, mode: str | None = None) -> Array:
+        """Keep the largest of the entry and its `values`. Ties share the derivative equally."""
+        return at_max(self._x, self._index, values, mode)

@@ -6,12 +6,13 @@ from autodiff.core.operators import operator
 from autodiff.core.promotion import normal_axis, promote
 from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.creation import zeros
-from autodiff.numpy.indexing import at_add, at_set
+from autodiff.numpy.indexing import at_add, at_set, getitem
 from autodiff.numpy.joining import unstack
+from autodiff.numpy.reshaping import broadcast_to
 from autodiff.numpy.selection import known_bound
 from prims.ir.types import is_integer
 
-__all__ = ["scatter", "scatter_nd", "scatter_nd_add", "strided_slice"]
+__all__ = ["gather_nd", "scatter", "scatter_nd", "scatter_nd_add", "strided_slice"]
 
 
 def _bounds(values: Any) -> list[Any]:
@@ -62,13 +63,25 @@ def scatter(x: ArrayLike, index: ArrayLike, updates: ArrayLike, overwrite: bool 
     return at_set(x, index, updates) if overwrite else at_add(at_set(x, index, 0), index, updates)
 
 
+def _addressed_shape(x: Tensor, index: Tensor) -> tuple[int, ...]:
+    if not index.ndim or index.shape[-1] > x.ndim:
+        raise ValueError(f"the index needs a last axis of at most {x.ndim} coordinates")
+    return index.shape[:-1] + x.shape[index.shape[-1] :]
+
+
+@operator
+def gather_nd(x: ArrayLike, index: ArrayLike, *, mode: str | None = None, fill_value: ArrayLike | None = None) -> Array:
+    """Read at the coordinates along the last axis of `index`. `mode` and `fill_value` are those of `x.at[i].get`."""
+    x, index = as_tensor(x), _as_index(index)
+    shape = _addressed_shape(x, index)
+    return getitem(x, unstack(index, axis=-1), mode, fill_value) if index.shape[-1] else broadcast_to(x, shape)
+
+
 @operator
 def scatter_nd_add(x: ArrayLike, index: ArrayLike, updates: ArrayLike) -> Array:
     """Add `updates` at the coordinates along the last axis of `index`. Duplicates accumulate."""
     (x, updates), index = map(Tensor, promote(x, updates)[0]), _as_index(index)
-    if not index.ndim or index.shape[-1] > x.ndim:
-        raise ValueError(f"the index needs a last axis of at most {x.ndim} coordinates")
-    expected = index.shape[:-1] + x.shape[index.shape[-1] :]
+    expected = _addressed_shape(x, index)
     if updates.shape != expected:
         raise ValueError(f"the updates must have the shape {expected}: index.shape[:-1] + x.shape[index.shape[-1]:]")
     if not index.shape[-1]:

@@ -1,17 +1,22 @@
 """Matrix and tensor products."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
 
 from autodiff.core.operators import operator
-from autodiff.core.promotion import common_shape, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.core.promotion import common_shape, normal_axes, promote
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.numpy.joining import stack, unstack
+from autodiff.numpy.reshaping import expand_dims, moveaxis, ravel, with_rank
 from autodiff.rules import products
 from prims import build
 from prims.ir.graph import Node
-from prims.ir.types import BOOL, INT32
+from prims.ir.types import BOOL, INT32, without
 from prims.primitives.contraction import make_spec
 
-__all__ = ["dot", "matmul"]
+__all__ = ["cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot", "vecmat"]
 
 Names = Sequence[Hashable]
 
@@ -22,6 +27,19 @@ def contract(x: Node, left: Names, y: Node, right: Names, result: Names) -> Tens
         counts = contract(build.convert(x, INT32), left, build.convert(y, INT32), right, result)
         return Tensor(build.convert(counts._node, BOOL))
     return Tensor(products.matmul(x, y, spec=make_spec(left, right, result)))
+
+
+def _broadcast_product(x: Node, left: Names, y: Node, right: Names, result: Names) -> Tensor:
+    """`contract`, with names for the last axes alone. The axes before those broadcast, and lead the result."""
+    leading = x.shape[: x.ndim - len(left)], y.shape[: y.ndim - len(right)]
+    batch = common_shape(*leading)
+
+    def named(node: Node, sizes: tuple[int, ...], core: Names) -> tuple[Node, Names]:
+        # An axis of size 1 that broadcasts is dropped: the product takes that axis from the other operand.
+        kept = [at for at in range(-len(sizes), 0) if sizes[at] == batch[at]]
+        return build.reshape(node, [*[batch[at] for at in kept], *node.shape[len(sizes) :]]), [*kept, *core]
+
+    return contract(*named(x, leading[0], left), *named(y, leading[1], right), [*range(-len(batch), 0), *result])
 
 
 def _require_inner_sizes(x: Node, y: Node) -> None:
@@ -40,17 +58,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike) -> Array:
     if not x.ndim or not y.ndim:
         raise ValueError("a 0-D operand has no axis to sum over; use * to scale")
     _require_inner_sizes(x, y)
-    batch = common_shape(x.shape[:-2], y.shape[:-2])
-
-    def named(node: Node, core: list[str]) -> tuple[Node, Names]:
-        # An axis of size 1 that broadcasts is dropped: the product takes that axis from the other operand.
-        kept = [at for at in range(-len(node.shape[:-2]), 0) if node.shape[at - 2] == batch[at]]
-        return build.reshape(node, [*[batch[at] for at in kept], *node.shape[-2:]]), [*kept, *core]
-
     rows, columns = ["row"] * (x.ndim > 1), ["column"] * (y.ndim > 1)
-    return contract(
-        *named(x, [*rows, "inner"]), *named(y, ["inner", *columns]), [*range(-len(batch), 0), *rows, *columns]
-    )
+    return _broadcast_product(x, [*rows, "inner"], y, ["inner", *columns], [*rows, *columns])
 
 
 @operator
@@ -62,3 +71,89 @@ def dot(a: ArrayLike, b: ArrayLike) -> Array:
     _require_inner_sizes(x, y)
     left, right = list(range(x.ndim - 1)), list(range(x.ndim, x.ndim + y.ndim - 1))
     return contract(x, [*left, "inner"], y, [*right[:-1], "inner", *right[-1:]], left + right)
+
+
+@operator
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+    """The sum over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes."""
+    (x, y), _ = promote(a, b)
+    if isinstance(axes, int | np.integer):
+        if not 0 <= axes <= min(x.ndim, y.ndim):
+            raise ValueError(f"cannot sum over {axes} axes; use a number from 0 to {min(x.ndim, y.ndim)}")
+        axes = range(-int(axes), 0), range(axes)
+    of_x, of_y = (normal_axes(given, node.ndim) for given, node in zip(axes, (x, y), strict=True))
+    sizes = [x.shape[at] for at in of_x], [y.shape[at] for at in of_y]
+    if sizes[0] != sizes[1]:
+        raise ValueError(f"the summed axes have the sizes {sizes[0]} and {sizes[1]}; they must match pair by pair")
+    partners = dict(zip(of_y, of_x))
+    left, right = tuple(range(x.ndim)), tuple(partners.get(at, x.ndim + at) for at in range(y.ndim))
+    return contract(x, left, y, right, without(left, of_x) + without(right, of_y))
+
+
+@operator
+def inner(a: ArrayLike, b: ArrayLike) -> Array:
+    """The sum over the last axis of both. A 0-D operand scales."""
+    x, y = as_tensor(a), as_tensor(b)
+    return tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else x * y
+
+
+@operator
+def outer(a: ArrayLike, b: ArrayLike) -> Array:
+    """The matrix of all products of the flattened operands."""
+    return ravel(a)[:, None] * ravel(b)
+
+
+@operator
+def vdot(a: ArrayLike, b: ArrayLike) -> Array:
+    """The dot product of the flattened operands."""
+    return inner(ravel(a), ravel(b))
+
+
+@operator
+def vecdot(x1: ArrayLike, x2: ArrayLike, *, axis: int = -1) -> Array:
+    """The dot products along `axis`. The other axes broadcast."""
+    (x, y), _ = promote(moveaxis(x1, axis, -1), moveaxis(x2, axis, -1))
+    if x.shape[-1] != y.shape[-1]:
+        raise ValueError(f"the vectors have the lengths {x.shape[-1]} and {y.shape[-1]}; they must match")
+    return _broadcast_product(x, ["inner"], y, ["inner"], [])
+
+
+@operator
+def matvec(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Matrices times vectors. The leading axes broadcast."""
+    return vecdot(_matrices(x1), expand_dims(x2, -2))
+
+
+@operator
+def vecmat(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """Vectors times matrices. The leading axes broadcast."""
+    return vecdot(expand_dims(x1, -1), _matrices(x2), axis=-2)
+
+
+def _matrices(a: ArrayLike) -> Tensor:
+    if (x := as_tensor(a)).ndim < 2:
+        raise ValueError(f"the shape {x.shape} is not that of a matrix; use vecdot for two vectors")
+    return x
+
+
+@operator
+def cross(
+    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    """The cross product of vectors of length 3. `axis` stands for all of `axisa`, `axisb` and the result's `axisc`."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    x, y = moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)
+    if (x.shape[-1], y.shape[-1]) != (3, 3):
+        raise ValueError("the vectors must have length 3; in the plane, write a[0] * b[1] - a[1] * b[0]")
+    u, v = unstack(x, axis=-1), unstack(y, axis=-1)
+    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+
+
+@operator
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
+    """The Kronecker product: a block `entry * b` for each entry of `a`."""
+    rank = max(as_tensor(a).ndim, as_tensor(b).ndim)
+    x, y = with_rank(a, rank), with_rank(b, rank)
+    blocks = expand_dims(x, range(1, 2 * rank, 2)) * expand_dims(y, range(0, 2 * rank, 2))
+    return blocks.reshape([m * n for m, n in zip(x.shape, y.shape)])

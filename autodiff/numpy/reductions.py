@@ -1,7 +1,7 @@
 """Reductions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,20 @@ import numpy as np
 from autodiff.core.leaves import canonical_dtype
 from autodiff.core.operators import operator
 from autodiff.core.promotion import Axis, as_float, normal_axes
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
 from autodiff.numpy.creation import astype
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import diagonal
 from autodiff.rules.kinds import General, state_derivative
 from prims import build
-from prims.ir.graph import Op
-from prims.ir.types import is_float
+from prims.ir.graph import Node, Op
+from prims.ir.types import ArrayType, is_float, replaced, without
 from prims.primitives import reduction
 
-__all__ = ["max", "mean", "min", "sum", "trace"]
+__all__ = ["max", "mean", "min", "prod", "sum", "trace"]
 
 
-def reduce_with(op: Op, x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
+def reduce_with(op: Callable[..., Node], x: Tensor, axis: Axis, keepdims: bool) -> Tensor:
     """Apply an operator that takes ascending `axes` and removes them."""
     axes = tuple(sorted(normal_axes(axis, x.ndim)))
     node = op(x._node, axes=axes) if axes else x._node
@@ -56,7 +56,7 @@ def mean(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool =
     return astype(sum(x, axis, np.float32 if x.dtype.itemsize < 4 else None, keepdims=keepdims) / count, x.dtype)
 
 
-def _extreme(op: Op, a: ArrayLike, axis: Axis, keepdims: bool) -> Tensor:
+def reduce_nonempty(op: Callable[..., Node], a: ArrayLike, axis: Axis, keepdims: bool) -> Tensor:
     x = as_tensor(a)
     if any(x.shape[at] == 0 for at in normal_axes(axis, x.ndim)):
         raise ValueError("an empty axis has no extreme; check the size first")
@@ -66,13 +66,13 @@ def _extreme(op: Op, a: ArrayLike, axis: Axis, keepdims: bool) -> Tensor:
 @operator
 def max(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The largest entry over `axis`. Tied entries share the derivative equally."""
-    return _extreme(reduction.reduce_max, a, axis, keepdims)
+    return reduce_nonempty(reduction.reduce_max, a, axis, keepdims)
 
 
 @operator
 def min(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The smallest entry over `axis`. Tied entries share the derivative equally."""
-    return _extreme(reduction.reduce_min, a, axis, keepdims)
+    return reduce_nonempty(reduction.reduce_min, a, axis, keepdims)
 
 
 def _shared_by_ties(op: Op) -> General:
@@ -92,3 +92,25 @@ for _op in (reduction.reduce_max, reduction.reduce_min):
 def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
     """The sum of a diagonal."""
     return sum(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@operator
+def prod(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    """The product over `axis`, as a tree of multiplications. No derivative divides, so zero factors are ordinary."""
+    return reduce_with(_multiply_pairwise, accumulator(a, dtype), axis, keepdims)
+
+
+def _multiply_pairwise(x: Node, *, axes: tuple[int, ...]) -> Node:
+    for axis in reversed(axes):
+        if not x.shape[axis]:
+            x = build.full(ArrayType(replaced(x.shape, axis, 1), x.dtype), 1)
+        while (size := x.shape[axis]) > 1:
+            pairs = neighbour_products(x, axis)
+            x = build.concatenate([pairs, build.slice_axis(x, axis, size - 1, size)], axis) if size % 2 else pairs
+    return build.reshape(x, without(x.shape, axes))
+
+
+def neighbour_products(x: Node, axis: int) -> Node:
+    """Entry 0 times entry 1, entry 2 times entry 3, and so on. A last odd entry is left out."""
+    stop = x.shape[axis] // 2 * 2
+    return as_node(Tensor(build.slice_axis(x, axis, 0, stop, 2)) * Tensor(build.slice_axis(x, axis, 1, stop, 2)))

@@ -14,17 +14,27 @@ from prims.ir.types import without
 from prims.primitives.shape import reverse
 
 __all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "diagonal",
     "expand_dims",
     "flip",
+    "fliplr",
+    "flipud",
     "matrix_transpose",
+    "moveaxis",
     "ndim",
     "ravel",
     "reshape",
+    "rot90",
     "shape",
     "size",
     "squeeze",
+    "swapaxes",
     "transpose",
 ]
 
@@ -126,3 +136,85 @@ def ndim(a: ArrayLike) -> int:
 def size(a: ArrayLike, axis: int | None = None) -> int:
     """The number of entries, in all or along `axis`."""
     return as_tensor(a).size if axis is None else shape(a)[normal_axis(axis, ndim(a))]
+
+
+@operator
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
+    """Two axes exchanged."""
+    x = as_tensor(a)
+    first, second = normal_axis(axis1, x.ndim), normal_axis(axis2, x.ndim)
+    return transpose(x, [{first: second, second: first}.get(at, at) for at in range(x.ndim)])
+
+
+@operator
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
+    """The axes `source` moved to `destination`. The others keep their order."""
+    x = as_tensor(a)
+    sources, destinations = normal_axes(source, x.ndim), normal_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"{len(sources)} axes cannot move to {len(destinations)} places; give one place for each")
+    moved, others = dict(zip(destinations, sources)), iter(without(tuple(range(x.ndim)), sources))
+    return transpose(x, [moved[at] if at in moved else next(others) for at in range(x.ndim)])
+
+
+def with_rank(a: ArrayLike, rank: int) -> Tensor:
+    """`a` with leading axes of size 1, up to `rank` axes."""
+    x = as_tensor(a)
+    return Tensor(build.reshape(x._node, (1,) * (rank - x.ndim) + x.shape), x._weak)
+
+
+def _one_or_all(arrays: list[Tensor]) -> Array:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@operator
+def atleast_1d(*arys: ArrayLike) -> Array:
+    """Each array with at least one axis. Several arrays give a tuple."""
+    return _one_or_all([with_rank(a, 1) for a in arys])
+
+
+@operator
+def atleast_2d(*arys: ArrayLike) -> Array:
+    """Each array with at least two axes; a vector becomes a row. Several arrays give a tuple."""
+    return _one_or_all([with_rank(a, 2) for a in arys])
+
+
+@operator
+def atleast_3d(*arys: ArrayLike) -> Array:
+    """`atleast_2d`, and then a last axis of size 1 for each matrix."""
+    return _one_or_all([expand_dims(x, 2) if x.ndim == 2 else x for x in map(atleast_2d, arys)])
+
+
+def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
+    """The shape that arrays of these shapes broadcast to."""
+    return common_shape(*map(as_shape, shapes))
+
+
+@operator
+def broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
+    """The arrays in their common shape. Each keeps its dtype."""
+    arrays = [as_tensor(a) for a in args]
+    sizes = common_shape(*[x.shape for x in arrays])
+    return tuple(broadcast_to(x, sizes) for x in arrays)
+
+
+@operator
+def flipud(m: ArrayLike) -> Array:
+    """The rows in reverse order."""
+    return flip(m, 0)
+
+
+@operator
+def fliplr(m: ArrayLike) -> Array:
+    """The columns in reverse order."""
+    return flip(m, 1)
+
+
+@operator
+def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
+    """`k` quarter turns, from the first of `axes` towards the second."""
+    x = as_tensor(m)
+    first, second = normal_axes(axes, x.ndim)
+    for _ in range(python.index(k) % 4):
+        x = swapaxes(flip(x, second), first, second)
+    return x

@@ -11,8 +11,8 @@ from autodiff.core.errors import UnknownValueError
 from autodiff.core.promotion import broadcast_all
 from autodiff.core.reading import known_value
 from autodiff.core.tensor import ArrayLike, Tensor, as_tensor
+from autodiff.core.tracing import VARIABLE
 from autodiff.numpy.arithmetic import clip
-from autodiff.numpy.creation import astype
 from autodiff.numpy.logic import where
 from prims import build
 from prims.ir.graph import Node
@@ -68,9 +68,13 @@ def _classify(item: Any) -> Any:
     return tensor
 
 
-def select(shape: Shape, index: Any, mode: str | None = None) -> Selection:
+def require_mode(mode: str | None) -> None:
     if mode not in MODES:
         raise ValueError(f"there is no mode {mode!r}; choose from {', '.join(map(repr, MODES))}")
+
+
+def select(shape: Shape, index: Any, mode: str | None = None) -> Selection:
+    require_mode(mode)
     items = [_classify(item) for item in (index if isinstance(index, tuple) else (index,))]
     used = sum(
         item.ndim if isinstance(item, np.ndarray) else item is not None and item is not Ellipsis for item in items
@@ -114,22 +118,41 @@ def select(shape: Shape, index: Any, mode: str | None = None) -> Selection:
     return Selection(ranges, tuple(view), list(arrays), list(arrays.values()), apart)
 
 
-def coordinates(arrays: list[ArrayLike], sizes: Shape, mode: str | None) -> tuple[Node, Tensor | None]:
-    """Indices along a new last axis, clamped into range, and where they were in range; `None` if that is everywhere."""
+def as_index(array: ArrayLike) -> Tensor:
+    """Integers, wide enough that an axis's size can be added to them."""
+    index = as_tensor(np.zeros(0, INT32) if isinstance(array, list | tuple) and not array else array)
+    if not is_integer(index.dtype):
+        raise IndexError(f"an index must hold integers, not {index.dtype}; convert it with astype")
+    return index if index.dtype.itemsize >= 4 else Tensor(build.convert(index._node, INT32))
+
+
+def known_index(index: Tensor) -> np.ndarray | None:
+    """An index that depends on a transform's argument counts as traced, even where its value could be found."""
+    return known_value(index) if index._node.level <= VARIABLE else None
+
+
+def coordinates(
+    arrays: list[ArrayLike], sizes: Shape, mode: str | None, *, from_end: bool = True
+) -> tuple[Node, Tensor | None]:
+    """Indices along a new last axis, clamped into range, and where they were in range; `None` if that is everywhere.
+
+    A negative index counts `from_end`, or else is out of range.
+    """
+    require_mode(mode)
     columns, valid = [], None
-    for array, size in zip(arrays, sizes, strict=True):
-        index = as_tensor(array)
-        if not is_integer(index.dtype):
-            raise IndexError(f"an index must hold integers, not {index.dtype}; convert it with astype")
-        # An index that depends on a transform's argument counts as traced, even where its value could be found.
-        known = known_value(index) if index._node.level <= 1 else None
-        outside = None if known is None else known[(known < -size) | (known >= size)]
-        if index.size and mode is None and ((outside is not None and outside.size) or not size):
-            which = "an index" if outside is None else f"index {outside[0]}"
-            raise IndexError(f"{which} is out of bounds for an axis of size {size}; pass mode= if that is meant")
+    indices = [as_index(array) for array in arrays]
+    anything_picked = all(index.size for index in indices)
+    for index, size in zip(indices, sizes, strict=True):
+        if anything_picked and not size and mode not in ("fill", "drop"):
+            raise IndexError("every index is out of bounds for an axis of size 0; pass mode='fill' or mode='drop'")
+        known = known_index(index)
+        outside = None if known is None else known[(known < (-size if from_end else 0)) | (known >= size)]
+        if anything_picked and mode is None and outside is not None and outside.size:
+            raise IndexError(
+                f"index {outside[0]} is out of bounds for an axis of size {size}; pass mode= if that is meant"
+            )
         if known is None or np.any((known < 0) | (known >= size)):
-            index = index if index.dtype.itemsize >= 4 else astype(index, INT32)
-            index = where(index < 0, index + size, index)
+            index = where(index < 0, index + size, index) if from_end else index
             inside = (index >= 0) & (index < size)
             if outside is None or outside.size:
                 index, valid = clip(index, 0, max(size - 1, 0)), inside if valid is None else valid & inside

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from autodiff.rules.kinds import Linear, Tangents, state_derivative
+from autodiff.core.tensor import Tensor, as_node
+from autodiff.rules.kinds import General, Linear, Tangents, state_derivative
 from prims import build
 from prims.batching import batch_in_step
 from prims.ir.graph import Node, Op
 from prims.ir.operators import Composite, composite
 from prims.ir.types import INT32, ArrayType, Shape
-from prims.primitives import elementwise as ew, indexing
+from prims.primitives import elementwise as ew, indexing, reduction
 from prims.primitives.constants import iota
 
 
@@ -117,3 +119,47 @@ _op: Op
 for _op in (scatter, scatter_double_grad):
     state_derivative(_op, Linear(_scatter_transpose, moves=True))
 state_derivative(scatter_grad, Linear(_scatter_grad_transpose, moves=True))
+
+
+def _declare_extreme(reducer: str) -> Composite:
+    def jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor | None], **layout: int) -> Node:
+        x, index, updates = map(as_node, operands)
+        result = op(x, index, updates, **layout)
+        tied = ew.eq(x, result), ew.eq(updates, gather(result, index, **layout))
+
+        def sum_of_tied(*parts: Node) -> Node:
+            of_x, of_updates = map(build.keep_where, tied, parts)
+            return scatter(of_x, index, of_updates, **layout, overwrite=False)
+
+        moving = [build.zeros(part.type) if t is None else t._node for part, t in zip((x, updates), tangents[::2])]
+        return ew.div(sum_of_tied(*moving), sum_of_tied(build.full(x.type, 1), build.full(updates.type, 1)))
+
+    op = _declare(f"scatter_{reducer}", partial(indexing.scatter, reducer=reducer), 1)
+    state_derivative(op, General(jvp))
+    return op
+
+
+scatter_min, scatter_max = _declare_extreme("min"), _declare_extreme("max")
+
+
+def scatter_product(x: Node, index: Node, updates: Node, *, axis: int, batch: int) -> Node:
+    """Multiply the places by their updates, with multiplications alone, so that it needs no rule.
+
+    The updates are sorted by place. The running product within each run of equal places ends in that place's factor.
+    """
+    assert not batch
+    depth, count = index.shape[-1], math.prod(index.shape[:-1])
+    index = build.reshape(index, (count, depth))
+    updates = build.reshape(updates, (*x.shape[:axis], count, *x.shape[axis + depth :]))
+    # The last writer's number is the same for all updates of one place.
+    keys = indexing.gather(_last_writers(index, _indexed_sizes(x, index, axis), 0)[0], index, axis=0, batch=0)
+    order = build.new_axis(reduction.argsort(keys, axis=0), 1)
+    keys, index = (indexing.gather(part, order, axis=0, batch=0) for part in (keys, index))
+    factors = gather(updates, order, axis=axis, batch=0)
+    for shift in (2**bit for bit in range(max(count - 1, 0).bit_length())):
+        same = ew.eq(build.slice_axis(keys, 0, 0, count - shift), build.slice_axis(keys, 0, shift, count))
+        earlier = build.pad_axis(build.slice_axis(factors, axis, 0, count - shift), axis, shift, 0)
+        in_run = _spread(build.pad_axis(same, 0, shift, 0), factors, axis, 0)
+        factors = ew.select(in_run, as_node(Tensor(earlier) * Tensor(factors)), factors)
+    products = Tensor(gather(x, index, axis=axis, batch=0)) * Tensor(factors)
+    return scatter(x, index, as_node(products), axis=axis, batch=0, overwrite=True)

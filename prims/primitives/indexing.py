@@ -5,7 +5,8 @@ The last axis of `index` holds coordinates into the axes of `x` from `axis` on. 
 
     x.shape[:axis] + index.shape[batch:-1] + x.shape[axis + index.shape[-1]:]
 
-Coordinates must be in range: what a position out of range means is decided before these primitives.
+Coordinates must be in range: what a position out of range means is decided before these primitives. An empty
+`x` has no position in range: it reads as zeros, and ignores what is written.
 """
 
 from collections.abc import Sequence
@@ -51,6 +52,13 @@ def _dimensions(x: Any, index: Any, axis: int, batch: int) -> tuple[tuple[int, .
     return window, indexed, indexed, tuple(range(batch)), tuple(range(batch))
 
 
+def _gather_kernel(x: Any, index: Any, *, axis: int, batch: int) -> Any:
+    if x.size:
+        return x[_numpy_index(x.shape, index, axis, batch)]
+    result = gather_type(ArrayType(x.shape, x.dtype), ArrayType(index.shape, index.dtype), axis=axis, batch=batch)
+    return np.zeros(result.shape, x.dtype)
+
+
 def _lower_gather(x: Any, index: Any, *, axis: int, batch: int) -> Any:
     result = gather_type(ArrayType(x.shape, x.dtype), ArrayType(index.shape, index.dtype), axis=axis, batch=batch)
     if not x.size or not result.size:
@@ -76,7 +84,7 @@ gather: Primitive = Primitive(
     gather_type,
     _gather_axes,
     _batch_gather,
-    kernel=lambda x, index, *, axis, batch: x[_numpy_index(x.shape, index, axis, batch)],
+    kernel=_gather_kernel,
     lower=_lower_gather,
 )
 
@@ -103,7 +111,8 @@ def _scatter_axes(x: ArrayType, index: ArrayType, _: ArrayType, *, axis: int, ba
 
 def _scatter_kernel(x: Any, index: Any, updates: Any, *, axis: int, batch: int, reducer: str) -> Any:
     result = x.copy()
-    _COMBINERS[reducer][0].at(result, _numpy_index(x.shape, index, axis, batch), updates)
+    if x.size:
+        _COMBINERS[reducer][0].at(result, _numpy_index(x.shape, index, axis, batch), updates)
     return result
 
 

@@ -1,0 +1,53 @@
+"""Questions about dtypes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autodiff.core.leaves import canonical_dtype
+from autodiff.core.tensor import Tensor
+from prims.ir.types import DType, is_float
+
+__all__ = ["can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "promote_types", "result_type"]
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype of an operation on these, by JAX's promotion. Python scalars adopt the precision of the others."""
+
+    def example(item: Any) -> Any:
+        if not isinstance(item, Tensor):
+            return item
+        return (0.0 if is_float(item.dtype) else 0) if item._weak else item.dtype
+
+    return canonical_dtype(jax.dtypes.result_type(*map(example, arrays_and_dtypes)))
+
+
+def promote_types(type1: Any, type2: Any) -> DType:
+    """`result_type` of two dtypes."""
+    return result_type(type1, type2)
+
+
+def can_cast(from_: Any, to: Any) -> bool:
+    """Whether promotion takes `from_` to `to`."""
+    return bool(result_type(from_, to) == result_type(to))
+
+
+def finfo(dtype: Any) -> Any:
+    """The limits of a float dtype: `eps`, `tiny`, `min`, `max`, `bits`."""
+    return jnp.finfo(result_type(dtype) if dtype is float or isinstance(dtype, Tensor) else dtype)
+
+
+def iinfo(dtype: Any) -> Any:
+    """The limits of an integer dtype: `min`, `max`, `bits`."""
+    return jnp.iinfo(result_type(dtype) if dtype is int or isinstance(dtype, Tensor) else dtype)
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether `dtype` is of a kind such as "real floating" or "integral", or of one in a tuple of kinds."""
+    return jnp.isdtype(dtype, kind)
+
+
+def issubdtype(arg1: Any, arg2: Any) -> bool:
+    """Whether `arg1` is below `arg2` in NumPy's hierarchy of types, in which bfloat16 counts as floating."""
+    return jnp.issubdtype(arg1, arg2)
