@@ -23,6 +23,9 @@ def push_forward(program: Program, arguments: Sequence[Node], tangents: Tangents
     def visit(node: Node, operands: list[tuple[Node, Node | None]]) -> Sequence[tuple[Node, Node | None]]:
         results = copy_equation(node, [value for value, _ in operands])
         equation = results[0].inputs[0] if node.op.multiple else results[0]
+        if node.op.commutative and equation.inputs[0] is not operands[0][0]:
+            # Interning gave back the same equation with its operands in the other order.
+            operands = operands[::-1]
         return list(zip(results, tangents_of(equation, [tangent for _, tangent in operands])))
 
     pairs = fold(program.outputs, dict(zip(program.inputs, zip(arguments, tangents))), visit, program.nodes)
