@@ -3,7 +3,7 @@
 # ruff: noqa: F403
 from types import ModuleType as _Module
 
-from autodiff.numpy import indexing as indexing
+from autodiff.numpy import indexing as indexing, linalg as linalg
 from autodiff.numpy.activations import *
 from autodiff.numpy.arithmetic import *
 from autodiff.numpy.constants import *

@@ -1,0 +1,32 @@
+"""Linear algebra, differentiable at every order. Matrices are the last two axes, and leading axes are a batch.
+
+Compiled code cannot raise, so where NumPy raises `LinAlgError` over a matrix's values, the result is NaN or infinite.
+"""
+
+from autodiff.numpy.linalg.determinants import det, slogdet
+from autodiff.numpy.linalg.matrix_functions import matrix_power
+from autodiff.numpy.linalg.norms import matrix_norm, norm, vector_norm
+from autodiff.numpy.linalg.pseudoinverse import lstsq, pinv
+from autodiff.numpy.linalg.solving import inv, solve, solve_triangular
+from autodiff.numpy.linalg.spectral import eigh, eigvalsh, svd, svdvals
+from autodiff.numpy.linalg.triangular_factors import cholesky, qr
+
+__all__ = [
+    "cholesky",
+    "det",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matrix_norm",
+    "matrix_power",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "vector_norm",
+]

@@ -1,0 +1,82 @@
+"""What the operators on matrices share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.promotion import as_float
+from autodiff.core.tensor import ArrayLike, Tensor
+from autodiff.numpy.creation import eye
+from autodiff.numpy.logic import where
+from autodiff.numpy.reshaping import broadcast_to, diagonal
+from prims import build
+from prims.ir.graph import Op
+from prims.primitives import elementwise as ew
+from prims.primitives.indexing import gather
+from prims.primitives.linalg import MATRIX_DTYPES
+from prims.primitives.reduction import reduce_max
+
+
+def require_matrices(a: Tensor, *, square: bool) -> None:
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(f"a matrix needs two axes, and this array has {a.ndim}; reshape it")
+    if square and a.shape[-2] != a.shape[-1]:
+        raise np.linalg.LinAlgError(f"the last two axes must be square, not {a.shape[-2:]}")
+
+
+def as_matrices(a: ArrayLike, *, square: bool = True) -> Tensor:
+    x = Tensor(as_float(a)._node)
+    require_matrices(x, square=square)
+    if x.dtype not in MATRIX_DTYPES:
+        raise TypeError(f"matrices cannot be factorised in {x.dtype}; convert them with astype(xp.float32)")
+    return x
+
+
+def factors(op: Op, a: Tensor, **params: Any) -> Sequence[Tensor]:
+    return [Tensor(result) for result in op.bind([a._node], params)]
+
+
+def held(x: Tensor) -> Tensor:
+    """`x` as a constant to differentiation."""
+    return Tensor(ew.stop_gradient(x._node))
+
+
+def epsilon(x: Tensor) -> float:
+    return float(np.finfo(x.dtype).eps)
+
+
+def below_diagonal(a: Tensor) -> Any:
+    """How far each entry of the matrices lies below the diagonal."""
+    return Tensor(ew.sub(build.positions(a.shape[-2:], 0), build.positions(a.shape[-2:], 1)))
+
+
+def diagonal_of(a: Tensor) -> Any:
+    return diagonal(a, 0, -2, -1)
+
+
+def diagonal_matrix(entries: Tensor) -> Any:
+    return where(eye(entries.shape[-1], dtype=bool), entries[..., None], 0)
+
+
+def identity_like(a: Tensor) -> Any:
+    return broadcast_to(eye(a.shape[-1], dtype=a.dtype), a.shape)
+
+
+def mirror_lower(a: Tensor) -> Any:
+    """The symmetric matrices that the lower triangles stand for."""
+    return where(below_diagonal(a) >= 0, a, a.mT)
+
+
+def take_rows(a: Tensor, rows: Tensor) -> Tensor:
+    return Tensor(gather(a._node, rows[..., None]._node, axis=a.ndim - 2, batch=a.ndim - 2))
+
+
+def largest_magnitude(x: Tensor, axis: int = -1) -> Tensor:
+    """The scale of the entries along an axis, which may be empty, as a constant."""
+    return Tensor(reduce_max(abs(held(x))._node, axes=(axis % x.ndim,)))
+
+
+def nan_if_negligible(divisor: Tensor, scale: Tensor, size: int) -> Any:
+    """A divisor that is only the rounding error of a factorisation would give plausible, wrong derivatives."""
+    return where(abs(divisor) <= (8 + size) * epsilon(divisor) * scale, np.nan, divisor)

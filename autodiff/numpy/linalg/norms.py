@@ -1,0 +1,133 @@
+"""Norms of vectors and matrices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.operators import operator
+from autodiff.core.promotion import Axis, as_float, normal_axes
+from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.numpy.arithmetic import sign
+from autodiff.numpy.creation import astype
+from autodiff.numpy.declare import named
+from autodiff.numpy.linalg.matrices import require_matrices
+from autodiff.numpy.linalg.spectral import svdvals
+from autodiff.numpy.logic import where
+from autodiff.numpy.powers import sqrt
+from autodiff.numpy.reshaping import expand_dims
+from autodiff.rules.kinds import General
+from prims import build
+from prims.ir.axes import AxisMap
+from prims.ir.types import ArrayType, without
+
+Axes = tuple[int, ...]
+Order = float | str | None
+
+
+def _spread(reduced: Tensor, like: Tensor, axes: Axes) -> Tensor:
+    return Tensor(build.broadcast(reduced._node, like.shape, axes))
+
+
+def _largest(x: Tensor, axes: Axes) -> Any:
+    """Of entries that are never negative, so zero if there are none."""
+    return x.max(axes) if all(x.shape[axis] for axis in axes) else x.sum(axes)
+
+
+def _euclidean(x: Tensor, axes: Axes) -> Any:
+    # The plain sum of squares picks one of three exact scales: no division, and the usual result in the usual range.
+    limits, squares = np.finfo(x.dtype), (x * x).sum(axes)
+    shift, one = 2.0 ** int(0.6 * limits.maxexp), Tensor(build.full(squares._node.type, 1))
+    large, small = squares > float(limits.max), squares < float(limits.tiny / limits.eps**2)
+    scaled = x * _spread(where(large, 1 / shift, where(small, shift, one)), x, axes)
+    return sqrt((scaled * scaled).sum(axes)) * where(large, shift, where(small, 1 / shift, one))
+
+
+def _p_norm_value(x: Tensor, *, axes: Axes, p: float) -> Any:
+    if p == 2:
+        return _euclidean(x, axes)
+    leading = _largest(abs(x), axes) if p > 0 or not x.size else abs(x).min(axes)
+    scale = where((leading > 0) & (leading < np.inf), leading, 1)
+    return scale * ((abs(x) / _spread(scale, x, axes)) ** p).sum(axes) ** (1 / p)
+
+
+def _p_norm_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, axes: Axes, p: float) -> Any:
+    (x,), (dx,) = operands, tangents
+    unit = x / _spread(Tensor(_p_norm(x._node, axes=axes, p=p)), x, axes)
+    # An even power is smooth at zero, which it would not look if it were built from abs.
+    slope = unit ** (p - 1) if p % 2 == 0 else sign(unit) * abs(unit) ** (p - 1)
+    return (slope * dx).sum(axes)
+
+
+def _p_norm_axes(x: ArrayType, *, axes: Axes, p: float) -> AxisMap:
+    names = tuple(range(x.ndim))
+    return AxisMap((tuple(None if name in axes else name for name in names),), without(names, axes))
+
+
+_p_norm = named("norm", _p_norm_value, General(_p_norm_jvp), axes=_p_norm_axes)
+
+
+def _of_vectors(x: Tensor, axes: Axes, ord: Order) -> Any:
+    if isinstance(ord, str):
+        raise ValueError(f"the order {ord!r} is not one for vectors; give a number, or two axes for a matrix norm")
+    p = 2.0 if ord is None else float(ord)
+    if math.isnan(p):
+        raise ValueError("the order is NaN")
+    if math.isinf(p):
+        return _largest(abs(x), axes) if p > 0 else abs(x).min(axes)
+    if p in (0, 1):
+        return abs(x).sum(axes) if p else (x != 0).sum(axes, x.dtype)
+    wide = astype(x, np.float32) if x.dtype.itemsize < 4 else x
+    return astype(Tensor(_p_norm(wide._node, axes=tuple(sorted(axes)), p=p)), x.dtype)
+
+
+def _of_matrices(x: Tensor, axes: Axes, ord: Order) -> Any:
+    if ord in (None, "fro", "f"):
+        return _of_vectors(x, axes, 2)
+    x = x.transpose(*without(tuple(range(x.ndim)), axes), *axes)
+    if ord in ("nuc", 2, -2):
+        sizes = svdvals(x)
+    elif ord in (1, -1, np.inf, -np.inf):
+        sizes = abs(x).sum(-2 if ord in (1, -1) else -1)
+    else:
+        raise ValueError(f"the order {ord!r} is not one for matrices; use 'fro', 'nuc', ±1, ±2 or ±inf")
+    return sizes.sum(-1) if ord == "nuc" else _largest(sizes, (-1,)) if ord in (1, 2, np.inf) else sizes.min(-1)
+
+
+@operator
+def vector_norm(x: ArrayLike, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Array:
+    """The `ord`-norm over `axis`, or over everything. It overflows or underflows only if its result does.
+
+    At a zero entry, every derivative that exists is exact. The others follow `abs` if `ord` is odd, and are NaN if
+    it is fractional. At the zero vector derivatives are NaN, except that orders 1 and ±inf follow `abs` and `max`.
+    """
+    x = as_float(x)
+    axes = normal_axes(axis, x.ndim)
+    result = _of_vectors(x, axes, ord)
+    return expand_dims(result, axes) if keepdims else result
+
+
+@operator
+def matrix_norm(x: ArrayLike, *, keepdims: bool = False, ord: Order = "fro") -> Array:
+    """The norm of the last two axes.
+
+    Derivatives follow `vector_norm` for "fro", `svdvals` for "nuc" and ±2, and `abs` and `max` for ±1 and ±inf.
+    """
+    x = as_float(x)
+    require_matrices(x, square=False)
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@operator
+def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
+    """`vector_norm` over one axis or `matrix_norm` over two; by default the 2-norm of all entries.
+
+    The 2-norm has no derivative at zero, and gives NaN there: discard such rows with `where`, or sum the squares.
+    """
+    x = as_float(x)
+    axes = normal_axes(axis, x.ndim)
+    if len(axes) not in (1, 2) and not (axis is None and ord is None):
+        raise ValueError(f"a norm is taken over one axis or two, not {len(axes)}; name them, or use vector_norm")
+    result = (_of_matrices if len(axes) == 2 else _of_vectors)(x, axes, ord)
+    return expand_dims(result, axes) if keepdims else result

@@ -1,0 +1,251 @@
+"""The hard points of linear algebra, against exact arithmetic."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+import pytest
+
+import autodiff as ad
+import autodiff.numpy as xp
+from autodiff.numpy import linalg
+from prims.primitives import linalg as primitives
+from tests.records.linalg import separated
+from tests.support.records import uniform, whole
+
+
+def by_grad(f, v):
+    return lambda x: xp.sum(ad.grad(f)(x) * v)
+
+
+def by_jvp(f, v):
+    return lambda x: ad.jvp(f, (x,), (v,))[1]
+
+
+def by_vjp(f, v):
+    return lambda x: xp.sum(ad.vjp(f, x)[1](1.0)[0] * v)
+
+
+ROUTES = (by_grad, by_jvp, by_vjp)
+
+
+def nested(f, v, order, route):
+    for _ in range(order):
+        f = route(f, v)
+    return f
+
+
+def interpreted(f, *args):
+    return ad.make_program(f, "planned")(*args).interpret(*args)
+
+
+def assert_derivatives(f, x, v, expected, routes=ROUTES, rtol=1e-9):
+    """`expected[k]` is the k-th derivative of t -> f(x + t v)."""
+    for order, value in enumerate(expected):
+        for route in routes:
+            got = interpreted(nested(f, v, order, route), x)
+            np.testing.assert_allclose(got, float(value), rtol=rtol, err_msg=f"order {order}, {route.__name__}")
+
+
+def precise_derivatives(f, x, v, order):
+    with mpmath.workdps(60):
+        along = lambda t: f(mpmath.matrix(x.tolist()) + t * mpmath.matrix(v.tolist()))
+        return [float(value) for value in mpmath.diffs(along, 0, order)]
+
+
+def exact_det(rows):
+    result = Fraction(1)
+    while rows:
+        at = next((at for at, row in enumerate(rows) if row[0]), None)
+        if at is None:
+            return 0
+        top = rows.pop(at)
+        result *= (-1) ** at * top[0]
+        rows = [[entry - row[0] / top[0] * above for entry, above in zip(row[1:], top[1:])] for row in rows]
+    return result
+
+
+def exact_det_derivatives(x, v, order):
+    """det(x + t v) is a polynomial of degree n, so Newton's interpolation at 0..n gives it exactly."""
+    x, v = (np.vectorize(Fraction, [object])(a) for a in (x, v))
+    differences = [exact_det((x + t * v).tolist()) for t in range(len(x) + 1)]
+    total, basis = np.zeros(order + 1, object), np.array([Fraction(1)] + [Fraction(0)] * order)
+    for k in range(len(x) + 1):
+        total += differences[0] * basis
+        basis = (np.array([0, *basis[:-1]]) - k * basis) / (k + 1)
+        differences = [b - a for a, b in itertools.pairwise(differences)]
+    return [float(coefficient * math.factorial(k)) for k, coefficient in enumerate(total)]
+
+
+def of_rank(n, rank):
+    return (whole(n, rank, low=-3, high=3, seed=1) @ whole(rank, n, low=-3, high=3, seed=2)).astype(float)
+
+
+def direction(n):
+    return whole(n, n, seed=3) / 4
+
+
+@pytest.mark.parametrize("n", [2, 3, 4, 6, 11])
+def test_det_at_every_rank(n):
+    x, v = np.stack([of_rank(n, rank) for rank in range(n + 1)]), direction(n)
+    expected = np.array([exact_det_derivatives(a, v, 4) for a in x])
+    for order in range(5):
+        # Rounding x moves this derivative by about epsilon times the next, which has one singular value fewer.
+        s = np.linalg.svd(x, compute_uv=False) + 1e-15
+        noise = 1e-12 * s[:, 0] * np.prod(s[:, : max(n - order - 1, 0)], -1) * np.linalg.norm(v) ** order
+        for route in (by_jvp, by_vjp) if order < 4 else (by_jvp,):
+            got = interpreted(ad.vmap(nested(linalg.det, v, order, route)), x)
+            assert np.all(abs(got - expected[:, order]) <= 1e-10 * abs(expected[:, order]) + noise), order
+
+
+HARD_MATRICES = {
+    "identity": np.eye(10),
+    "graded diagonal": np.diag([1e-9, 3, 1e-30, 1, 1e-9, 2e-9]),
+    "many tiny pivots": np.diag([1e-20] * 9 + [1.0, 2.0]),
+    "scaled rows": uniform(5, 5) * np.array([1e-12, 1e9, 1, 1e-6, 1e4])[:, None],
+    "scaled columns": uniform(10, 10) * np.logspace(-20, 10, 10),
+    "singular without a small diagonal entry": np.eye(36) - np.triu(np.ones((36, 36)), 1),
+    "zero": np.zeros((12, 12)),
+}
+
+
+@pytest.mark.parametrize("name", HARD_MATRICES)
+def test_det_keeps_its_relative_accuracy(name):
+    x = HARD_MATRICES[name]
+    v = direction(len(x))
+    assert_derivatives(linalg.det, x, v, exact_det_derivatives(x, v, 3), [by_jvp])
+
+
+def test_det_compiled_at_a_singular_matrix():
+    x, v = of_rank(10, 8), direction(10)
+    got = ad.jit(nested(linalg.det, v, 2, by_grad))(x)
+    np.testing.assert_allclose(got, exact_det_derivatives(x, v, 2)[2], rtol=1e-9)
+
+
+def test_det_of_a_large_regular_matrix():
+    x, v = np.eye(150) + uniform(150, 150) / 30, uniform(150, 150, seed=1)
+    ratio = np.linalg.solve(x, v)
+    expected = np.linalg.det(x) * np.array([1, np.trace(ratio), np.trace(ratio) ** 2 - np.trace(ratio @ ratio)])
+    assert_derivatives(linalg.det, x, v, expected, [by_grad])
+
+
+def test_det_does_not_overflow_on_the_way():
+    np.testing.assert_allclose(linalg.det(np.diag([1e200, 1e200, -1e-200, 1e-200] * 2 + [-3.0])), -3, rtol=1e-11)
+
+
+def test_slogdet_of_a_singular_matrix():
+    assert tuple(map(float, linalg.slogdet(np.ones((3, 3))))) == (0, -np.inf)
+
+
+def test_every_order_of_a_solve_shares_one_factorisation():
+    x, v, b = separated((), 3, 3), direction(3), uniform(3)
+    f = nested(lambda a: xp.sum(linalg.solve(a, b)) + linalg.slogdet(a).logabsdet, v, 3, by_vjp)
+    assert sum(node.op is primitives.lu for node in ad.make_program(f, "optimized")(x)._ir.nodes) == 1
+
+
+def test_a_shared_matrix_is_factorised_once_under_vmap():
+    a, b = separated((), 3, 3), uniform(5, 3)
+    nodes = ad.make_program(ad.vmap(linalg.solve, (None, 0)), "primitive")(a, b)._ir.nodes
+    assert [node.shape for node in nodes if node.op is primitives.lu] == [(3, 3)]
+
+
+def precise_norm(p):
+    return lambda x: sum(abs(entry) ** p for entry in x) ** (mpmath.mpf(1) / p)
+
+
+@pytest.mark.parametrize(("p", "order"), [(2, 4), (4, 5), (6, 3), (3, 2), (5, 4), (2.5, 2), (1.5, 1)])
+def test_p_norms_at_a_zero_entry(p, order):
+    x, v = np.array([0.0, 1.0, -2.0]), np.array([1.0, -2.0, 0.5])
+    expected = precise_derivatives(precise_norm(p), x, v, order)
+    assert_derivatives(lambda x: linalg.norm(x, p), x, v, expected, ROUTES[:2])
+
+
+@pytest.mark.parametrize("p", [2, 3, 40, -2])
+@pytest.mark.parametrize("scale", [1e-300, 1e-160, 1e160, 1e300])
+def test_norms_of_huge_and_tiny_vectors(p, scale):
+    x, v = np.array([3.0, -4.0, 3.5]), np.array([1.0, -2.0, 0.5])
+    unit = precise_derivatives(precise_norm(p), x, v, 2)
+    assert_derivatives(lambda x: linalg.norm(x, p), scale * x, v, [unit[0] * scale, unit[1], unit[2] / scale])
+    assert_derivatives(lambda x: linalg.norm(scale * x, p), x, v, scale * np.array(unit), [by_jvp])
+
+
+def test_the_compiled_norm_has_the_whole_range(float32):
+    scales = np.float32([0, 1e-37, 1e-20, 1e-13, 1, 1e19, 6e37, np.inf, np.nan])
+    for p, length in ((2, 5), (3, 91 ** (1 / 3))):
+        got = linalg.norm(scales[:, None] * np.float32([3, 4]), p, axis=1)
+        np.testing.assert_allclose(got, length * scales.astype(float), rtol=1e-6)
+
+
+def test_a_norm_at_zero_is_nan_unless_discarded():
+    assert np.isnan(interpreted(ad.grad(linalg.norm), np.zeros(2))).all()
+    x, v = uniform(3, 2), uniform(3, 2, seed=1)
+    masked = lambda x: xp.sum(xp.where(np.eye(3, dtype=bool), 0, linalg.norm(x[:, None] - x, axis=-1)))
+    pairs = lambda x: 2 * sum(mpmath.norm(x[i, :] - x[j, :]) for i in range(3) for j in range(i))
+    assert_derivatives(masked, x, v, precise_derivatives(pairs, x, v, 3))
+
+
+def rotated(*values):
+    q = np.linalg.qr(uniform(len(values), len(values)))[0]
+    return (q * values) @ q.T
+
+
+@pytest.mark.parametrize("values", [linalg.eigvalsh, linalg.svdvals])
+@pytest.mark.parametrize("x", [np.diag([1.0, 1.0, 2.0]), rotated(1, 1, 2)])
+def test_repeated_values_have_one_derivative_and_then_nan(values, x):
+    f, v = lambda a: xp.sum(values(a) ** 2), direction(3) + direction(3).T
+    assert_derivatives(f, x, v, [6, 2 * np.sum(x * v)])
+    for route in ROUTES:
+        assert np.isnan(interpreted(nested(f, v, 2, route), x))
+
+
+def test_qr_of_dependent_columns_has_nan_derivatives():
+    x = uniform(4, 1) * uniform(1, 2, seed=1)
+    for route in ROUTES:
+        assert np.isnan(interpreted(route(lambda a: xp.sum(linalg.qr(a).Q), uniform(4, 2)), x))
+
+
+@pytest.mark.parametrize("shape", [(4, 2), (2, 2, 4), (3, 0)])
+def test_full_factors_are_orthogonal_but_have_no_derivative(shape):
+    x, k = uniform(*shape), min(shape[-2:])
+    (u, s, vh), (q, r) = interpreted(linalg.svd, x), interpreted(lambda a: linalg.qr(a, "complete"), x)
+    for factor, size in ((u, shape[-2]), (vh, shape[-1]), (q, shape[-2])):
+        np.testing.assert_allclose(factor @ factor.mT - np.eye(size), 0, atol=1e-14)
+    np.testing.assert_allclose((u[..., :k] * s[..., None, :]) @ vh[..., :k, :], x)
+    np.testing.assert_allclose(q @ r, x)
+    with pytest.raises(NotImplementedError, match="full_matrices=False"):
+        ad.jvp(linalg.svd, (x,), (x,))
+    interpreted(ad.grad(lambda a: xp.sum(linalg.svd(a).S)), x)
+
+
+def test_pinv_along_a_path_of_constant_rank():
+    x, v = uniform(5), uniform(5, seed=1)
+    f = lambda x: xp.sum(linalg.pinv(x[:3, None] * x[3:]))
+    closed = lambda x: sum(x[:3]) * sum(x[3:]) / (mpmath.norm(x[:3]) * mpmath.norm(x[3:])) ** 2
+    assert_derivatives(f, x, v, precise_derivatives(closed, x, v, 3), ROUTES[:2])
+
+
+def test_pinv_at_repeated_and_at_truncated_singular_values():
+    x, v = np.eye(3, 2), uniform(3, 2)
+    expected = precise_derivatives(lambda a: sum((a.T * a) ** -1 * a.T), x, v, 2)
+    assert_derivatives(lambda a: xp.sum(linalg.pinv(a)), x, v, expected)
+    truncated, x = lambda a: xp.sum(linalg.pinv(a, 0.5)), np.diag([1.0, 0.1])
+    assert interpreted(truncated, x) == 1
+    assert np.isnan(interpreted(ad.grad(truncated), x)).all()
+
+
+def test_bad_values_spoil_only_their_own_matrix():
+    x = np.stack([np.eye(2), [[-np.inf, 1], [1, 1]]])
+    for f in (linalg.cholesky, linalg.svdvals, linalg.pinv):
+        for good, bad in (f(x), interpreted(f, x)):
+            assert np.isfinite(good).all() and np.isnan(bad).any()
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_every_factorisation_lowers(platform):
+    def everything(a):
+        results = [linalg.det(a), linalg.inv(a), linalg.cholesky(a), *linalg.eigh(a), *linalg.svd(a), *linalg.qr(a)]
+        return sum(xp.sum(result) for result in [*results, linalg.svdvals(a)])
+
+    assert "custom_call" in ad.make_program(ad.value_and_grad(everything))(uniform(2, 4, 4)).stablehlo(platform)
