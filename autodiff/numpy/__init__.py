@@ -16,6 +16,7 @@ from autodiff.numpy.gammas import *
 from autodiff.numpy.gaussian import *
 from autodiff.numpy.grids import *
 from autodiff.numpy.hyperbolic import *
+from autodiff.numpy.interpolation import *
 from autodiff.numpy.joining import *
 from autodiff.numpy.log_domain import *
 from autodiff.numpy.logic import *
