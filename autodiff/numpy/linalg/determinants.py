@@ -30,6 +30,7 @@ from autodiff.numpy.linalg.matrices import (
     held,
     identity_like,
     largest_magnitude,
+    put_rows,
     require_matrices,
     take_rows,
 )
@@ -37,6 +38,7 @@ from autodiff.numpy.linalg.solving import inv, solve_triangular
 from autodiff.numpy.logic import where
 from autodiff.rules.forward import push_forward
 from autodiff.rules.kinds import NONE, General, Pointwise, state_derivative
+from autodiff.rules.reverse import vjp_program
 from prims.ir.operators import composite
 from prims.ir.types import INT32
 from prims.primitives import linalg
@@ -161,23 +163,42 @@ def _around_pivots(a: Tensor) -> Any:
     return parity * _eliminating_large_pivots(pivots, change)
 
 
-_det_around_pivots = composite("det_around_pivots", on_nodes(_around_pivots))
 state_derivative(linalg.ldu, NONE)
 
 
-def _det_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
+def _cofactors_value(a: Tensor) -> Any:
+    """The gradient of det. This is the commonest order, and it needs no minors: each term leaves out one pivot."""
+    packed, rows, columns = factors(linalg.ldu, a)
+    others = _product(where(below_diagonal(a) == 0, 1, diagonal_of(packed)[..., None, :]))
+    parity = _parity(rows, a.dtype) * _parity(columns, a.dtype)
+    half = solve_triangular(packed, diagonal_matrix(parity[..., None] * others), unit_diagonal=True)
+    whole = solve_triangular(packed, put_rows(half, columns).mT, trans="T", lower=True, unit_diagonal=True)
+    return put_rows(whole, rows)
+
+
+def _cofactors_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     a, da = operands[0]._node, tangents[0]._node
-    return push_forward(_det_around_pivots.body([a.type], {}), [a], [da])[1][0]
+    gradient = vjp_program(_det_around_pivots.body([a.type], {}), [True], [True])
+    _, (_, change) = push_forward(gradient, [a, ones(a.shape[:-2], a.dtype)._node], [da, None])
+    return change
 
 
-_det = named("det", lambda a: _row_parity(a) * _product(_pivots(a)), General(_det_jvp), axes=linalg.per_matrix(0))
+_det_around_pivots = composite("det_around_pivots", on_nodes(_around_pivots))
+_cofactors = named("det_grad", _cofactors_value, General(_cofactors_jvp), axes=linalg.per_matrix(2))
+_det = named(
+    "det",
+    lambda a: _row_parity(a) * _product(_pivots(a)),
+    General(lambda a, da: (Tensor(_cofactors(a[0]._node)) * da[0]).sum((-2, -1))),
+    axes=linalg.per_matrix(0),
+)
 
 
 @operator
 def det(a: ArrayLike) -> Array:
     """The determinant. Its derivatives hold at singular and nearly singular matrices of any rank, at cubic cost.
 
-    One case is NaN: a derivative past the eighth, at a matrix that is within rounding of losing more than 8 ranks.
+    Past the eighth order, a matrix with more than 8 singular values near zero gives NaN where half of the digits
+    could be lost.
     """
     x = as_float(a)
     require_matrices(x, square=True)

@@ -15,7 +15,7 @@ from prims.ir.graph import Op
 from prims.primitives import elementwise as ew
 from prims.primitives.indexing import gather
 from prims.primitives.linalg import MATRIX_DTYPES
-from prims.primitives.reduction import reduce_max
+from prims.primitives.reduction import argsort, reduce_max
 
 
 def require_matrices(a: Tensor, *, square: bool) -> None:
@@ -70,6 +70,11 @@ def mirror_lower(a: Tensor) -> Any:
 
 def take_rows(a: Tensor, rows: Tensor) -> Tensor:
     return Tensor(gather(a._node, rows[..., None]._node, axis=a.ndim - 2, batch=a.ndim - 2))
+
+
+def put_rows(a: Tensor, rows: Tensor) -> Tensor:
+    """Undo `take_rows` for a permutation."""
+    return take_rows(a, Tensor(argsort(rows._node, axis=rows.ndim - 1)))
 
 
 def largest_magnitude(x: Tensor, axis: int = -1) -> Tensor:

@@ -8,7 +8,7 @@ from autodiff.core.operators import on_nodes, operator
 from autodiff.core.promotion import common_shape, promote
 from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy.declare import named
-from autodiff.numpy.linalg.matrices import as_matrices, below_diagonal, factors, identity_like, take_rows
+from autodiff.numpy.linalg.matrices import as_matrices, below_diagonal, factors, identity_like, put_rows, take_rows
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to
 from autodiff.rules.kinds import General, Inverse, state_derivative
@@ -16,7 +16,6 @@ from prims import build
 from prims.ir.graph import Node
 from prims.ir.operators import Composite
 from prims.primitives import linalg
-from prims.primitives.reduction import argsort
 
 
 def _declare_solver(name: str, value: Callable[..., Tensor], entries_read: Callable[..., Tensor]) -> Composite:
@@ -54,7 +53,7 @@ def _solve_by_lu(b: Tensor, a: Tensor, *, transposed: bool) -> Tensor:
     if transposed:
         y = _substitute(b, packed, lower=False, transposed=True)
         y = _substitute(y, packed, lower=True, transposed=True, unit=True)
-        return take_rows(y, Tensor(argsort(rows._node, axis=rows.ndim - 1)))
+        return put_rows(y, rows)
     y = _substitute(take_rows(b, rows), packed, lower=True, transposed=False, unit=True)
     return _substitute(y, packed, lower=False, transposed=False)
 
