@@ -10,7 +10,7 @@ from autodiff.core.operators import operator
 from autodiff.core.promotion import Axis, as_float, normal_axes
 from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy.arithmetic import sign
-from autodiff.numpy.creation import astype
+from autodiff.numpy.creation import astype, ones_like
 from autodiff.numpy.declare import named
 from autodiff.numpy.linalg.matrices import require_matrices
 from autodiff.numpy.linalg.spectral import svdvals
@@ -25,6 +25,9 @@ from prims.ir.types import ArrayType, without
 Axes = tuple[int, ...]
 Order = float | str | None
 
+# Over so few entries, as in a distance, XLA runs a written-out sum several times faster than a reduction.
+_WRITTEN_OUT = 4
+
 
 def _spread(reduced: Tensor, like: Tensor, axes: Axes) -> Tensor:
     return Tensor(build.broadcast(reduced._node, like.shape, axes))
@@ -35,13 +38,22 @@ def _largest(x: Tensor, axes: Axes) -> Any:
     return x.max(axes) if all(x.shape[axis] for axis in axes) else x.sum(axes)
 
 
+def _sum_of_squares(x: Tensor, axes: Axes, scale: Tensor | None = None) -> Any:
+    if len(axes) == 1 and 0 < x.shape[axes[0]] <= _WRITTEN_OUT:
+        parts = [Tensor(build.take_one(x._node, axes[0], at)) for at in range(x.shape[axes[0]])]
+        first, *rest = parts if scale is None else [part * scale for part in parts]
+        return sum((part * part for part in rest), first * first)
+    scaled = x if scale is None else x * _spread(scale, x, axes)
+    return (scaled * scaled).sum(axes)
+
+
 def _euclidean(x: Tensor, axes: Axes) -> Any:
     # The plain sum of squares picks one of three exact scales: no division, and the usual result in the usual range.
-    limits, squares = np.finfo(x.dtype), (x * x).sum(axes)
-    shift, one = 2.0 ** int(0.6 * limits.maxexp), Tensor(build.full(squares._node.type, 1))
+    limits, squares = np.finfo(x.dtype), _sum_of_squares(x, axes)
+    shift, one = 2.0 ** int(0.6 * limits.maxexp), ones_like(squares)
     large, small = squares > float(limits.max), squares < float(limits.tiny / limits.eps**2)
-    scaled = x * _spread(where(large, 1 / shift, where(small, shift, one)), x, axes)
-    return sqrt((scaled * scaled).sum(axes)) * where(large, shift, where(small, 1 / shift, one))
+    scaled = _sum_of_squares(x, axes, where(large, 1 / shift, where(small, shift, one)))
+    return sqrt(scaled) * where(large, shift, where(small, 1 / shift, one))
 
 
 def _p_norm_value(x: Tensor, *, axes: Axes, p: float) -> Any:
