@@ -19,8 +19,6 @@ __all__ = ["erf", "erfc", "log_ndtr", "ndtr"]
 _ROOT_2, _ROOT_2PI = math.sqrt(2), math.sqrt(2 * math.pi)
 # The density is zero in every dtype from here on, and an infinite x must not multiply that zero.
 _VANISHED = 40.0
-# Left of minus this, `log_ndtr` uses a continued fraction.
-_TAIL = 2.5
 
 
 def _ndtr_derivative(x: Tensor, n: int) -> Any:
@@ -51,10 +49,9 @@ def _log_ndtr_centre(x: Tensor, n: int) -> Any:
     return r[-1]
 
 
-def _log_ndtr_tail(x: Tensor, n: int) -> Any:
+def _log_ndtr_tail(x: Tensor, n: int, depth: int) -> Any:
     """Φ/φ is the integral of exp(xs - s²/2) over s > 0, so the derivatives of its logarithm are cumulants."""
-    # Each moment over the one before, from the far end of their continued fraction. Orders share a depth.
-    depth = (64 if x.dtype.itemsize > 4 else 16) + 16 * math.ceil(max(n, 1) / 8)
+    # Each moment over the one before, from the far end of their continued fraction.
     ratios = [2 * depth / (hypot(x, 2 * math.sqrt(depth)) - x)]
     for k in range(depth - 1, 0, -1):
         ratios.insert(0, k / (ratios[0] - x))
@@ -69,7 +66,14 @@ def _log_ndtr_tail(x: Tensor, n: int) -> Any:
     return cumulants[-1] - 1 if n == 2 else cumulants[-1]
 
 
-_log_ndtr = family("log_ndtr", lambda x, n: where(x < -_TAIL, _log_ndtr_tail(x, n), _log_ndtr_centre(x, n)))
+def _log_ndtr_derivative(x: Tensor, n: int) -> Any:
+    # The centre's recurrence cancels more with each order and with -x. The fraction converges slowly for small -x.
+    double = x.dtype.itemsize > 4
+    edge, depth = (-4.0, 32 if double else 12) if n <= 2 else (-1.5, (128 if double else 32) + 32 * math.ceil(n / 8))
+    return where(x < edge, _log_ndtr_tail(x, n, depth), _log_ndtr_centre(x, n))
+
+
+_log_ndtr = family("log_ndtr", _log_ndtr_derivative)
 
 
 @operator
