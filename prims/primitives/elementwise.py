@@ -41,11 +41,17 @@ def _pointwise(
     return Primitive(name, infer, pointwise=True, commutative=commutative, kernel=kernel, lower=lower)
 
 
+def _lower_div(x: Any, y: Any) -> Any:
+    """XLA turns (a / b) / c into a / (b * c), which overflows. Rounding that changes nothing hides the pattern."""
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(lax.div(x, y), info.nexp, info.nmant)
+
+
 neg = _pointwise("neg", "numeric", np.negative, lax.neg)
 add = _pointwise("add", "numeric", np.add, lax.add, commutative=True)
 sub = _pointwise("sub", "numeric", np.subtract, lax.sub)
 mul = _pointwise("mul", "numeric", np.multiply, lax.mul, commutative=True)
-div = _pointwise("div", "float", np.divide, lax.div)
+div = _pointwise("div", "float", np.divide, _lower_div)
 pow_ = _pointwise("pow", "float", np.power, lax.pow)
 abs_ = _pointwise("abs", "numeric", np.abs, jnp.abs)
 sign = _pointwise("sign", "numeric", np.sign, lax.sign)

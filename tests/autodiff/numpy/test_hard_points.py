@@ -149,6 +149,10 @@ def test_a_masked_entry_drops_out_of_an_entropy():
     assert_derivatives(lambda x: entropy(xp, x), [0.3, 1.0, -inf], THREE, expected)
 
 
+def test_compiled_quotients_are_not_regrouped():
+    assert ad.jit(lambda a, b, c: (a / b / c, a / (b / c)))(*np.full(3, 2.0**-700)) == (2.0**700, 2.0**-700)
+
+
 @pytest.mark.parametrize("f", [xp.hypot, xp.atan2])
 def test_the_origin_has_no_derivative(f):
     assert np.isnan(ad.grad(lambda x: f(*x))(np.zeros(2))).all()
