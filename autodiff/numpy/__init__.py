@@ -7,6 +7,7 @@ from autodiff.numpy import indexing as indexing, linalg as linalg
 from autodiff.numpy.activations import *
 from autodiff.numpy.arithmetic import *
 from autodiff.numpy.constants import *
+from autodiff.numpy.convolution import *
 from autodiff.numpy.creation import *
 from autodiff.numpy.discrete import *
 from autodiff.numpy.dtypes import *
@@ -22,6 +23,7 @@ from autodiff.numpy.log_domain import *
 from autodiff.numpy.logic import *
 from autodiff.numpy.paddle import *
 from autodiff.numpy.polar import *
+from autodiff.numpy.pooling import *
 from autodiff.numpy.powers import *
 from autodiff.numpy.predicates import *
 from autodiff.numpy.products import *

@@ -50,7 +50,7 @@ overwritten, added = written(lambda _, new: new), written(np.add)
 WRITE_EDGES = [
     Call(uniform(), (), 2.0),
     Call(uniform(3), whole(0), uniform(0)),
-    Call(uniform(3), [True, False, True], uniform(2)),
+    Call(uniform(3), [True, False, True], uniform(2, seed=1)),
 ]
 WRITE_ERRORS = [
     (Call(uniform(3), 3, 1.0), IndexError, "out of bounds"),
