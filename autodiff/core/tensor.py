@@ -186,6 +186,8 @@ _OPERANDS = (Tensor, *PYTHON_SCALARS, complex, np.ndarray, np.generic, jax.Array
 def _counterpart(function: Any) -> Callable[..., Any]:
     name, module = function.__name__, getattr(function, "__module__", "numpy")
     ours = getattr(autodiff.numpy, "linalg", None) if module == "numpy.linalg" else autodiff.numpy
+    if name == "put_along_axis":
+        raise TypeError("np.put_along_axis works in place, but tensors are immutable: write x = xp.put_along_axis(...)")
     if name not in getattr(ours, "__all__", ()):
         raise TypeError(
             f"{module}.{name} would lose the tensor's derivative, and autodiff.numpy has no {name}. "
