@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from prims.ir.graph import Node, fold
 from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program
+from prims.ir.types import is_key
 from prims.primitives.constants import constant
 from prims.primitives.shape import broadcast, reshape
 
@@ -18,6 +20,10 @@ def run_equation(node: Node, operands: list[Any]) -> Sequence[Any]:
     if not isinstance(node.op, Primitive):
         raise TypeError(f"{node.op.name} cannot run before it is planned; use the stage 'planned' or a later one")
     with np.errstate(all="ignore"):
+        if is_key(node.dtype) and not node.op.multiple:
+            # NumPy cannot hold JAX's random keys.
+            with jax.core.eval_context():
+                return [node.op.lower(*operands, **node.params)]
         results = node.op.kernel(*operands, **node.params)
         return [
             np.asarray(result, type_.dtype) if isinstance(type_.dtype, np.dtype) else result

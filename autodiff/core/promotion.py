@@ -13,13 +13,15 @@ from autodiff.core.tensor import ArrayLike, Tensor, as_tensor, scalar
 from prims import build
 from prims.ir.graph import Node, Op
 from prims.ir.operators import x64_enabled
-from prims.ir.types import BOOL, DType, Shape, is_float
+from prims.ir.types import BOOL, DType, Shape, is_float, is_key
 
 Axis = int | Sequence[int] | None
 
 
 @cache
 def _join(kinds: tuple[tuple[DType, bool], ...], floating: bool, _x64: bool) -> tuple[DType, bool]:
+    if len(set(kinds)) == 1 and is_key(kinds[0][0]) and not floating:
+        return kinds[0]
     examples = [(0.0 if is_float(dtype) else 0) if weak else dtype for dtype, weak in kinds]
     dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
     if floating and not is_float(dtype):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from autodiff import planner
 from autodiff.core import embedding
 from autodiff.core.errors import user_facing
 from autodiff.core.reading import peek
+from autodiff.core.tensor import as_tensor
 from autodiff.transforms.compilation import flatten_call, trace_call
 from autodiff.transforms.recording import Function, TreeDef, transformed
 from prims import lowering
@@ -54,7 +54,7 @@ class StagedProgram:
                 f"{', '.join(map(str, types))} as {structure}; call make_program again for other arguments"
             )
         with using(self._options):
-            values = [*[peek(x._node) for x in arguments], *map(np.asarray, self._constants)]
+            values = [peek(x._node) for x in (*arguments, *map(as_tensor, self._constants))]
             return self._output_tree.unflatten(interpret(self._runnable(), values))
 
     def _as_jax(self, program: Program, emitter: lowering.Emitter | None = None) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import dtypes
 
 Shape = tuple[int, ...]
 # A NumPy dtype, or the dtype of a JAX random key, which no primitive computes on.
@@ -44,6 +45,11 @@ def is_float(dtype: DType) -> bool:
 @cache
 def is_integer(dtype: DType) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.integer))
+
+
+@cache
+def is_key(dtype: DType) -> bool:
+    return bool(jnp.issubdtype(dtype, dtypes.prng_key))
 
 
 def without(items: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
