@@ -1,8 +1,9 @@
 """Higher-order gradients, written the obvious way. Everything public is listed here; other modules are internal."""
 
-from autodiff import numpy, rules
+from autodiff import nn, numpy, rules
 from autodiff.core.errors import EscapedTensorError, UnknownValueError
 from autodiff.core.tensor import Tensor
+from autodiff.jax_import import from_jax
 from autodiff.transforms.compilation import jit
 from autodiff.transforms.differentiation import (
     grad,
@@ -30,6 +31,7 @@ __all__ = [
     "UnknownValueError",
     "derivative",
     "evaluate",
+    "from_jax",
     "grad",
     "gradients",
     "hessian",
@@ -43,6 +45,7 @@ __all__ = [
     "laplacian",
     "linearize",
     "make_program",
+    "nn",
     "numpy",
     "options",
     "rules",

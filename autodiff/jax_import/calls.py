@@ -1,0 +1,68 @@
+"""JAX's primitives that hold jaxprs: calls and control flow."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+
+import autodiff as ad
+from autodiff.core.tensor import Tensor
+from autodiff.jax_import.familiar import counterpart
+from autodiff.jax_import.jaxprs import body_of, callee, scan_counts
+from autodiff.jax_import.translation import Site, translates
+
+
+@translates("jit", "closed_call", "core_call", "eval_jaxpr")
+def _call(site: Site, *operands: Tensor, **_: Any) -> Any:
+    if ours := counterpart(site.equation, operands):
+        return ours(*operands)
+    body = callee(site.equation)
+    return NotImplemented if body is None else site.replay(body, operands)
+
+
+@translates("remat2", "checkpoint")
+def _checkpoint(site: Site, *operands: Tensor, jaxpr: Any, **_: Any) -> Any:
+    return ad.checkpoint(lambda *inputs: site.replay(body_of(jaxpr), inputs))(*operands)
+
+
+@translates("cond")
+def _switch(site: Site, which: Tensor, *operands: Tensor, branches: Sequence[Any], **params: Any) -> Any:
+    if platforms := params.get("branches_platforms"):
+        # `lax.platform_dependent`: one function, written for several devices. `None` is the branch for any.
+        here = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
+        fitting = [branch for branch, names in zip(branches, platforms) if names is None or here in names]
+        return site.replay(body_of(fitting[0]), operands) if fitting else NotImplemented
+    return ad.switch(which, [partial(site.replay, body_of(branch)) for branch in branches], list(operands))
+
+
+@translates("scan")
+def _scan(site: Site, *operands: Tensor, jaxpr: Any, length: int, reverse: bool, **_: Any) -> Any:
+    fixed, carried = scan_counts(site.equation)
+
+    def step(carry: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = site.replay(body_of(jaxpr), [*operands[:fixed], *carry, *row])
+        return results[:carried], results[carried:]
+
+    rest = list(operands[fixed:])
+    carry, stacked = ad.scan(step, rest[:carried], rest[carried:], length=length, reverse=reverse)
+    return [*carry, *stacked]
+
+
+@translates("while")
+def _while(site: Site, *operands: Tensor, cond_nconsts: int, body_nconsts: int, **params: Any) -> Any:
+    of_test, rest = operands[:cond_nconsts], operands[cond_nconsts:]
+    of_step, start = rest[:body_nconsts], list(rest[body_nconsts:])
+
+    def test(carry: list[Tensor]) -> Tensor:
+        return site.replay(body_of(params["cond_jaxpr"]), [*of_test, *carry])[0]
+
+    def step(carry: list[Tensor]) -> list[Tensor]:
+        updated = site.replay(body_of(params["body_jaxpr"]), [*of_step, *carry])
+        # Under jax.vmap each row has its own test, and a row that has finished keeps its value.
+        if (going := test(carry)).ndim:
+            flags = [going.reshape(going.shape + (1,) * (x.ndim - going.ndim)) for x in carry]
+            return list(map(ad.numpy.where, flags, updated, carry))
+        return updated
+
+    return ad.while_loop(lambda carry: test(carry).any(), step, start)

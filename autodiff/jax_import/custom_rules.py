@@ -1,0 +1,91 @@
+"""JAX's `custom_jvp` and `custom_vjp` as ours. A rule is imported when a derivative first needs it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+
+import autodiff as ad
+from autodiff.core.tensor import Tensor
+from autodiff.jax_import import jaxprs
+from autodiff.jax_import.familiar import counterpart
+from autodiff.jax_import.jaxprs import Body, body_of, type_of
+from autodiff.jax_import.translation import Site, translates, zeros
+from autodiff.numpy.declare import pointwise
+from autodiff.rules.kinds import General
+from prims.ir.types import is_float
+
+Tensors = Sequence[Tensor]
+
+
+def _refuse_closure(*_: Any, line: str) -> Any:
+    raise NotImplementedError(
+        f"from_jax: the function with a custom rule at {line} closes over a traced value, which its rule cannot "
+        "account for. Make that value an argument of the function"
+    )
+
+
+_closed_over = pointwise("closed_over", lambda x, *, line: x, General(_refuse_closure))
+
+
+def _guarded(site: Site, operands: Tensors, closed: int) -> list[Tensor]:
+    """The first operands are what the function closed over. Its rule would drop their derivatives."""
+    return [Tensor(_closed_over(x._node, line=site.line)) for x in operands[:closed]] + list(operands[closed:])
+
+
+def _replay_rule(site: Site, rule: Body, arguments: Tensors) -> list[Tensor]:
+    if any(isinstance(value, jax.core.Tracer) for value in rule.constants):
+        _refuse_closure(line=site.line)
+    return site.replay(rule, arguments)
+
+
+def _with_zeros(present: Iterable[Tensor], missing: Sequence[bool], variables: Sequence[Any]) -> list[Any]:
+    """One tangent or cotangent for each variable; `None` for those that are no floats."""
+    given = iter(present)
+    full = [zeros(type_of(var)) if flag else next(given) for var, flag in zip(variables, missing, strict=True)]
+    return [x if is_float(var.aval.dtype) else None for x, var in zip(full, variables)]
+
+
+def _named_function(site: Site, body: Body) -> Any:
+    function = lambda *inputs: site.replay(body, inputs)
+    function.__name__ = body.jaxpr.debug_info.func_name
+    return function
+
+
+@translates("custom_jvp_call")
+def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int, **_: Any) -> Any:
+    if ours := counterpart(site.equation, operands):
+        return ours(*operands)
+    outputs = site.equation.outvars
+
+    def rule(primals: Tensors, tangents: Tensors) -> tuple[list[Tensor], list[Any]]:
+        body, missing = jaxprs.forward_rule(site.equation)
+        slots = body.jaxpr.invars[len(primals) - num_consts :]
+        given = [t if is_float(var.aval.dtype) else zeros(type_of(var)) for t, var in zip(tangents[num_consts:], slots)]
+        results = _replay_rule(site, body, [*primals[num_consts:], *given])
+        return results[: len(outputs)], _with_zeros(results[len(outputs) :], missing, outputs)
+
+    function = ad.custom_jvp(_named_function(site, body_of(call_jaxpr)))
+    function.defjvp(rule)
+    return function(*_guarded(site, operands, num_consts))
+
+
+@translates("custom_vjp_call")
+def _custom_vjp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int, **_: Any) -> Any:
+    inputs, outputs = site.equation.invars, site.equation.outvars
+
+    def forward(*primals: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        body, sources = jaxprs.saving_rule(site.equation)
+        results = iter(_replay_rule(site, body, primals[num_consts:]))
+        residuals = [next(results) if at is None else primals[at] for at in sources]
+        return list(results), residuals
+
+    def backward(residuals: Tensors, cotangents: Tensors) -> tuple[Any, ...]:
+        given = [cotangent for cotangent, var in zip(cotangents, outputs) if is_float(var.aval.dtype)]
+        body, missing = jaxprs.backward_rule(site.equation, residuals, given)
+        pulled = _replay_rule(site, body, [*residuals, *given])
+        return (*[None] * num_consts, *_with_zeros(pulled, missing, inputs[num_consts:]))
+
+    function = ad.custom_vjp(_named_function(site, body_of(call_jaxpr)))
+    function.defvjp(forward, backward)
+    return function(*_guarded(site, operands, num_consts))

@@ -1,0 +1,130 @@
+"""Reading JAX's programs. All that differs between versions of JAX, or leans on its equations' layout, is here."""
+
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters.ad import Zero
+
+import prims
+from autodiff.core.tensor import Tensor
+from autodiff.core.tracing import state
+from prims.ir.types import ArrayType, is_float
+
+Equation = Any
+
+_LIBRARIES = (
+    *[sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")],
+    *[f"{folder}/" for folder in (Path(jax.__file__).parent, Path(prims.__file__).parent, Path(__file__).parents[1])],
+)
+
+
+class Body(NamedTuple):
+    """A jaxpr and the values of its constants."""
+
+    jaxpr: Any
+    constants: Sequence[Any]
+
+
+def body_of(value: Any) -> Body:
+    """Before JAX 0.11 a jaxpr is either open, or closed by a wrapper that holds the constants."""
+    return Body(value.jaxpr, value.consts) if hasattr(value, "consts") else Body(value, ())
+
+
+def callee(equation: Equation) -> Body | None:
+    """The function that a call, a loop or a custom rule wraps."""
+    found = equation.params.get("call_jaxpr", equation.params.get("jaxpr"))
+    return None if found is None else body_of(found)
+
+
+def type_of(var: Any) -> ArrayType:
+    """JAX gives the tangents of integers the dtype float0. Here they are booleans that nobody reads."""
+    dtype = var.aval.dtype
+    return ArrayType(tuple(var.aval.shape), np.dtype(bool) if dtype == jax.dtypes.float0 else dtype)
+
+
+@contextmanager
+def _outside_our_traces() -> Iterator[None]:
+    """Our own functions treat JAX's tracers as arrays, so the traced function may call them."""
+    before = state.traces, state.in_operator, state.in_rule
+    try:
+        state.traces, state.in_operator, state.in_rule = {}, False, False
+        yield
+    finally:
+        state.traces, state.in_operator, state.in_rule = before
+
+
+def trace(function: Callable[..., Any], like: Sequence[Tensor]) -> Body:
+    with _outside_our_traces():
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x._weak) for x in like]
+        # A new function each time: JAX would otherwise remember what the last one closed over.
+        return body_of(jax.make_jaxpr(lambda *arrays: function(*arrays))(*types))
+
+
+def scan_counts(equation: Equation) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many carries."""
+    if "num_consts" in equation.params:
+        return equation.params["num_consts"], equation.params["num_carry"]
+    constants, carries, _ = equation.params["ft_in"].update(equation.invars).unpack()
+    return len(list(constants)), len(list(carries))
+
+
+def forward_rule(equation: Equation) -> tuple[Body, list[bool]]:
+    """A `custom_jvp` rule, (primals, tangents) -> (outputs, their tangents); and which of those it leaves out as 0."""
+    count = len(equation.invars) - equation.params["num_consts"]
+    with _outside_our_traces():
+        jaxpr, constants, zeros = equation.params["jvp_jaxpr_fun"].call_wrapped(*[False] * count)
+    return Body(jaxpr, constants), list(zeros)
+
+
+def saving_rule(equation: Equation) -> tuple[Body, list[int | None]]:
+    """The first half of a `custom_vjp` rule, primals -> (residuals, outputs).
+
+    Also, for each residual, the operand of the equation that it is, or `None` if the rule returns it.
+    """
+    moving = [is_float(var.aval.dtype) for var in equation.invars[equation.params["num_consts"] :]]
+    with _outside_our_traces():
+        jaxpr, constants = equation.params["fwd_jaxpr_thunk"].call_wrapped(*moving)
+    return Body(jaxpr, constants), list(equation.params["out_trees"]()[2])
+
+
+def backward_rule(
+    equation: Equation, residuals: Sequence[Tensor], cotangents: Sequence[Tensor]
+) -> tuple[Body, list[bool]]:
+    """The second half, (residuals, cotangents of the float outputs) -> cotangents; and which it leaves out as 0."""
+    zeros: list[bool] = []
+
+    def pull_back(*arrays: Any) -> list[Any]:
+        given = iter(arrays[len(residuals) :])
+        full = [
+            next(given) if is_float(var.aval.dtype) else np.zeros(var.aval.shape, jax.dtypes.float0)
+            for var in equation.outvars
+        ]
+        pulled = equation.params["bwd"].call_wrapped(*arrays[: len(residuals)], *full)
+        if isinstance(pulled, tuple) and len(pulled) == 2 and isinstance(pulled[0], list):
+            # Newer versions return the rule's logs as well.
+            pulled = pulled[0]
+        zeros.extend(isinstance(x, Zero | SymbolicZero) for x in pulled)
+        return [x for x, zero in zip(pulled, zeros) if not zero]
+
+    return trace(pull_back, [*residuals, *cotangents]), zeros
+
+
+def _is_users(file: str | None) -> bool:
+    return file is not None and not file.startswith((*_LIBRARIES, "<frozen"))
+
+
+def is_users_function(body: Body) -> bool:
+    return _is_users(body.jaxpr.debug_info.func_filename)
+
+
+def users_line(equation: Equation) -> str | None:
+    """The innermost line outside any library that led to the equation."""
+    traceback = equation.source_info.traceback
+    frames = [frame for frame in (traceback.frames if traceback else ()) if _is_users(frame.file_name)]
+    return f"{frames[0].file_name}:{frames[0].line_num}" if frames else None

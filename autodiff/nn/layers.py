@@ -1,0 +1,84 @@
+"""Normalisation, embedding and convolution."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from autodiff import numpy as xp
+from autodiff.core.errors import user_facing
+from autodiff.core.promotion import int_tuple
+from autodiff.core.tensor import Array, ArrayLike, as_tensor
+from autodiff.nn.module import Module
+from autodiff.nn.parameters import filled, normal, require_features, require_sizes, uniform
+from autodiff.numpy.indexing import getitem
+from prims.ir.types import is_integer
+
+
+class LayerNorm(Module):
+    """Bring the last axis to mean 0 and variance 1, with `epsilon` added to the variance; then scale and shift."""
+
+    def __init__(self, features: int, *, epsilon: float = 1e-5, dtype: Any = None) -> None:
+        require_sizes(self, features=features)
+        self.scale = filled(features, 1, dtype)
+        self.bias = filled(features, 0, dtype)
+        self.epsilon = float(epsilon)
+
+    @user_facing
+    def __call__(self, x: ArrayLike) -> Array:
+        require_features(self, x, self.scale.shape[0])
+        centred = xp.subtract(x, xp.mean(x, -1, keepdims=True))
+        variance = xp.mean(xp.square(centred), -1, keepdims=True)
+        return centred * xp.rsqrt(variance + self.epsilon) * self.scale + self.bias
+
+
+class Embedding(Module):
+    """A table of `count` vectors, which start standard normal. Integers `[...]` give `[..., features]`."""
+
+    def __init__(self, count: int, features: int, *, key: ArrayLike, dtype: Any = None) -> None:
+        require_sizes(self, count=count, features=features)
+        self.weight = normal(key, (count, features), 1, dtype)
+
+    @user_facing
+    def __call__(self, indices: ArrayLike) -> Array:
+        rows = as_tensor(indices)
+        if not is_integer(rows.dtype):
+            raise TypeError(f"Embedding: the indices must be integers, not {rows.dtype}; convert them with astype")
+        return getitem(self.weight, rows)
+
+
+class Conv(Module):
+    """`xp.conv` and a bias, on `[..., *space, in_features]`. `window` has a size for each axis of space: `(3, 3)`.
+
+    The weight is `[*window, in_features // groups, out_features]` and starts Glorot uniform.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        window: Sequence[int],
+        *,
+        key: ArrayLike,
+        stride: int | Sequence[int] = 1,
+        padding: Any = "SAME",
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        bias: bool = True,
+        dtype: Any = None,
+    ) -> None:
+        if not isinstance(window, Sequence) or not window:
+            raise TypeError(f"Conv: the window is {window}; give a size for each axis of space: (3,) or (3, 3)")
+        window = int_tuple(window)
+        require_sizes(self, in_features=in_features, out_features=out_features, groups=groups, window=min(window))
+        if in_features % groups or out_features % groups:
+            raise ValueError(f"Conv: {groups} groups do not divide {in_features} inputs and {out_features} outputs")
+        fans = math.prod(window) * (in_features + out_features) / groups
+        self.weight = uniform(key, (*window, in_features // groups, out_features), math.sqrt(6 / fans), dtype)
+        self.bias = filled(out_features, 0, dtype) if bias else None
+        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+
+    @user_facing
+    def __call__(self, x: ArrayLike) -> Array:
+        require_features(self, x, self.weight.shape[-2] * self.groups, rank=self.weight.ndim - 1)
+        y = xp.conv(x, self.weight, self.stride, self.padding, self.dilation, self.groups)
+        return y if self.bias is None else xp.add(y, self.bias)

@@ -1,0 +1,98 @@
+"""Control flow and custom rules."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import autodiff as ad
+import autodiff.numpy as xp
+from tests.support.against_jax import assert_trees_close, check_import, interpreted
+
+X = np.array([0.3, -0.7, 1.1])
+
+
+def recurrence(x):
+    return lax.scan(lambda c, a: (jnp.tanh(c * a + x[0]), (c, a)), 1.0, x, reverse=True)
+
+
+@jax.custom_jvp
+def surrogate(x, n):
+    return jnp.sin(x) * n, n + 1
+
+
+@surrogate.defjvp
+def _(primals, tangents):
+    y, n = surrogate(*primals)
+    return (y, n), (3 * y * tangents[0], np.zeros((), jax.dtypes.float0))
+
+
+@jax.custom_vjp
+def skewed(x, y, n):
+    return {"value": jnp.sin(x) * y, "count": n}
+
+
+skewed.defvjp(
+    lambda x, y, n: (skewed(x, y, n), (x, jnp.exp(y), n)),
+    lambda saved, g: (g["value"] * saved[0] * saved[1] * saved[2], None, None),
+)
+
+CASES = {
+    "scan": recurrence,
+    "transposed scan": jax.grad(lambda x: recurrence(x)[0]),
+    "fori_loop": lambda x: lax.fori_loop(0, 3, lambda i, c: jnp.sin(c) * x[i], x),
+    "cond": lambda x: [lax.cond(x[i] > 0, jnp.sin, lambda y: y * x[2], x) for i in (0, 1)],
+    "switch": lambda x: lax.switch(x.argmax(), [jnp.sin, jnp.cos, jnp.exp], x),
+    "checkpoint": jax.checkpoint(lambda x: jnp.sin(x * x)),
+    "custom_jvp": lambda x: surrogate(x, 2),
+    "custom_vjp": lambda x: skewed(x, x * x, 2),
+    "rules in a scan": lambda x: lax.scan(lambda c, a: (surrogate(c, 1)[0], skewed(c, a, 1)), x[0], x),
+    "our own functions": lambda x: xp.tanh(jnp.sin(x)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_third_derivatives(name):
+    check_import(CASES[name], X, order=3)
+
+
+def test_while_loop_with_a_test_for_each_row():
+    f = jax.vmap(lambda x: lax.while_loop(lambda c: c < 5 + x, lambda c: c * (1.5 + x * x), 1.0))
+    assert_trees_close(interpreted(ad.jacfwd(ad.jacfwd(ad.from_jax(f))), X), jax.jit(jax.jacfwd(jax.jacfwd(f)))(X))
+
+
+def test_a_namesake_with_the_same_body_keeps_its_own_rule():
+    @jax.custom_jvp
+    @jax.jit
+    def relu(x):
+        return jnp.maximum(x, 0)
+
+    relu.defjvps(lambda g, _, x: 0.5 * g)
+    assert interpreted(ad.grad(ad.from_jax(relu)), -1.0) == 0.5
+
+
+def test_a_namesake_keeps_its_own_body():
+    @jax.jit
+    def softplus(x):
+        return 3 * x
+
+    assert interpreted(ad.grad(ad.from_jax(softplus)), 1.0) == 3
+
+
+@pytest.mark.parametrize("name", ["relu", "softplus", "silu", "sigmoid", "tanh", "log_sigmoid", "mish"])
+def test_activations_become_ours(name):
+    planned = lambda f: str(ad.make_program(ad.grad(ad.grad(f)), "planned")(np.float64(1)))
+    assert planned(ad.from_jax(getattr(jax.nn, name))) == planned(getattr(xp, name))
+
+
+@pytest.mark.parametrize("in_rule", [False, True])
+def test_a_rule_that_closes_over_a_traced_value_is_refused(in_rule):
+    def f(x):
+        scaled = jax.custom_jvp(lambda y: y if in_rule else x * y)
+        scaled.defjvp(lambda p, t: (p[0], x * t[0] if in_rule else t[0]))
+        return scaled(x)
+
+    assert interpreted(ad.from_jax(f), 1.0) == 1
+    with pytest.raises(NotImplementedError, match="closes over a traced value"):
+        interpreted(ad.grad(ad.from_jax(f)), 1.0)
