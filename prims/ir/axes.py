@@ -1,6 +1,6 @@
 """Axis rules: which operand axes run in step with which result axes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prims.ir.graph import Node, fold
@@ -70,3 +70,11 @@ def join_axes(*axes: int | None) -> int | None:
 def row_axes(outputs: Sequence[Node], rows: dict[Node, int]) -> list[int | None]:
     """The axis of each output that runs in step, along every path, with the given axes of the nodes in `rows`."""
     return fold(outputs, dict(rows), follow_axis)
+
+
+def resized(node: Node, inputs: Sequence[Node], sizes: Mapping[int, int]) -> tuple[Node, ...]:
+    """The equation on operands that are cut along in-step axes. `sizes` has the new size of those result axes."""
+    if "shape" not in node.params:
+        return node.op.bind(inputs, node.params)
+    shape = tuple(sizes.get(axis, size) for axis, size in enumerate(node.params["shape"]))
+    return node.op.bind(inputs, {**node.params, "shape": shape})

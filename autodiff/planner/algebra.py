@@ -1,0 +1,163 @@
+"""Differential operators as polynomials in directions, and the fewest values from which they can be computed.
+
+By Leibniz's rule, an operator P applied to a product needs, of each factor, only P and the polynomials that are
+derivatives of P. A basis of those is what travels through a program: x, y and x² + y² for the Laplacian in two
+dimensions. Coefficients are exact fractions, so that finding the rank needs no tolerance.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from autodiff.planner.lanes import Label
+
+Labels = frozenset[Label]
+
+
+class Term(NamedTuple):
+    """A mixed derivative along numbered directions, in ascending order, summed over some of their labels."""
+
+    directions: tuple[int, ...]
+    summed: tuple[Label, ...] = ()
+
+
+Polynomial = dict[Term, Fraction]
+
+
+def add_into(total: Polynomial, polynomial: Polynomial, factor: Fraction) -> None:
+    for term, coefficient in polynomial.items():
+        if value := total.get(term, 0) + factor * coefficient:
+            total[term] = value
+        else:
+            total.pop(term, None)
+
+
+class Echelon(dict[Term, Polynomial]):
+    """A basis in reduced echelon form: each polynomial has a 1 at its pivot, where the others have 0."""
+
+    def split(self, polynomial: Polynomial) -> tuple[Polynomial, Polynomial]:
+        """The coordinates by pivot, and what the basis cannot express."""
+        coordinates, rest = {term: value for term, value in polynomial.items() if term in self}, dict(polynomial)
+        for pivot, value in coordinates.items():
+            add_into(rest, self[pivot], -value)
+        return coordinates, rest
+
+    def include(self, polynomial: Polynomial) -> bool:
+        """Widen the span to hold `polynomial`; false if it did already."""
+        if not (rest := self.split(polynomial)[1]):
+            return False
+        # The largest coefficient as pivot keeps the others small, and so the rounding errors.
+        pivot = max(rest, key=lambda term: (abs(rest[term]), term))
+        row = {term: value / rest[pivot] for term, value in rest.items()}
+        for other in self.values():
+            if pivot in other:
+                add_into(other, row, -other[pivot])
+        self[pivot] = row
+        return True
+
+
+class Split(NamedTuple):
+    """One term of Leibniz's rule: `coefficient * left(a) * right(b)`, summed over the `shared` labels."""
+
+    left: "Operator"
+    right: "Operator"
+    shared: tuple[Label, ...]
+    coefficient: Fraction
+
+
+@dataclass(eq=False)
+class Operator:
+    """A value that travels: the sum of its polynomials, each times a weight that is known at run time, or `None`."""
+
+    parts: list[tuple[Any, Polynomial]]
+    labels: Labels
+    # For each part, the terms of Leibniz's rule in which both factors are differentiated.
+    splits: list[list[Split]] = field(default_factory=list)
+
+    @property
+    def degree(self) -> int:
+        return max(len(term.directions) for _, polynomial in self.parts for term in polynomial)
+
+
+class Algebra:
+    """The operators that must travel for some polynomials to be known at the end.
+
+    `labels_of(direction)` are the labels that a direction varies with.
+    """
+
+    def __init__(self, polynomials: Iterable[Polynomial], labels_of: Callable[[int], Labels]) -> None:
+        self._labels_of = labels_of
+        self.lower, self.upper = Echelon(), Echelon()
+        self.operators: dict[Any, Operator] = {}
+        pending = [part for polynomial in polynomials for part in self._pieces(polynomial, by_degree=True)]
+        while pending:
+            rows: dict[Any, Polynomial] = defaultdict(dict)
+            for left, right, shared, coefficient in self._leibniz(pending.pop()):
+                add_into(rows[right, shared], {left: coefficient}, Fraction(1))
+            pending += [
+                part for row in rows.values() for part in self._pieces(row, by_degree=True) if self.lower.include(part)
+            ]
+
+    def free_labels(self, term: Term) -> Labels:
+        return frozenset().union(*map(self._labels_of, term.directions)) - set(term.summed)
+
+    def _pieces(self, polynomial: Polynomial, *, by_degree: bool) -> list[Polynomial]:
+        """Terms that vary with different labels never share a value."""
+        pieces: dict[Any, Polynomial] = defaultdict(dict)
+        for term, value in polynomial.items():
+            pieces[self.free_labels(term), by_degree and len(term.directions)][term] = value
+        return list(pieces.values())
+
+    def _leibniz(self, polynomial: Polynomial) -> Iterator[tuple[Term, Term, tuple[Label, ...], Fraction]]:
+        for term, coefficient in polynomial.items():
+            counts = Counter(term.directions)
+            for taken in itertools.product(*[range(count + 1) for count in counts.values()]):
+                left = tuple(direction for direction, times in zip(counts, taken) for _ in range(times))
+                right = tuple(d for (d, count), times in zip(counts.items(), taken) for _ in range(count - times))
+                if left and right:
+                    ours, theirs = (
+                        self.free_labels(Term(side)) if term.summed else frozenset() for side in (left, right)
+                    )
+                    yield (
+                        Term(left, tuple(label for label in term.summed if label not in theirs)),
+                        Term(right, tuple(label for label in term.summed if label not in ours)),
+                        tuple(label for label in term.summed if label in ours and label in theirs),
+                        coefficient * math.prod(map(math.comb, counts.values(), taken)),
+                    )
+
+    def beyond_lower(self, polynomial: Polynomial) -> list[Polynomial]:
+        """What is left of a polynomial after the values that travel anyway."""
+        return self._pieces(self.lower.split(polynomial)[1], by_degree=False)
+
+    def express(self, polynomial: Polynomial) -> tuple[list[tuple[Operator, Fraction]], Polynomial]:
+        """A polynomial as a sum of operators, and what is left. `upper` must be complete."""
+        found = []
+        for basis in (self.lower, self.upper):
+            coordinates, polynomial = basis.split(polynomial)
+            found += [(self._operator(basis, pivot), value) for pivot, value in coordinates.items()]
+        return found, polynomial
+
+    def _operator(self, basis: Echelon, pivot: Term) -> Operator:
+        return self.operators.get(pivot) or self.weighted(pivot, [(None, basis[pivot])])
+
+    def weighted(self, key: Any, parts: Sequence[tuple[Any, Polynomial]]) -> Operator:
+        if key not in self.operators:
+            self.operators[key] = operator = Operator(list(parts), self.free_labels(next(iter(parts[0][1]))))
+            operator.splits = [self._splits(polynomial) for _, polynomial in parts]
+        return self.operators[key]
+
+    def _splits(self, polynomial: Polynomial) -> list[Split]:
+        # In an echelon basis, the coordinates of a polynomial are its coefficients at the pivots.
+        table: dict[tuple[Term, Term, tuple[Label, ...]], Fraction] = defaultdict(Fraction)
+        for left, right, shared, coefficient in self._leibniz(polynomial):
+            if left in self.lower and right in self.lower:
+                table[left, right, shared] += coefficient
+        return [
+            Split(self._operator(self.lower, left), self._operator(self.lower, right), shared, coefficient)
+            for (left, right, shared), coefficient in table.items()
+            if coefficient
+        ]

@@ -1,0 +1,117 @@
+"""Choose: plan a program in the few ways that could win, and keep the one with the least work."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from autodiff.core import requests
+from autodiff.core.tracing import check_order
+from autodiff.planner.collapse import Collapse
+from autodiff.planner.demand import Demand
+from autodiff.planner.expansion import Expansion
+from autodiff.planner.lanes import resolve_lanes
+from autodiff.planner.opening import FEW_DIRECTIONS, Decision, Opening
+from autodiff.planner.survey import Survey
+from prims.cost import Work, work
+from prims.ir.graph import Node, interning, placeholder
+from prims.ir.program import Program
+
+# Nests on the same arguments are decided together. With more kinds than this, arguments of one type count as the same.
+_MOST_KINDS = 6
+# A shallow nest stays as it was written unless another plan saves a matrix product, or this factor of other work.
+_WORTH_CHANGING = 4
+
+
+@dataclass
+class Plan:
+    program: Program
+    decisions: list[tuple[Node, Decision]]
+    nested: list[Program]
+    collapse: Collapse
+    could_contract: bool
+    # The least work among the plans that were turned down for each nest.
+    rivals: dict[Node, int] = field(default_factory=dict)
+
+    @cached_property
+    def work(self) -> Work:
+        return work(self.program.nodes)
+
+
+class Planner:
+    """Plans a program, and on their own the bodies that are reversed or looped over."""
+
+    def __init__(self) -> None:
+        self.survey = Survey()
+        self.plans: dict[Program, Plan] = {}
+
+    def __call__(self, program: Program) -> Program:
+        if program not in self.plans:
+            self.plans[program] = self._choose(program)
+        return self.plans[program].program
+
+    def _attempt(self, program: Program, heights: Mapping[Node, int], contract: bool) -> Plan:
+        inputs = [placeholder(type_) for type_ in program.input_types]
+        with interning():
+            opening = Opening(self.survey, self, lambda nest: heights.get(nest, 0))
+            demand = Demand(opening.facts, contract)
+            outputs = demand.of(opening.open(program, inputs))
+            collapse = Collapse(outputs, opening.facts)
+            expanded = Expansion(opening.facts, collapse.sharing.directions, collapse.recipes).finish(outputs)
+            symbolic = any(opening.facts[output].symbolic for output in outputs)
+            planned = Program(inputs, resolve_lanes(expanded) if symbolic else expanded)
+        return Plan(planned, opening.decisions, opening.nested, collapse, demand.could_contract)
+
+    def _best_attempt(self, program: Program, heights: Mapping[Node, int]) -> Plan:
+        plan = self._attempt(program, heights, contract=True)
+        others = [self._attempt(program, heights, contract=False)] if plan.could_contract else []
+        return min([*others, plan], key=lambda plan: plan.work.total) if others else plan
+
+    def _kinds(self, program: Program) -> list[list[Node]]:
+        nests = self.survey.requests_in(program)
+        kinds: dict[Hashable, list[Node]] = defaultdict(list)
+        for nest in nests:
+            check_order(self.survey.height(nest))
+            kinds[tuple(nest.inputs[at] for at in nest.params["wrt"])].append(nest)
+        if len(kinds) > _MOST_KINDS:
+            kinds = defaultdict(list)
+            for nest in nests:
+                kinds[tuple(nest.inputs[at].type for at in nest.params["wrt"])].append(nest)
+        return list(kinds.values())
+
+    def _choose(self, program: Program) -> Plan:
+        kinds = self._kinds(program)
+        heights: dict[Node, int] = {}
+        best = first = self._best_attempt(program, heights)
+        rivals: dict[Node, int] = {}
+        for nests in kinds:
+            free = [decision for nest, decision in first.decisions if nest in nests and decision.reason is None]
+            tried = [(heights, best)]
+            for height in self._heights_to_try(nests, free):
+                changed = heights | dict.fromkeys(nests, height)
+                tried.append((changed, self._best_attempt(program, changed)))
+            if len(tried) == 1:
+                continue
+            heights, best = min(tried, key=lambda pair: pair[1].work.total)
+            if max(map(self.survey.height, nests)) <= 2:
+                written = max(
+                    (self.survey.height(d.request) for d in free if d.request.params["mode"] == requests.REVERSE),
+                    default=0,
+                )
+                as_written = next(pair for pair in tried if pair[0].get(nests[0], 0) == written)
+                cost = as_written[1].work
+                if cost.products <= best.work.products and cost.other <= _WORTH_CHANGING * best.work.other:
+                    heights, best = as_written
+            rivals |= dict.fromkeys(nests, min(plan.work.total for _, plan in tried if plan is not best))
+        best.rivals = rivals
+        return best
+
+    def _heights_to_try(self, nests: list[Node], free: list[Decision]) -> list[int]:
+        """Reversing a request pays only if it has several inputs, and then mostly at the innermost level."""
+        deepest = max(map(self.survey.height, nests))
+        heights = set()
+        for decision in free:
+            height, width = self.survey.height(decision.request), decision.width or 0
+            if deepest <= 2 or width > FEW_DIRECTIONS or (width > 1 and (height == 1 or deepest == 3)):
+                heights.add(height)
+        return sorted(heights)

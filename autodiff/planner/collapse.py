@@ -1,0 +1,260 @@
+"""Collapse: turn each linear combination of jets into operators, and find the fewest that must travel."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
+
+from autodiff.planner import lanes, sparse
+from autodiff.planner.algebra import Algebra, Echelon, Labels, Operator, Polynomial, Term, add_into
+from autodiff.planner.forms import Form, Summand, linear_forms
+from autodiff.planner.jets import CUT, JET, Direction, Facts, repeated_core
+from autodiff.planner.lanes import Label
+from autodiff.planner.rows import RowMap, rows_between
+from autodiff.planner.sharing import Sharing
+from autodiff.rules.kinds import Bilinear, Inverse, rule_of
+from prims import build
+from prims.ir.graph import Node, topological
+from prims.ir.program import bodies
+from prims.primitives import elementwise
+
+
+class Weight(NamedTuple):
+    """A factor that is known at run time: a scalar, or one per row with the map that finds the rows of any node."""
+
+    node: Node
+    rows: RowMap | None
+
+
+@dataclass(eq=False)
+class Family:
+    """Functions that share layers, and so share the values that travel through them."""
+
+    algebra: Algebra
+    targets: list[Node]
+    # The labels that some operator sums over.
+    summed: Labels
+
+
+@dataclass(eq=False)
+class Need:
+    """The polynomials, each with its weight or `None`, that one form applies to one function."""
+
+    target: Node
+    summed: tuple[Label, ...]
+    parts: dict[Node | None, Polynomial] = field(default_factory=lambda: defaultdict(dict))
+    # Set by collapse: the same sum, as (weight, operator, coefficient).
+    values: list[tuple[Node | None, Operator, Fraction]] = field(default_factory=list)
+    family: Family | None = None
+
+
+class Recipe(NamedTuple):
+    """How a node is rebuilt: from needs, and from other atoms as (weight, atom, labels to sum, coefficient)."""
+
+    needs: list[Need]
+    others: list[tuple[Node | None, Node, tuple[Label, ...], Fraction]]
+
+
+class Collapse:
+    def __init__(self, outputs: Sequence[Node], facts: Facts) -> None:
+        self.facts = facts
+        forms = self._roots(outputs, linear_forms(outputs, facts))
+        self.sharing = Sharing(
+            list(dict.fromkeys(s.atom for form in forms.values() for s in form if s.atom.op is JET)), facts
+        )
+        self.recipes = {node: self._recipe(node, form) for node, form in forms.items()}
+        needs = [need for recipe in self.recipes.values() for need in recipe.needs]
+        self.families = [self._solve(members) for members in self._related(needs)]
+
+    def _roots(self, outputs: Sequence[Node], forms: dict[Node, Form]) -> dict[Node, Form]:
+        """The largest forms in which jets can merge, and the jets that are read on their own."""
+        roots: dict[Node, Form] = {}
+        seen, pending = set(outputs), list(outputs)
+        while pending:
+            node = pending.pop()
+            jets = [summand for summand in forms.get(node, ()) if summand.atom.op is JET]
+            merges = len(jets) > 1 or any(summand.summed for summand in jets)
+            if node.op is JET or (merges and repeated_core(node) is node):
+                roots[node] = forms[node]
+                read = [x for s in forms[node] for x in (s.atom.inputs if s.atom.op is JET else [s.atom])]
+                read += [weight for summand in forms[node] for weight, _ in summand.weights]
+            else:
+                read = list(node.inputs)
+            fresh = [x for x in dict.fromkeys(read) if x not in seen and self.facts[x].pending]
+            seen.update(fresh)
+            pending += fresh
+        return dict(sorted(roots.items(), key=lambda item: item[0].serial))
+
+    def labels_of(self, direction: Direction) -> Labels:
+        return frozenset().union(*[self.facts[tangent].labels for _, tangent in direction])
+
+    def _product(self, weights: Sequence[tuple[Node, int]], like: Node) -> Node | None:
+        """The weights multiplied together, in the shape of `like`, or as a scalar if they all are."""
+        bare = sorted(
+            ((self.sharing.bare(w), power) for w, power in weights), key=lambda pair: (-pair[1], pair[0].serial)
+        )
+        if not bare:
+            return None
+        scalar = all(repeated_core(w).size == 1 for w, _ in bare)
+        factors = [(build.reshape(repeated_core(w), ()) if scalar else _fitted(w, like), power) for w, power in bare]
+        first = factors.pop(0)[0] if factors[0][1] > 0 else build.full(factors[0][0].type, 1)
+        return reduce(lambda x, pair: (elementwise.mul if pair[1] > 0 else elementwise.div)(x, pair[0]), factors, first)
+
+    def _recipe(self, node: Node, form: Form) -> Recipe:
+        needs: dict[tuple[Node, tuple[Label, ...]], Need] = {}
+        others = []
+        for summand, coefficient in form.items():
+            if summand.atom.op is not JET:
+                others.append((self._product(summand.weights, node), summand.atom, summand.summed, coefficient))
+                continue
+            target, directions = self.sharing.canonical(summand.atom)
+            if not all(directions):
+                continue
+            summand, directions = self._contracted(summand, target, directions)
+            weight = self._product(summand.weights, target)
+            fixed = self.facts[target].labels | (self.facts[weight].labels if weight else frozenset())
+            inside = tuple(
+                L for L in summand.summed if L not in fixed and any(L in self.labels_of(d) for d in directions)
+            )
+            numbers, factors = zip(*map(self.sharing.number, directions))
+            outside = tuple(label for label in summand.summed if label not in inside)
+            need = needs.setdefault((target, outside), Need(target, outside))
+            add_into(
+                need.parts[weight],
+                {Term(tuple(sorted(numbers)), inside): coefficient},
+                reduce(Fraction.__mul__, factors),
+            )
+        return Recipe(list(needs.values()), others)
+
+    def _contracted(
+        self, summand: Summand, target: Node, directions: list[Direction]
+    ) -> tuple[Summand, list[Direction]]:
+        """A sum over a label that only one direction varies with goes into that direction, with its weights."""
+        for label in summand.summed:
+            varying = [at for at, direction in enumerate(directions) if label in self.labels_of(direction)]
+            if len(varying) != 1 or label in self.facts[target].labels:
+                continue
+            inside = [pair for pair in summand.weights if label in self.facts[pair[0]].labels]
+            direction, factor = directions[varying[0]], self._product(inside, target)
+            weight = factor and self._crossing(factor, [seed for seed, _ in direction], target)
+            if factor is None or weight is not None:
+                summed = tuple(
+                    (seed, self._summed_tangent(tangent, weight, seed, label)) for seed, tangent in direction
+                )
+                directions = [*directions[: varying[0]], summed, *directions[varying[0] + 1 :]]
+                rest = tuple(pair for pair in summand.weights if pair not in inside)
+                summand = Summand(summand.atom, rest, tuple(other for other in summand.summed if other != label))
+        return summand, directions
+
+    def _summed_tangent(self, tangent: Node, weight: Weight | None, seed: Node, label: Label) -> Node:
+        if weight is not None:
+            factor = spread(weight, weight.node, seed)
+            assert factor is not None
+            tangent = sparse.multiply(factor, tangent)
+        tangent = lanes.total(tangent, [label])
+        fact = self.facts[tangent]
+        # Without its label, the same weights give the same direction in every sum.
+        return tangent if fact.pending or fact.labels else lanes.resolve_lanes([tangent], [label])[0]
+
+    def _crossing(self, weight: Node, seeds: Sequence[Node], target: Node) -> Weight | None:
+        """A weight can move from the target to the seeds if it is constant along every axis that is mixed between."""
+        if weight.size == 1:
+            return Weight(weight, None)
+        rows = rows_between(seeds, target, self.facts)
+        return rows and Weight(weight, rows)
+
+    def _layers(self, target: Node) -> list[Node]:
+        """The costly equations between the marks and the target."""
+        moving = topological([target], enter=lambda node: bool(self.facts[node].marks) and node.op is not CUT)
+        return [
+            x
+            for x in moving
+            if bodies(x.params) or (isinstance(rule_of(x.op), Bilinear | Inverse) and not x.op.pointwise)
+        ]
+
+    def _related(self, needs: Sequence[Need]) -> list[list[Need]]:
+        by_target: dict[Node, list[Need]] = defaultdict(list)
+        for need in needs:
+            by_target[need.target].append(need)
+        families: list[tuple[set[Node], list[Node]]] = []
+        for target in by_target:
+            layers, members = set(self._layers(target)), [target]
+            for other in [family for family in families if not layers.isdisjoint(family[0])]:
+                families.remove(other)
+                layers, members = layers | other[0], other[1] + members
+            families.append((layers, members))
+        related = []
+        for _, targets in families:
+            members_ = [need for target in targets for need in by_target[target]]
+            # A label that one function varies with cannot be summed over in an operator that it shares.
+            clash = any(not self.facts[target].labels.isdisjoint(_summed_labels(members_)) for target in targets)
+            related += [by_target[target] for target in targets] if clash else [members_]
+        return related
+
+    def _solve(self, needs: Sequence[Need]) -> Family:
+        labels_of = lambda number: self.labels_of(self.sharing.directions[number])
+        algebra = Algebra([polynomial for need in needs for polynomial in need.parts.values()], labels_of)
+        family = Family(algebra, list(dict.fromkeys(need.target for need in needs)), _summed_labels(needs))
+        layers = [layer for target in family.targets for layer in self._layers(target)]
+        # A loop's body cannot see a weight, and without layers there is nothing to save.
+        may_weigh = layers and not any(bodies(layer.params) for layer in layers)
+        crossing = {need: weights for need in needs if may_weigh and (weights := self._crossing_weights(need, algebra))}
+
+        def basis_for(chosen: Sequence[Need]) -> Echelon:
+            basis = Echelon()
+            for polynomial in (polynomial for need in chosen for polynomial in need.parts.values()):
+                for piece in algebra.beyond_lower(polynomial):
+                    basis.include(piece)
+            return basis
+
+        algebra.upper = basis_for([need for need in needs if need not in crossing])
+        if len(algebra.upper) + len(crossing) >= len(separate := basis_for(needs)):
+            algebra.upper, crossing = separate, {}
+        for need in needs:
+            need.family, left = family, []
+            for weight, polynomial in need.parts.items():
+                found, rest = algebra.express(polynomial)
+                need.values += [(weight, operator, coefficient) for operator, coefficient in found]
+                left += [(weight and crossing[need][weight], rest)] if rest else []
+            if left:
+                need.values.append((None, algebra.weighted(need, left), Fraction(1)))
+        return family
+
+    def _crossing_weights(self, need: Need, algebra: Algebra) -> dict[Node, Weight]:
+        """The weights of a need whose highest terms can travel as one value; empty if they cannot."""
+        tops = {
+            weight: pieces for weight, polynomial in need.parts.items() if (pieces := algebra.beyond_lower(polynomial))
+        }
+        terms = [term for polynomial in need.parts.values() for term in polynomial]
+        if len(tops) < 2 or any(map(algebra.free_labels, terms)):
+            return {}
+        # Reducing a polynomial may bring in any direction of the family.
+        numbers = {
+            n
+            for polynomial in (*algebra.lower.values(), *need.parts.values())
+            for term in polynomial
+            for n in term.directions
+        }
+        seeds = [
+            s
+            for s in dict.fromkeys(s for n in sorted(numbers) for s, _ in self.sharing.directions[n])
+            if s in self.facts[need.target].marks
+        ]
+        weights = {weight: self._crossing(weight, seeds, need.target) for weight in tops if weight is not None}
+        return {weight: found for weight, found in weights.items() if found} if all(weights.values()) else {}
+
+
+def _summed_labels(needs: Sequence[Need]) -> Labels:
+    return frozenset(label for need in needs for part in need.parts.values() for term in part for label in term.summed)
+
+
+def _fitted(weight: Node, like: Node) -> Node:
+    return build.reshape(weight, like.shape)
+
+
+def spread(weight: Weight, value: Node, like: Node) -> Node | None:
+    """`value`, which stands for the weight, as a factor for a derivative of `like`."""
+    value = build.convert(value, like.dtype)
+    return weight.rows.spread(value, like) if weight.rows else build.broadcast_to(build.reshape(value, ()), like.shape)

@@ -1,0 +1,341 @@
+"""Demand: push indexing, diagonals and sums back to the jets that they read, so that nothing else is built.
+
+`pull(node, index, bound)` gives the node at the places in `index`, with those axes kept at size 1, and with the labels
+in `bound` replaced by places.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from autodiff.planner import lanes
+from autodiff.planner.jets import JET, Facts
+from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, SPIKE, Label, Place, Run
+from autodiff.planner.opening import FEW_DIRECTIONS
+from autodiff.planner.recursion import Steps, recurse
+from autodiff.rules import joining, slicing
+from autodiff.rules.products import PRODUCTS
+from prims import build
+from prims.ir.axes import AxisMap, axis_map, resized
+from prims.ir.graph import PICK, Node, fold
+from prims.primitives import elementwise, reduction, shape
+
+# An axis whose entries come from separate nodes, as after `stack`.
+_LISTED = "listed"
+_SLICES = (slicing.strided_slice, shape.slice_)
+_JOINS = (joining.stack.op, joining.concatenate.op, shape.concatenate)
+
+
+class Factor(NamedTuple):
+    kind: str
+    size: int
+
+
+class Digits(NamedTuple):
+    """A place along an axis that a reshape has merged from several."""
+
+    sizes: tuple[int, ...]
+    places: tuple[Place, ...]
+
+
+Index = Mapping[int, Place | Digits]
+Bound = Mapping[Label, Place]
+# The axes of a node that lead back to a `collect`, each with the axes that it was merged from.
+Blocks = dict[int, tuple[Factor, ...]]
+
+
+def _entry(x: Node, index: Index) -> Node:
+    for axis, place in index.items():
+        if isinstance(place, Digits):
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            split = lanes.entry(build.reshape(x, before + place.sizes + after), dict(enumerate(place.places, axis)))
+            x = build.reshape(split, (*before, 1, *after))
+        else:
+            x = lanes.entry(x, {axis: place})
+    return x
+
+
+def _merged_from(node: Node) -> dict[int, list[int]]:
+    """For the axes of a reshape that are whole axes of its operand put together, which those are."""
+    source = node.inputs[0].shape
+    starts = {math.prod(source[:axis]): axis for axis in range(len(source) + 1)}
+    spans = {axis: (math.prod(node.shape[:axis]), math.prod(node.shape[: axis + 1])) for axis in range(node.ndim)}
+    return {
+        axis: [at for at in range(starts[low], starts[high]) if source[at] != 1]
+        for axis, (low, high) in spans.items()
+        if node.size and low in starts and high in starts
+    }
+
+
+def _ranges(node: Node) -> dict[int, range]:
+    ends, steps = ("stops", "steps") if node.op is shape.slice_ else ("ends", "strides")
+    return dict(zip(node.params["axes"], map(range, node.params["starts"], node.params[ends], node.params[steps])))
+
+
+class Demand:
+    """With `contract`, a weighted sum over few directions is left as a sum over a label, to become one direction."""
+
+    def __init__(self, facts: Facts, contract: bool) -> None:
+        self.facts, self.contract = facts, contract
+        self.could_contract = False
+        self._memo: dict[tuple[Any, ...], Any] = {}
+        self._blocks: dict[Node, Any] = {}
+
+    def of(self, outputs: Sequence[Node]) -> list[Node]:
+        return [recurse(self._pull(output, {}, {}), self._memo) for output in outputs]
+
+    def blocks(self, node: Node) -> Blocks:
+        return fold([node], self._blocks, self._derive_blocks)[0]
+
+    def _derive_blocks(self, node: Node, inner: list[Blocks]) -> Sequence[Blocks]:
+        if not self.facts[node].exposed or node.op.multiple or node.op is JET:
+            return [{}] * len(node.types)
+        if node.op is shape.reshape:
+            x, merged = node.inputs[0], _merged_from(node)
+            factors = {axis: inner[0].get(axis, (Factor(DIRECTIONS, size),)) for axis, size in enumerate(x.shape)}
+            return [
+                {
+                    axis: sum((factors[at] for at in parts), ())
+                    for axis, parts in merged.items()
+                    if inner[0].keys() & parts
+                }
+            ]
+        rule, found = axis_map(node), {}
+        for names, blocks in zip(rule.operands, inner) if rule else ():
+            found |= {names[axis]: factors for axis, factors in blocks.items() if names[axis] is not None}
+        blocks = {axis: found[name] for axis, name in enumerate(rule.result if rule else ()) if name in found}
+        own: dict[int, str] = {}
+        if node.op is COLLECT:
+            own = {node.params["axis"]: node.params["label"].kind}
+        elif node.op in _JOINS and node.shape[node.params["axis"]] <= len(node.inputs) * FEW_DIRECTIONS:
+            own = {node.params["axis"]: _LISTED}
+        elif node.op in _SLICES:
+            own = {axis: DIRECTIONS for axis in node.params["axes"] if inner[0].get(axis, _NO_BLOCK)[0].kind != ROWS}
+        elif node.op is slicing.diagonal:
+            pair = [inner[0][axis] for axis in (node.ndim - 1, node.ndim) if axis in inner[0]]
+            blocks |= {node.ndim - 1: max(pair, key=lambda factors: factors[0].kind != ROWS)} if pair else {}
+        elif (
+            node.op in PRODUCTS
+            and rule
+            and any(found[name][0].kind != ROWS for name in found.keys() - set(rule.result))
+        ):
+            # Each column of the other operand is a direction in the making.
+            own = {axis: DIRECTIONS for axis in range(node.ndim) if axis not in blocks}
+        blocks |= {axis: (Factor(kind, node.shape[axis]),) for axis, kind in own.items()}
+        return [{axis: factors for axis, factors in blocks.items() if node.shape[axis] > 1}]
+
+    def _pull(self, node: Node, index: Index, bound: Bound) -> tuple[Any, ...]:
+        free = self.facts[node].labels
+        needed = tuple(sorted((axis, place) for axis, place in index.items() if node.shape[axis] != 1))
+        return self._steps, node, needed, tuple(sorted(pair for pair in bound.items() if pair[0] in free))
+
+    def _steps(self, node: Node, places: Any, pairs: Any) -> Steps[Any]:
+        index, bound, fact = dict(places), dict(pairs), self.facts[node]
+        if (
+            fact.exposed
+            and not node.op.multiple
+            and node.size
+            and (pulled := (yield from self._through(node, index, bound)))
+        ):
+            return pulled
+        if index:
+            return _entry((yield self._pull(node, {}, bound)), index)
+        if not fact.pending and not bound:
+            return node.results if node.op.multiple else node
+        inputs = []
+        for operand in node.inputs:
+            inputs.append((yield self._pull(operand, {}, bound)))
+        if node.op is PICK:
+            return inputs[0][node.params["index"]]
+        if node.op is LANE and node.params["label"] in bound:
+            return build.reshape(lanes.entry(inputs[0], {node.params["axis"]: bound[node.params["label"]]}), node.shape)
+        if node.op is SPIKE:
+            moved = {
+                axis: bound.get(p.label, p) if isinstance(p, Run) else p for axis, p in lanes.places_of(node).items()
+            }
+            return lanes.spike(inputs[0], moved, node.shape)
+        return node.rebuild(inputs) if node.op.multiple else node.rebuild(inputs)[0]
+
+    def _through(self, node: Node, index: Index, bound: Bound) -> Steps[Node | None]:
+        """Pull through a node that reads jets, or give `None` to have it built whole."""
+        op, blocks = node.op, self.blocks(node)
+        if op is JET:
+            whole = (yield self._pull(node, {}, bound)) if index else None
+            return whole and JET(_entry(whole.inputs[0], index), *whole.inputs[1:], **whole.params)
+        if op.pointwise or op is reduction.reduce_sum or op in PRODUCTS:
+            # Within one lane of rows, terms that came from separate maps meet in one sum.
+            opened = [axis for axis, factors in blocks.items() if [factor.kind for factor in factors] == [ROWS]]
+        else:
+            opened = (
+                [node.params["axis"]]
+                if op is COLLECT
+                else [a for a in node.params["axes"] if a in blocks]
+                if op in _SLICES
+                else []
+            )
+        for axis in opened:
+            if axis not in index and node.shape[axis] != 1:
+                return (yield from self._lay_out(node, axis, blocks[axis][0], index, bound))
+        result_shape = [1 if axis in index else size for axis, size in enumerate(node.shape)]
+        if (source := self._source(node, index, bound)) is not None:
+            return build.reshape((yield self._pull(*source)), result_shape)
+        rule = axis_map(node)
+        if rule is None or op is COLLECT or any(rule.result[axis] is None for axis in index):
+            return None
+        return (yield from self._in_step(node, rule, index, bound))
+
+    def _source(self, node: Node, index: Index, bound: Bound) -> tuple[Node, Index, Bound] | None:
+        """If the entries wanted are just entries of one operand: that operand, and where they are in it."""
+        op, x, axis = node.op, node.inputs[0], node.params.get("axis", 0)
+        place = index.get(axis, 0 if node.shape[axis : axis + 1] == (1,) else None)
+        removed = {at - (at > axis): where for at, where in index.items() if at != axis}
+        if op is COLLECT:
+            label = node.params["label"]
+            # One row of a large map is read from the whole, or a loop over rows would repeat the map's body.
+            if isinstance(place, Run) or (
+                isinstance(place, int) and (label.kind != ROWS or label.size <= FEW_DIRECTIONS)
+            ):
+                return x, removed, {**bound, label: place}
+        elif op is LANE and node.params["label"] in bound:
+            return (
+                x,
+                {**{at + (at >= axis): where for at, where in index.items()}, axis: bound[node.params["label"]]},
+                bound,
+            )
+        elif op is slicing.diagonal and axis in index:
+            return x, {**index, axis + 1: index[axis]}, bound
+        elif op is joining.stack.op and isinstance(place, int):
+            return node.inputs[place], removed, bound
+        elif op in _JOINS and isinstance(place, int):
+            for part in node.inputs:
+                if place < part.shape[axis]:
+                    return part, {**index, axis: place}, bound
+                place -= part.shape[axis]
+        elif (op in _SLICES and (moved := _before_slice(node, index)) is not None) or (op is shape.reshape and (moved := _before_reshape(node, index)) is not None):
+            return x, moved, bound
+        return None
+
+    def _fresh(self, factor: Factor, taken: Iterable[Any]) -> Run:
+        """A label named by how many are in scope, so that equal sums become the same node."""
+        flat = [part for place in taken for part in (place.places if isinstance(place, Digits) else [place])]
+        used = {label.name for label in lanes.labels_in(flat)}
+        name = next(name for name in zip(itertools.repeat("bound"), itertools.count()) if name not in used)
+        return Run(Label(factor.kind, factor.size, name))
+
+    def _lay_out(self, node: Node, axis: int, factor: Factor, index: Index, bound: Bound) -> Steps[Node]:
+        """The whole of an axis, from its entries."""
+        if _is_unrolled(factor):
+            parts = []
+            for position in range(factor.size):
+                parts.append((yield self._pull(node, {**index, axis: position}, bound)))
+            return joining.concatenate.op(*parts, axis=axis)
+        run = self._fresh(factor, [*index.values(), *bound.values()])
+        return lanes.collect_into((yield self._pull(node, {**index, axis: run}, bound)), run.label, axis)
+
+    def _summed_blocks(self, node: Node, rule: AxisMap, index: Index) -> dict[int, tuple[Factor, ...]]:
+        """The names that the node sums over and that are worth taking apart."""
+        if node.op is not reduction.reduce_sum and node.op not in PRODUCTS:
+            return {}
+        free = [name for axis, name in enumerate(rule.result) if axis not in index and node.shape[axis] != 1]
+        found: dict[int, tuple[Factor, ...]] = {}
+        for operand, names in zip(node.inputs, rule.operands):
+            # With columns on the other side, it is a matrix product, and best left as one.
+            if all(name in names for name in free):
+                found |= {
+                    names[axis] or 0: factors
+                    for axis, factors in self.blocks(operand).items()
+                    if names[axis] not in rule.result
+                }
+        return found
+
+    def _is_weighted(self, node: Node) -> bool:
+        """Whether the node sums a product of which one factor alone holds blocks."""
+        product = node if node.op in PRODUCTS else node.inputs[0]
+        with_blocks = [x for x in product.inputs if any(f.kind != ROWS for fs in self.blocks(x).values() for f in fs)]
+        return (product.op is elementwise.mul or product.op in PRODUCTS) and len(with_blocks) == 1
+
+    def _in_step(self, node: Node, rule: AxisMap, index: Index, bound: Bound) -> Steps[Node | None]:
+        summed = self._summed_blocks(node, rule, index)
+        if not summed and not index:
+            return None
+        factors = [factor for parts in summed.values() for factor in parts]
+        optional = any(f.kind == DIRECTIONS and _is_unrolled(f) for f in factors) and self._is_weighted(node)
+        self.could_contract |= optional
+        choices: list[Sequence[Place]] = []
+        runs: list[Run] = []
+        for factor in factors:
+            if _is_unrolled(factor) and not (optional and self.contract and factor.kind == DIRECTIONS):
+                choices.append(range(factor.size))
+            else:
+                runs.append(self._fresh(factor, [*index.values(), *bound.values(), *runs]))
+                choices.append(runs[-1:])
+        terms = []
+        for chosen in map(iter, itertools.product(*choices)):
+            places: dict[Any, Any] = {rule.result[axis]: place for axis, place in index.items()}
+            for name, parts in summed.items():
+                digits = Digits(tuple(part.size for part in parts), tuple(next(chosen) for _ in parts))
+                places[name] = digits if len(parts) > 1 else digits.places[0]
+            inputs = []
+            for operand, names in zip(node.inputs, rule.operands):
+                inputs.append(
+                    (yield self._pull(operand, {at: places[n] for at, n in enumerate(names) if n in places}, bound))
+                )
+            terms.append(_narrowed(node, rule, inputs, index))
+        total = build.add_all(terms)
+        return total and lanes.total(total, lanes.labels_in(runs))
+
+
+_NO_BLOCK = (Factor(ROWS, 0),)
+
+
+def _is_unrolled(factor: Factor) -> bool:
+    return factor.kind == _LISTED or (factor.kind == DIRECTIONS and factor.size <= FEW_DIRECTIONS)
+
+
+def _narrowed(node: Node, rule: AxisMap, inputs: list[Node], index: Index) -> Node:
+    """The equation on narrowed operands. A sum of one term is spelled without the sum, for collapse to see through."""
+    (result,) = resized(node, inputs, dict.fromkeys(index, 1))
+    if rule.reducer != "sum" or (node.op is not reduction.reduce_sum and node.op not in PRODUCTS):
+        return result
+    factors = []
+    for x, names in zip(inputs, rule.operands):
+        long = [axis for axis, size in enumerate(x.shape) if size != 1]
+        if any(names[axis] not in rule.result for axis in long):
+            return result
+        kept = [rule.result.index(names[axis]) for axis in long]
+        squeezed = build.reshape(x, [x.shape[axis] for axis in long])
+        in_order = squeezed.size == result.size and kept == sorted(kept)
+        factors.append(
+            build.reshape(x, result.shape) if in_order else build.broadcast_along(squeezed, result.shape, kept)
+        )
+    return elementwise.mul(*factors) if len(factors) == 2 else factors[0]
+
+
+def _before_slice(node: Node, index: Index) -> Index | None:
+    moved = dict(index)
+    for axis, taken in _ranges(node).items():
+        place = index.get(axis, 0 if len(taken) == 1 else None)
+        if isinstance(place, int):
+            moved[axis] = taken[place]
+        elif isinstance(place, Run) and taken.step == 1:
+            moved[axis] = Run(place.label, place.start + taken.start)
+        else:
+            return None
+    return moved
+
+
+def _before_reshape(node: Node, index: Index) -> Index | None:
+    source, merged, moved = node.inputs[0].shape, _merged_from(node), {}
+    for axis, place in index.items():
+        parts: list[Any] = merged.get(axis, [])
+        sizes = tuple(source[at] for at in parts)
+        if len(parts) == 1:
+            moved[parts[0]] = place
+        elif parts and isinstance(place, int):
+            moved |= {at: place // math.prod(sizes[n + 1 :]) % sizes[n] for n, at in enumerate(parts)}
+        elif isinstance(place, Digits) and place.sizes == sizes:
+            moved |= dict(zip(parts, place.places))
+        else:
+            return None
+    return moved

@@ -1,0 +1,305 @@
+"""Expand: build the value of each operator at each node, once.
+
+Linear operators map, bilinear ones and their inverses use Leibniz's rule, and any other applies its first-order rule
+once and has that expanded. What is built here reads no mark, so it is a constant to every jet.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from autodiff.planner import lanes, sparse
+from autodiff.planner.algebra import Operator, Split
+from autodiff.planner.collapse import Family, Recipe, spread
+from autodiff.planner.jets import CUT, MARK, NOTHING, Direction, Facts
+from autodiff.planner.lanes import COLLECT, LANE, SPIKE, Label
+from autodiff.planner.recursion import Steps, recurse
+from autodiff.rules import kinds
+from autodiff.rules.forward import tangents_of
+from autodiff.rules.kinds import Tangents, passes_derivatives, required_rule
+from prims import build
+from prims.ir.graph import PICK, Node
+from prims.ir.operators import Composite
+from prims.ir.program import Program
+
+# A product within Leibniz's rule: its value for each result of the equation, and its coefficient.
+Product = tuple[Tangents, Fraction]
+
+
+def combination(terms: Iterable[tuple[Node | None, Fraction]]) -> Node | None:
+    """The sum of the terms, with one multiplication for each distinct coefficient."""
+    coefficients: dict[Node, Fraction] = defaultdict(Fraction)
+    for node, coefficient in terms:
+        if node is not None:
+            coefficients[node] += coefficient
+    alike: dict[Fraction, list[Node]] = defaultdict(list)
+    for node, coefficient in coefficients.items():
+        alike[coefficient].append(node)
+    sums = [(sparse.add(nodes), coefficient) for coefficient, nodes in alike.items() if coefficient]
+    return sparse.add([total and sparse.scale(total, float(coefficient)) for total, coefficient in sums])
+
+
+class Expansion:
+    """`given` holds the values of all operators at the inputs of a loop's body."""
+
+    def __init__(self, facts: Facts, directions: Sequence[Direction], recipes: dict[Node, Recipe]) -> None:
+        self.facts, self.directions, self.recipes = facts, directions, recipes
+        self.given: dict[Node, dict[Operator, Node | None]] = {}
+        self._memo: dict[tuple[Any, ...], Any] = {}
+        self._reaches: dict[tuple[frozenset[Node], Operator], bool] = {}
+
+    def finish(self, outputs: Sequence[Node]) -> list[Node]:
+        return [recurse((self._final, output), self._memo) for output in outputs]
+
+    def _final(self, node: Node) -> Steps[Any]:
+        """The node with its jets built and its marks gone; for an equation of several results, all of them."""
+        if not self.facts[node].pending:
+            return node.results if node.op.multiple else node
+        if node in self.recipes:
+            return (yield from self._follow(node, self.recipes[node]))
+        inputs = yield from self._finals(node.inputs)
+        if node.op is MARK or node.op is CUT or node.op is PICK:
+            return inputs[0][node.params["index"]] if node.op is PICK else inputs[0]
+        return node.rebuild(inputs) if node.op.multiple else node.rebuild(inputs)[0]
+
+    def _finals(self, nodes: Sequence[Node]) -> Steps[list[Any]]:
+        results = []
+        for node in nodes:
+            results.append((yield self._final, node))
+        return results
+
+    def _follow(self, node: Node, recipe: Recipe) -> Steps[Node]:
+        terms: dict[tuple[Node | None, tuple[Label, ...]], list[tuple[Node, Fraction]]] = defaultdict(list)
+        for need in recipe.needs:
+            for weight, operator, coefficient in need.values:
+                if (value := (yield from self._value(need.target, operator, need.family))) is not None:
+                    terms[weight, need.summed].append((build.reshape(value, node.shape), coefficient))
+        for weight, atom, summed, coefficient in recipe.others:
+            terms[weight, summed].append((build.reshape((yield self._final, atom), node.shape), coefficient))
+        parts = []
+        for (weight, summed), alike in terms.items():
+            part = combination(alike)
+            if part is not None and weight is not None:
+                factor = yield self._final, weight
+                part = sparse.multiply(
+                    build.reshape(factor, node.shape) if factor.ndim else build.broadcast_to(factor, node.shape), part
+                )
+            parts.append(part and lanes.total(part, summed))
+        return build.or_zeros(sparse.add(parts), node.type)
+
+    def _reached(self, node: Node, operator: Operator) -> bool:
+        """Whether, for some term, every direction moves a mark that the node reads."""
+        marks = self.facts[node].marks
+        if self.given or not marks:
+            return bool(marks)
+        if (marks, operator) not in self._reaches:
+            moves = lambda number: any(seed in marks for seed, _ in self.directions[number])
+            self._reaches[marks, operator] = any(all(map(moves, t.directions)) for _, p in operator.parts for t in p)
+        return self._reaches[marks, operator]
+
+    def _value(self, node: Node, operator: Operator, family: Family | None) -> Steps[Node | None]:
+        if not self._reached(node, operator) or not passes_derivatives(node):
+            return None
+        equation, index = (node.inputs[0], node.params["index"]) if node.op is PICK else (node, 0)
+        if not passes_derivatives(equation):
+            return None
+        return (yield self._results, equation, operator, family)[index]  # type: ignore[no-any-return]
+
+    def _values(self, nodes: Sequence[Node], operator: Operator, family: Family) -> Steps[list[Node | None]]:
+        results = []
+        for node in nodes:
+            results.append((yield from self._value(node, operator, family)))
+        return results
+
+    def _results(self, node: Node, operator: Operator, family: Family) -> Steps[Tangents]:
+        if node.op is MARK or node.op is CUT:
+            return [(yield from self._at_mark(node, operator, family))]
+        rule = required_rule(node.op)
+        if isinstance(rule, kinds.Inlined):
+            assert isinstance(node.op, Composite)
+            return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
+        if hasattr(rule, "widen"):
+            return (yield self._widened, node, family)[operator]  # type: ignore[no-any-return]
+        tops = yield from self._values(node.inputs, operator, family)
+        if isinstance(rule, kinds.Linear):
+            return (yield from self._linear(node, tops))
+        if isinstance(rule, kinds.Bilinear):
+            return (yield from self._bilinear(node, tops, operator, family))
+        if isinstance(rule, kinds.Inverse):
+            return (yield from self._inverse(node, rule, tops, operator, family))
+        return (yield from self._general(node, tops, operator, family))
+
+    def _at_mark(self, mark: Node, operator: Operator, family: Family) -> Steps[Node | None]:
+        if mark in self.given:
+            return self.given[mark][operator]
+        parts = [(yield from self._value(mark.inputs[0], operator, family)) if mark.op is MARK else None]
+        for weight, polynomial in operator.parts:
+            terms = []
+            for term, coefficient in polynomial.items():
+                if len(term.directions) == 1 and (tangent := dict(self.directions[term.directions[0]]).get(mark)):
+                    terms.append((lanes.total((yield self._final, tangent), term.summed), coefficient))
+            parts.append((yield from self._weigh(weight, combination(terms), mark)))
+        return sparse.add(parts)
+
+    def _weigh(self, weight: Any, value: Node | None, like: Node) -> Steps[Node | None]:
+        if weight is None or value is None:
+            return value
+        factor = spread(weight, (yield self._final, weight.node), like)
+        return factor and sparse.multiply(factor, value)
+
+    def _equation(self, node: Node) -> Steps[Node]:
+        """The same equation without marks."""
+        final = yield self._final, node
+        return final[0].inputs[0] if node.op.multiple else final  # type: ignore[no-any-return]
+
+    def _linear(self, node: Node, tops: Tangents) -> Steps[Tangents]:
+        if not any(tops):
+            return [None] * len(node.types)
+        equation = yield from self._equation(node)
+        if any(top is not None and top.op is SPIKE for top in tops):
+            return sparse.apply_to_tangents(equation, equation.inputs, tops)
+        return tangents_of(equation, tops)
+
+    def _cross_terms(
+        self, node: Node, operator: Operator, product: Callable[[Split], Steps[Product]]
+    ) -> Steps[list[Node | None]]:
+        """For each result, the sum of `product` over the splits of the operator."""
+        totals: list[list[Node | None]] = [[] for _ in node.types]
+        for (weight, _), splits in zip(operator.parts, operator.splits):
+            by_labels: dict[tuple[Label, ...], list[Product]] = defaultdict(list)
+            for split in splits:
+                by_labels[split.shared].append((yield from product(split)))
+            for at, result in enumerate(node.results):
+                sums = {
+                    shared: combination((values[at], c) for values, c in found) for shared, found in by_labels.items()
+                }
+                part = sparse.add([total and lanes.total(total, shared) for shared, total in sums.items()])
+                totals[at].append((yield from self._weigh(weight, part, result)))
+        return [sparse.add(parts) for parts in totals]
+
+    def _pair(self, x: Node, y: Node, split: Split, family: Family) -> Steps[tuple[Node, Node] | None]:
+        if not self._reached(x, split.left) or (right := (yield from self._value(y, split.right, family))) is None:
+            return None
+        left = yield from self._value(x, split.left, family)
+        return None if left is None else (left, right)
+
+    def _bilinear(self, node: Node, tops: Tangents, operator: Operator, family: Family) -> Steps[Tangents]:
+        def product(split: Split) -> Steps[Product]:
+            pair = yield from self._pair(*node.inputs, split, family)  # type: ignore[call-arg, arg-type]
+            return [pair and sparse.apply_bilinear(node, *pair)], split.coefficient
+
+        (x, y), (dx, dy) = (yield from self._finals(node.inputs)), tops
+        ends = [
+            (dx and sparse.apply_bilinear(node, dx, y), Fraction(1)),
+            (dy and sparse.apply_bilinear(node, x, dy), Fraction(1)),
+        ]
+        return [sparse.add([combination(ends), *(yield from self._cross_terms(node, operator, product))])]
+
+    def _inverse(
+        self, node: Node, rule: kinds.Inverse, tops: Tangents, operator: Operator, family: Family
+    ) -> Steps[Tangents]:
+        def times(a: Node, y: Node) -> Node:
+            return sparse.multiply(a, y) if node.op.pointwise else rule.product(node, a, y)
+
+        def product(split: Split) -> Steps[Product]:
+            pair = yield from self._pair(node.inputs[1], node, split, family)
+            return [pair and times(*pair)], split.coefficient
+
+        equation, (db, da) = (yield from self._equation(node)), tops
+        excess = sparse.add([da and times(da, equation), *(yield from self._cross_terms(node, operator, product))])
+        if not any(x is not None and x.op is SPIKE for x in (db, excess)):
+            return [rule.solve(equation, db, excess, equation.inputs[1])]
+        numerator = combination([(db, Fraction(1)), (excess, Fraction(-1))])
+        return [numerator and sparse.apply_linear(equation, (numerator, equation.inputs[1]), [0])[0]]
+
+    def _first_order(
+        self, node: Node, tangents: Tangents, operator: Operator | None, family: Family
+    ) -> Steps[Tangents]:
+        """The equation's first-order rule on tangents that are held fixed, with `operator` applied to the rest."""
+        rule = required_rule(node.op)
+        if isinstance(rule, kinds.Pointwise):
+            terms = []
+            for at, tangent in enumerate(tangents):
+                if tangent is not None and (partial := (yield self._partial, node, at)) is not None:
+                    factor = (
+                        (yield from self._value(partial, operator, family))
+                        if operator
+                        else (yield self._final, partial)
+                    )
+                    terms.append(factor and sparse.multiply(factor, tangent))
+            return [sparse.add(terms)]
+        if operator is None:
+            return tangents_of((yield from self._equation(node)), tangents)
+        self.facts.update(
+            {tangent: NOTHING for tangent in tangents if tangent is not None and tangent not in self.facts}
+        )
+        results = []
+        for result in tangents_of(node, tangents):
+            results.append(result and (yield from self._value(result, operator, family)))
+        return results
+
+    def _partial(self, node: Node, operand: int) -> Steps[Node | None]:
+        yield from ()
+        return required_rule(node.op).partial(node, operand)  # type: ignore[attr-defined, no-any-return]
+
+    def _general(self, node: Node, tops: Tangents, operator: Operator, family: Family) -> Steps[Tangents]:
+        # Scaling all directions by t and differentiating in t gives degree(P) P(f(x)) = Σ left(f')·degree(right) right(x).
+        def product(split: Split) -> Steps[Product]:
+            tangents = yield from self._values(node.inputs, split.right, family)
+            share = Fraction(split.right.degree, split.left.degree + split.right.degree)
+            return (yield from self._first_order(node, tangents, split.left, family)), split.coefficient * share
+
+        ends = yield from self._first_order(node, tops, None, family)
+        return [sparse.add(pair) for pair in zip(ends, (yield from self._cross_terms(node, operator, product)))]
+
+    def _widened(self, node: Node, family: Family) -> Steps[dict[Operator, Tangents]]:
+        """A loop or a branch that carries all of the family's operators at once."""
+        operators = list(family.algebra.operators.values())
+        # A label that is summed inside the body cannot stay a lane outside it, so it becomes a last axis.
+        stored = [sorted(operator.labels & family.summed) for operator in operators]
+
+        def pack(values: Tangents) -> Tangents:
+            return [value and _store(value, labels) for value, labels in zip(values, stored)]
+
+        def unpack(values: Tangents) -> dict[Operator, Node | None]:
+            return {
+                operator: value and _load(value, labels) for operator, value, labels in zip(operators, values, stored)
+            }
+
+        def lift(
+            body: Program, arguments: Sequence[Node], companions: Sequence[Tangents]
+        ) -> tuple[list[Node], list[Tangents]]:
+            inner = Expansion(Facts(), self.directions, {})
+            cuts = [CUT(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, companions))]
+            inner.given = {cut: unpack(values) for cut, values in zip(cuts, companions) if any(values)}
+            outputs = body.inline(*cuts)
+            found = [
+                pack([recurse((inner._value, y, operator, family), inner._memo) for operator in operators])
+                for y in outputs
+            ]
+            resolved = iter(lanes.resolve_lanes([value for values in found for value in values if value is not None]))
+            return inner.finish(outputs), [[value and next(resolved) for value in values] for values in found]
+
+        columns = []
+        for operator in operators:
+            columns.append((yield from self._values(node.inputs, operator, family)))
+        equation = yield from self._equation(node)
+        tails = [tuple(label.size for label in labels) for labels in stored]
+        _, widened = required_rule(node.op).widen(
+            equation, equation.inputs, list(map(pack, zip(*columns))), tails, lift
+        )  # type: ignore[attr-defined]
+        unpacked = list(map(unpack, widened))
+        return {operator: [values[operator] for values in unpacked] for operator in operators}
+
+
+def _store(value: Node, labels: Sequence[Label]) -> Node:
+    for label in labels:
+        value = COLLECT(value, label=label, axis=value.ndim)
+    return value
+
+
+def _load(value: Node, labels: Sequence[Label]) -> Node:
+    for label in reversed(labels):
+        value = LANE(value, label=label, axis=value.ndim - 1)
+    return value

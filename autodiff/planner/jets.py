@@ -1,0 +1,103 @@
+"""Jets: derivatives that are asked for and not yet built, and what the planner needs to know about a node.
+
+A direction adds a tangent to some marked nodes. `jet(y, directions)` is the mixed derivative of y along all of them.
+Such perturbations commute, so the derivative of a jet is the same jet with one more direction.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, SPIKE, TOTAL, Label, labels_in
+from autodiff.rules.kinds import commutes
+from prims.interpreter import constant_value
+from prims.ir.graph import Node, Op, topological
+from prims.primitives import shape
+
+# Pairs of a mark or cut and its tangent.
+Direction = tuple[tuple[Node, Node], ...]
+
+# The identity. It tells the argument of a request from other uses of the same value, which interning would merge.
+MARK = Op("mark", lambda x, **_: x, pointwise=True)
+# A mark that jets do not look behind. It stands on operands that hold jets themselves.
+CUT = Op("cut", lambda x, **_: x, pointwise=True)
+JET = Op("jet", lambda y, *_, **__: y)
+
+
+def jet(target: Node, directions: Sequence[Direction]) -> Node:
+    operands = [node for direction in directions for pair in direction for node in pair]
+    return JET(target, *operands, seeds=tuple(map(len, directions)))
+
+
+def directions_of(node: Node) -> list[Direction]:
+    pairs = zip(node.inputs[1::2], node.inputs[2::2])
+    return [tuple(next(pairs) for _ in range(count)) for count in node.params["seeds"]]
+
+
+def is_block(node: Node) -> bool:
+    """Whether the node lays out the rows or columns of a Jacobian, of which only some may be needed."""
+    return node.op is COLLECT and node.params["label"].kind == DIRECTIONS
+
+
+class Fact(NamedTuple):
+    # The labels that the node varies with.
+    labels: frozenset[Label] = frozenset()
+    # The marks and cuts that it reads; this and the next two stop at cuts.
+    marks: frozenset[Node] = frozenset()
+    # It reads a jet or a block.
+    exposed: bool = False
+    # It reads a rule whose mixed partials must be taken in the written order.
+    ordered: bool = False
+    # It reads a jet, a block or a mark, even behind a cut.
+    pending: bool = False
+    # It reads any of the planner's own operators.
+    symbolic: bool = False
+
+
+NOTHING = Fact()
+
+
+class Facts(dict[Node, Fact]):
+    """The facts of each node, found when first asked for."""
+
+    def __missing__(self, node: Node) -> Fact:
+        for reached in topological([node], self):
+            self[reached] = self._derive(reached)
+        return self[node]
+
+    def _derive(self, node: Node) -> Fact:
+        inherited = {self[operand] for operand in node.inputs} - {NOTHING}
+        if len(inherited) > 1:
+            labels, marks, *flags = zip(*inherited)
+            fact = Fact(frozenset().union(*labels), frozenset().union(*marks), *map(any, flags))
+        else:
+            fact = inherited.pop() if inherited else NOTHING
+        op = node.op
+        if op is MARK:
+            return fact._replace(marks=fact.marks | {node}, pending=True, symbolic=True)
+        if op is CUT:
+            return Fact(fact.labels, frozenset([node]), pending=True, symbolic=True)
+        if op is JET or is_block(node):
+            fact = fact._replace(exposed=True, pending=True, symbolic=True)
+        if op is LANE or op is SPIKE:
+            own = [node.params["label"]] if op is LANE else labels_in(node.params["places"])
+            return fact._replace(labels=fact.labels.union(own), symbolic=True)
+        if op is COLLECT or op is TOTAL:
+            return fact._replace(labels=fact.labels - {node.params["label"]}, symbolic=True)
+        return fact if commutes(node) else fact._replace(ordered=True)
+
+    def is_constant(self, node: Node) -> bool:
+        return not node.level and not self[node].symbolic
+
+    def number(self, node: Node) -> float | None:
+        """The finite constant that fills the node, if there is one."""
+        core = repeated_core(node)
+        value = constant_value(core) if core.size == 1 and self.is_constant(core) else None
+        number = None if value is None else float(value.item())
+        return number if number is not None and abs(number) < float("inf") else None
+
+
+def repeated_core(node: Node) -> Node:
+    """What is left of a node without its reshapes and broadcasts."""
+    while node.op is shape.broadcast or node.op is shape.reshape:
+        node = node.inputs[0]
+    return node

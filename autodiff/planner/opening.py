@@ -1,0 +1,254 @@
+"""Open the requests of a program into one graph: forward ones become jets, reverse ones are planned on their own."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from autodiff.core import requests
+from autodiff.planner import rows
+from autodiff.planner.jets import CUT, MARK, Direction, Facts
+from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, Label, Run, collect_into, unit
+from autodiff.planner.nesting import differentiate
+from autodiff.planner.survey import Survey, specialized
+from prims import build
+from prims.ir.axes import MIXED
+from prims.ir.graph import Node, Params
+from prims.ir.program import Program, map_bodies
+from prims.ir.types import ArrayType
+from prims.primitives import elementwise
+
+# Up to this many directions are separate values; more are a block.
+FEW_DIRECTIONS = 4
+# Forward mode takes a block per wide argument. With more than this, as with a network's weights, it is not tried.
+_MOST_WIDE_ARGUMENTS = 2
+_MOST_ARGUMENTS = 12
+# A loop that has no reverse mode is differentiated forward in up to this many inputs.
+_MOST_PINNED_DIRECTIONS = 1024
+
+
+@dataclass
+class Decision:
+    """How one request was carried out. `width` is its number of inputs per row."""
+
+    request: Node
+    forward: bool
+    reason: str | None = None
+    width: int | None = None
+    rows: str | None = None
+    depth: int = 0
+    inner: Program | None = None
+
+
+@dataclass
+class Opening:
+    """`reversed_up_to(nest)` is the height up to which the requests of that outermost request go in reverse."""
+
+    survey: Survey
+    plan: Callable[[Program], Program]
+    reversed_up_to: Callable[[Node], int]
+    facts: Facts = field(default_factory=Facts)
+    decisions: list[tuple[Node, Decision]] = field(default_factory=list)
+    # Equations with bodies of their own, such as loops, and those bodies.
+    nested: list[Program] = field(default_factory=list)
+    _open_marks: list[set[Node]] = field(default_factory=list)
+    _open_vmaps: int = 0
+    _nest: Any = None
+    _count: Callable[[], int] = field(default_factory=lambda: itertools.count().__next__)
+
+    def open(self, program: Program, arguments: Sequence[Node]) -> list[Node]:
+        return program.fold(arguments, self._visit)
+
+    def _visit(self, node: Node, inputs: list[Node]) -> Sequence[Node]:
+        if node.op is requests.vmap:
+            return self._vmap(node.params, inputs)
+        if node.op in requests.DERIVATIVES:
+            if not self._open_marks:
+                self._nest = node
+            return self._request(node, inputs)
+        params = map_bodies(node.params, self._plan_nested)
+        return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
+
+    def _plan_nested(self, body: Program) -> Program:
+        self.nested.append(body)
+        return self.plan(body)
+
+    def _vmap(self, params: Params, inputs: list[Node]) -> list[Node]:
+        # Named by depth, so that two maps over the same rows share their work.
+        label = Label(ROWS, params["size"], ("opened", self._open_vmaps))
+        lanes = [LANE(x, label=label, axis=0) for x in inputs[: params["mapped"]]]
+        self._open_vmaps += 1
+        outputs = self.open(params["body"], lanes + inputs[params["mapped"] :])
+        self._open_vmaps -= 1
+        return [COLLECT(y, label=label, axis=0) for y in outputs]
+
+    def _request(self, node: Node, inputs: list[Node]) -> Sequence[Node]:
+        decision = self._decide(node)
+        recorded = len(self.decisions)
+        self.decisions.append((self._nest, decision))
+        if decision.forward and (results := self._forward(node, inputs, decision)) is not None:
+            return results
+        del self.decisions[recorded + 1 :]
+        decision.forward = False
+        return self._reverse(node, inputs, decision)
+
+    def _decide(self, node: Node) -> Decision:
+        depth, pins = len(self._open_marks), self.survey.pins(node)
+        inputs = sum(node.inputs[at].size for at in node.params["wrt"])
+        if node.op is requests.derivative:
+            return Decision(node, True, "jvp is always forward", depth=depth)
+        if node.params["mode"] == requests.PINNED_REVERSE:
+            return Decision(node, False, "vjp is always reverse", depth=depth)
+        if requests.REVERSE in pins:
+            return Decision(node, False, "a custom_vjp pins it to reverse", depth=depth)
+        if requests.FORWARD in pins and (inputs <= _MOST_PINNED_DIRECTIONS or node.params["mode"] == requests.FORWARD):
+            return Decision(node, True, "a while_loop pins it to forward", depth=depth)
+        if node in self.survey.too_wide or (node.op is requests.gradient and len(node.params["wrt"]) > _MOST_ARGUMENTS):
+            return Decision(node, False, _many_inputs(node), depth=depth)
+        return Decision(node, self.survey.height(node) > self.reversed_up_to(self._nest), depth=depth)
+
+    def _marked(self, node: Node, inputs: list[Node]) -> list[Node]:
+        """The operands, with a mark on each argument and a cut on whatever holds jets or finished marks."""
+        depth, live, wrt = len(self._open_marks), set().union(*self._open_marks), set(node.params["wrt"])
+        # The tangents of a jvp are never looked behind, so they stay as they are.
+        count = len(node.params["body"].inputs) if node.op is requests.derivative else len(inputs)
+        facts = [self.facts[x] for x in inputs[:count]]
+        marked = list(inputs)
+        for at, (x, fact) in enumerate(zip(inputs, facts)):
+            if fact.exposed or fact.ordered or not fact.marks <= live:
+                marked[at] = CUT(x, depth=depth, slot=at if at in wrt else -1)
+            elif at in wrt and not (x in live and sum(x in other.marks for other in facts) == 1):
+                marked[at] = MARK(x, depth=depth, slot=at)
+        return marked
+
+    def _forward(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node] | None:
+        """The results as jets, or `None` if the request proves too wide."""
+        marked = self._marked(node, inputs)
+        arguments, extra = requests.split_operands(node, marked)
+        self._open_marks.append({x for x in marked if x.op in (MARK, CUT)})
+        values = self.open(node.params["body"], arguments)
+        self._open_marks.pop()
+        sources, outputs = [arguments[at] for at in node.params["wrt"]], [values[at] for at in node.params["of"]]
+        # Operands may read the marks and cuts of enclosing requests, which this one must not differentiate behind.
+        operands = set(marked).union(*[self.facts[x].marks for x in marked[: len(arguments)]], *self._open_marks)
+
+        def push(targets: Sequence[Node], direction: Direction) -> list[Node]:
+            return list(
+                map(build.or_zeros, differentiate(targets, direction, operands, self.facts), [y.type for y in targets])
+            )
+
+        if node.op is requests.derivative:
+            return values + push(outputs, tuple(zip(sources, extra)))
+        if node.op is requests.jacobian:
+            decision.width = sum(x.size for x in sources)
+            columns = [self._columns(x, outputs, push) for x in sources]
+            blocks = [column[at] for at in range(len(outputs)) for column in columns]
+            return values + [
+                build.convert(block, type_.dtype) for block, type_ in zip(blocks, node.types[len(values) :])
+            ]
+        per_row = [self._per_row(x, outputs, extra, decision) for x in sources]
+        widths = [
+            math.prod(size for axis, size in enumerate(x.shape) if axis not in axes)
+            for x, (axes, _) in zip(sources, per_row)
+        ]
+        decision.width = sum(widths)
+        if decision.reason is None and sum(width > FEW_DIRECTIONS for width in widths) > _MOST_WIDE_ARGUMENTS:
+            self.survey.too_wide.add(node)
+            decision.reason = _many_inputs(node)
+            return None
+        return values + [self._gradient(x, *found, push) for x, found in zip(sources, per_row)]
+
+    def _basis(self, type_: ArrayType, skip: Sequence[int] = ()) -> tuple[Node, dict[int, Label]]:
+        """A unit array with a label for each axis that is not in `skip`."""
+        long = [axis for axis, size in enumerate(type_.shape) if size != 1 and axis not in skip]
+        labels = {axis: Label(DIRECTIONS, type_.shape[axis], ("opened", self._count())) for axis in long}
+        return unit(type_, {axis: Run(label) for axis, label in labels.items()}), labels
+
+    def _columns(self, x: Node, outputs: Sequence[Node], push: Callable[..., list[Node]]) -> list[Node]:
+        if not x.size:
+            return [build.zeros(ArrayType(y.shape + x.shape, y.dtype)) for y in outputs]
+        tangent, labels = self._basis(x.type)
+        return [
+            _collected(build.reshape(t, t.shape + (1,) * x.ndim), labels, t.ndim)
+            for t in push(outputs, ((x, tangent),))
+        ]
+
+    def _per_row(
+        self, x: Node, outputs: Sequence[Node], cotangents: Sequence[Node], decision: Decision
+    ) -> tuple[list[int], list[tuple[Node, float]]]:
+        """The axes of `x` that are proved to be rows, and terms with one entry per row whose gradients add up."""
+        terms: list[tuple[Node, float]] = []
+        for y, cotangent in zip(outputs, cotangents):
+            factor = self.facts.number(cotangent)
+            terms += [(elementwise.mul(cotangent, y), 1.0)] if factor is None else rows.summands(y, factor, self.facts)
+        nodes, found = [y for y, _ in terms], {}
+        for axis in (axis for axis, size in enumerate(x.shape) if size > 1):
+            row_map = rows.RowMap({x: axis})
+            if MIXED not in (places := [row_map[y] for y in nodes]):
+                found[axis] = places
+            elif axis == 0 and x.ndim > 1:
+                decision.rows = f"its rows mix in {row_map.first_to_mix(nodes)}"
+        if found:
+            decision.rows = f"its {math.prod(x.shape[axis] for axis in found)} rows are proved independent"
+        summed = []
+        for at, (y, factor) in enumerate(terms):
+            kept: list[Any] = [places[at] for places in found.values()]
+            if None not in kept:
+                lined_up = build.transpose(y, kept + [axis for axis in range(y.ndim) if axis not in kept])
+                sizes = lined_up.shape[: len(kept)]
+                alone = math.prod(sizes) == y.size
+                summed.append(
+                    (
+                        build.reshape(lined_up, sizes) if alone else build.sum_over(lined_up, range(len(kept), y.ndim)),
+                        factor,
+                    )
+                )
+        return list(found), summed
+
+    def _gradient(
+        self, x: Node, row_axes: list[int], terms: list[tuple[Node, float]], push: Callable[..., list[Node]]
+    ) -> Node:
+        if not x.size or not terms:
+            return build.zeros(x.type)
+        tangent, labels = self._basis(x.type, row_axes)
+        pushed = push([y for y, _ in terms], ((x, tangent),))
+        slope = build.add_all(build.convert(build.scale(t, factor), x.dtype) for t, (_, factor) in zip(pushed, terms))
+        assert slope is not None
+        return _collected(
+            build.reshape(slope, [size if axis in row_axes else 1 for axis, size in enumerate(x.shape)]), labels, 0
+        )
+
+    def _reverse(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
+        arguments, cotangents = requests.split_operands(node, inputs)
+        decision.inner, arguments = specialized(node.params["body"], arguments, len(node.params["wrt"]), self.facts)
+        body, of = self.plan(decision.inner), node.params["of"]
+        wanted = [at < len(node.params["wrt"]) for at in range(len(arguments))]
+
+        def pulled(given: Sequence[int], cotangents: Sequence[Node]) -> list[Node]:
+            return self.survey.reversed(
+                body, tuple(at in given for at in range(len(body.outputs))), tuple(wanted)
+            ).inline(*arguments, *cotangents)
+
+        if node.op is requests.gradient:
+            return pulled(of, cotangents)
+        blocks = []
+        for at in of:
+            y = body.outputs[at]
+            cotangent, labels = self._basis(y.type)
+            for row in pulled([at], [cotangent])[len(body.outputs) :]:
+                empty = build.zeros(ArrayType(y.shape + row.shape, row.dtype))
+                blocks.append(_collected(build.reshape(row, (1,) * y.ndim + row.shape), labels, 0) if y.size else empty)
+        return body.inline(*arguments) + [
+            build.convert(b, t.dtype) for b, t in zip(blocks, node.types[len(body.outputs) :])
+        ]
+
+
+def _collected(x: Node, labels: dict[int, Label], offset: int) -> Node:
+    for axis, label in labels.items():
+        x = collect_into(x, label, offset + axis)
+    return x
+
+
+def _many_inputs(node: Node) -> str:
+    return f"it has {sum(node.inputs[at].size for at in node.params['wrt']):,} inputs"

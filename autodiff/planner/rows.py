@@ -1,0 +1,86 @@
+"""The proof that rows are independent, through lanes and jets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from autodiff.planner.jets import JET, Facts
+from autodiff.planner.lanes import COLLECT, LANE, TOTAL, Label
+from prims import build
+from prims.ir.axes import MIXED, follow_axis
+from prims.ir.graph import Node, fold, topological
+from prims.primitives import elementwise as ew, reduction, shape
+
+# Where a node has the rows: along an axis, in the lanes of a label, `MIXED`, or `None` if they do not reach it.
+Rows = int | Label | None
+
+
+def _follow(node: Node, rows: list[Rows]) -> Sequence[Rows]:
+    present = {where for where in rows if where is not None}
+    if node.op is JET:
+        return [rows[0] if all(where is None for where in rows[2::2]) else MIXED]
+    if node.op is LANE and rows[0] == node.params["axis"]:
+        return [node.params["label"]]
+    if node.op in (COLLECT, TOTAL) and rows[0] == node.params["label"]:
+        return [node.params.get("axis", MIXED)]
+    if any(isinstance(where, Label) for where in present):
+        return [present.pop() if len(present) == 1 else MIXED] * len(node.types)
+    return follow_axis(node, rows)  # type: ignore[arg-type]
+
+
+class RowMap:
+    """Follows one axis of some nodes through everything that reads them."""
+
+    def __init__(self, sources: Mapping[Node, int]) -> None:
+        self._rows: dict[Node, Any] = dict(sources)
+
+    def __getitem__(self, node: Node) -> Rows:
+        return fold([node], self._rows, _follow)[0]
+
+    def first_to_mix(self, outputs: Sequence[Node]) -> str:
+        """The name of the first operator at which rows meet."""
+        mixed = [y for y in outputs if self[y] == MIXED]
+        return next(x.op.name for x in topological(mixed) if self._rows.get(x) == MIXED)
+
+    def spread(self, weight: Node, like: Node) -> Node | None:
+        """One weight per row, in the shape of `like`; `None` if that has no rows."""
+        where, flat = self[like], build.reshape(weight, (weight.size,))
+        if isinstance(where, Label):
+            return build.broadcast_to(LANE(flat, label=where, axis=0), like.shape)
+        return None if where in (None, MIXED) else build.broadcast_along(flat, like.shape, [where or 0])
+
+
+def rows_between(seeds: Sequence[Node], target: Node, facts: Facts) -> RowMap | None:
+    """The axis of the seeds that runs in step with the only long axis of `target`, if there is one."""
+    long = [axis for axis, size in enumerate(target.shape) if size != 1]
+    if len(long) != 1 or any(seed in facts[other].marks for seed in seeds for other in seeds if other is not seed):
+        return None
+    for axis in range(min(seed.ndim for seed in seeds)):
+        if all(seed.shape[axis] == target.size for seed in seeds):
+            rows = RowMap(dict.fromkeys(seeds, axis))
+            if rows[target] == long[0]:
+                return rows
+    return None
+
+
+def summands(node: Node, factor: float, facts: Facts) -> list[tuple[Node, float]]:
+    """Look through sums and constant scales: the sum of `node` times `factor` is that of the pairs returned."""
+    pending, found = [(node, factor)], []
+    while pending:
+        node, factor = pending.pop()
+        scalar = node.size == 1 and len(pending) + len(found) < _MOST_SUMMANDS
+        numbers = [facts.number(x) for x in node.inputs] if scalar and node.op in (ew.mul, ew.div) else [None, None]
+        if node.op is reduction.reduce_sum or (scalar and node.op is shape.reshape):
+            pending.append((node.inputs[0], factor))
+        elif scalar and node.op in (ew.add, ew.sub, ew.neg):
+            signs = {ew.add: (1, 1), ew.sub: (1, -1), ew.neg: (-1,)}[node.op]  # type: ignore[index]
+            pending += [(x, sign * factor) for x, sign in zip(node.inputs, signs)]
+        elif numbers[1]:
+            pending.append((node.inputs[0], factor * numbers[1] if node.op is ew.mul else factor / numbers[1]))
+        elif numbers[0] and node.op is ew.mul:
+            pending.append((node.inputs[1], factor * numbers[0]))
+        else:
+            found.append((node, factor))
+    return found
+
+
+_MOST_SUMMANDS = 16

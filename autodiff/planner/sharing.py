@@ -1,0 +1,132 @@
+"""Give equal jets equal spellings: one graph for the function, and one number for each direction."""
+
+from collections.abc import Collection, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from autodiff.planner import lanes
+from autodiff.planner.jets import CUT, MARK, Direction, Facts, directions_of
+from prims.interpreter import constant_value
+from prims.ir.graph import Node, fold, topological
+from prims.primitives import shape
+
+# Larger constants are not searched for a unit direction.
+_MOST_ENTRIES = 2**22
+
+
+def _copy(outputs: Sequence[Node], done: dict[Node, Node], facts: Facts, keep: Collection[Node]) -> list[Node]:
+    """The graph without its marks, up to its cuts."""
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        return inputs if node.op is MARK and node not in keep else node.rebuild(inputs)
+
+    def enter(node: Node) -> bool:
+        if facts[node].marks and node.op is not CUT:
+            return True
+        done[node] = node.results if node.op.multiple else node  # type: ignore[assignment]
+        return False
+
+    return fold(outputs, done, visit, topological(outputs, done, enter))
+
+
+class Sharing:
+    """Each request marks its own arguments, so two requests on one network see two graphs.
+
+    A mark can go if every use of its value passes through it. One common mark then stands on each such value.
+    """
+
+    def __init__(self, jets: Sequence[Node], facts: Facts) -> None:
+        self.facts = facts
+        self._bare: dict[Node, Node] = {}
+        self._needed: dict[Node, frozenset[Node]] = {}
+        self._plain = {node: self._without_marks(node) for node in jets}
+        seeds = {seed for _, directions in self._plain.values() for direction in directions for seed, _ in direction}
+        self._seeds = {seed for seed in seeds if seed.op not in (MARK, CUT)}
+        self._common: dict[Node, Node] = {}
+        self.directions: list[Direction] = []
+        self._numbers: dict[Direction, int] = {}
+
+    def bare(self, node: Node) -> Node:
+        """The node without marks, where it holds no jet that needs them."""
+        return node if self.facts[node].exposed else _copy([node], self._bare, self.facts, ())[0]
+
+    def _needed_marks(self, target: Node) -> frozenset[Node]:
+        """The marks that some use of their value does not pass through."""
+        if target not in self._needed:
+            self.bare(target)
+            order = topological([target], enter=lambda node: node.op is not CUT)
+            read = {target, *[x for node in order if node.op is not MARK for x in node.inputs]}
+            passing: dict[Node, set[Node]] = {}
+            for node in (node for node in read if not node.op.multiple):
+                value, chain = self.bare(node), set()
+                while node.op is MARK:
+                    chain.add(node)
+                    node = node.inputs[0]
+                passing[value] = passing.get(value, chain) & chain
+            marks = (node for node in order if node.op is MARK)
+            self._needed[target] = frozenset(mark for mark in marks if mark not in passing[self.bare(mark)])
+        return self._needed[target]
+
+    def _without_marks(self, jet: Node) -> tuple[Node, list[Direction]]:
+        target = jet.inputs[0]
+        while target.op is shape.reshape:
+            target = target.inputs[0]
+        directions = [[pair for pair in d if pair[0] in self.facts[target].marks] for d in directions_of(jet)]
+        keep = self._needed_marks(target).intersection(mark for direction in directions for mark, _ in direction)
+        done = {} if keep else self._bare
+        copied = lambda node: _copy([node], done, self.facts, keep)[0]
+        return copied(target), [
+            tuple((copied(mark), tangent) for mark, tangent in direction) for direction in directions
+        ]
+
+    def _marked(self, node: Node) -> Node:
+        def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+            results = node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
+            return [MARK(new) if old in self._seeds else new for old, new in zip(node.results, results)]
+
+        def enter(node: Node) -> bool:
+            if node.op is CUT:
+                self._common[node] = node
+            return node.op is not CUT
+
+        return fold([node], self._common, visit, topological([node], self._common, enter))[0]
+
+    def canonical(self, jet: Node) -> tuple[Node, list[Direction]]:
+        target, directions = self._plain[jet]
+        return self._marked(target), [tuple((self._marked(seed), self.bare(t)) for seed, t in d) for d in directions]
+
+    def number(self, direction: Direction) -> tuple[int, Fraction]:
+        """The direction's number, and the factor by which it is a multiple of the direction of that number."""
+        units = [(seed, *self._as_unit(tangent)) for seed, tangent in direction]
+        units = [unit for unit in units if unit[2]] or units
+        if len(units) == 1 and units[0][2]:
+            key: Direction = (units[0][:2],)
+            factor = units[0][2]
+        else:
+            moving = {seed for seed, *_ in units}
+            key, factor = (
+                tuple(sorted((p for p in direction if p[0] in moving), key=lambda p: p[0].serial)),
+                Fraction(1),
+            )
+        if key not in self._numbers:
+            self._numbers[key] = len(self.directions)
+            self.directions.append(key)
+        return self._numbers[key], factor
+
+    def _as_unit(self, tangent: Node) -> tuple[Node, Fraction]:
+        """A constant that is a multiple of a coordinate direction, as that direction and the multiple."""
+        value = (
+            constant_value(tangent) if self.facts.is_constant(tangent) and 0 < tangent.size <= _MOST_ENTRIES else None
+        )
+        if value is None or not np.all(np.isfinite(value)):
+            return tangent, Fraction(1)
+        if not value.any():
+            return tangent, Fraction(0)
+        others = lambda axis: tuple(at for at in range(value.ndim) if at != axis)
+        hit = {axis: np.flatnonzero(value.any(others(axis))) for axis in range(value.ndim) if value.shape[axis] > 1}
+        places = {axis: int(found[0]) for axis, found in hit.items() if len(found) == 1}
+        entries = np.ravel(value[tuple(places.get(axis, slice(None)) for axis in range(value.ndim))])
+        if np.any(entries != entries[0]):
+            return tangent, Fraction(1)
+        return lanes.unit(tangent.type, places), Fraction(float(entries[0]))

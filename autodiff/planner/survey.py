@@ -1,0 +1,58 @@
+"""What can be said of a request before it is opened. It is worked out once for all the plans that are tried."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from autodiff.core import requests
+from autodiff.planner.jets import Facts
+from autodiff.rules.kinds import rule_of
+from autodiff.rules.reverse import active_nodes, vjp_program
+from prims.ir.graph import Node, copy_equation, fold
+from prims.ir.program import Program, bodies
+
+
+class Survey:
+    def __init__(self) -> None:
+        self.too_wide: set[Node] = set()
+        self.requests_in, self.height, self.pins = cache(self._requests_in), cache(self._height), cache(self._pins)
+        self.reversed = cache(vjp_program)
+
+    def _requests_in(self, program: Program) -> list[Node]:
+        """The outermost requests for derivatives, those under a `vmap` included."""
+        found: list[Node] = []
+        for node in program.nodes:
+            if node.op is requests.vmap:
+                found += self.requests_in(node.params["body"])
+            elif node.op in requests.DERIVATIVES:
+                found.append(node)
+        return found
+
+    def _height(self, request: Node) -> int:
+        """1 for an innermost request, and one more for each level around it."""
+        return 1 + max(map(self.height, self.requests_in(request.params["body"])), default=0)
+
+    def _pins(self, request: Node) -> set[str]:
+        """The modes that rules on the differentiated path insist on."""
+        body = request.params["body"]
+        active = active_nodes(body.nodes, [body.inputs[at] for at in request.params["wrt"]])
+        return {pin for node in active for pin in self._pins_within(node)}
+
+    def _pins_within(self, node: Node) -> set[str]:
+        own = getattr(rule_of(node.op), "pins", None)
+        inner = {pin for body in bodies(node.params) for part in body.nodes for pin in self._pins_within(part)}
+        return {own} if own else inner
+
+
+def specialized(body: Program, arguments: Sequence[Node], separate: int, facts: Facts) -> tuple[Program, list[Node]]:
+    """The body with its constant arguments written in and its repeated ones merged, and the arguments that remain.
+
+    The first `separate` arguments stay inputs of their own.
+    """
+    rest = arguments[separate:]
+    passed = list(dict.fromkeys(x for x in rest if not facts.is_constant(x)))
+
+    def build(*inputs: Node) -> list[Node]:
+        return body.inline(*inputs[:separate], *fold(rest, dict(zip(passed, inputs[separate:])), copy_equation))
+
+    remaining = [*arguments[:separate], *passed]
+    return Program.build([x.type for x in remaining], build), remaining
