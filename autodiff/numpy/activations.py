@@ -64,7 +64,7 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
 @operator
 def hard_tanh(x: ArrayLike) -> Array:
     """`x` clipped to [-1, 1]. Its derivative at ±1 is 1."""
-    x = as_tensor(x)
+    x = as_float(x)
     return where(x > 1, 1, where(x < -1, -1, x))
 
 

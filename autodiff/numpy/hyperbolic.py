@@ -12,6 +12,7 @@ from autodiff.numpy.polar import hypot
 from autodiff.numpy.powers import one_minus_square, sqrt
 from autodiff.numpy.rounding import copysign
 from autodiff.rules.kinds import General, Pointwise
+from prims.ir.graph import Op
 
 __all__ = ["acosh", "asinh", "atanh", "cosh", "logit", "sinh"]
 
@@ -51,8 +52,8 @@ def _logit_value(p: Tensor) -> Any:
     return where(abs(p - 0.5) < 0.25, 2 * atanh(2 * p - 1), log(p / (1 - p)))
 
 
-_sinh = pointwise("sinh", _sinh_value, Pointwise(lambda x: cosh(x)))
-_cosh = pointwise("cosh", _cosh_value, Pointwise(lambda x: sinh(x)))
+_sinh: Op = pointwise("sinh", _sinh_value, Pointwise(lambda x: apply_pointwise(_cosh, x)))
+_cosh: Op = pointwise("cosh", _cosh_value, Pointwise(lambda x: apply_pointwise(_sinh, x)))
 _asinh = pointwise("asinh", _asinh_value, General(lambda x, dx: dx[0] / hypot(x[0], 1)))
 _acosh = pointwise("acosh", _acosh_value, General(lambda x, dx: dx[0] / _root_of_square_less_one(x[0])))
 _atanh = pointwise(

@@ -8,8 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
 from autodiff.core.operators import operator
 from autodiff.core.promotion import Axis, apply_pointwise, as_float, broadcast_all, normal_axes, promote
 from autodiff.core.tensor import Array, ArrayLike, Tensor
@@ -26,7 +24,7 @@ from autodiff.numpy.sigmoids import sigmoid
 from autodiff.rules.kinds import General, Pointwise
 from prims.ir.axes import AxisMap, along_axes
 from prims.ir.graph import Op
-from prims.ir.types import INT32, ArrayType
+from prims.ir.types import INT32, ArrayType, float_limits
 from prims.primitives import elementwise as ew
 
 __all__ = ["log_softmax", "logaddexp", "logaddexp2", "logsumexp", "softmax"]
@@ -65,7 +63,7 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike) -> Array:
 
 def _below_peak(x: Tensor, axes: Axes) -> tuple[Any, Any]:
     """The largest entry of each group, but never `-inf`, and `x` less that."""
-    peak = maximum(max(x, axes, keepdims=True), float(jnp.finfo(x.dtype).min))
+    peak = maximum(max(x, axes, keepdims=True), float(float_limits(x.dtype).min))
     return peak, where(x == peak, 0, x - peak)
 
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
 from autodiff.core.operators import operator
 from autodiff.core.promotion import apply_pointwise
 from autodiff.core.tensor import Array, ArrayLike, Tensor
@@ -15,6 +13,8 @@ from autodiff.numpy.logic import where
 from autodiff.numpy.powers import sqrt
 from autodiff.numpy.predicates import isfinite, isinf
 from autodiff.rules.kinds import General, Pointwise, state_derivative
+from prims.ir.graph import Op
+from prims.ir.types import float_limits
 from prims.primitives import elementwise as ew
 
 __all__ = ["atan2", "hypot"]
@@ -22,7 +22,7 @@ __all__ = ["atan2", "hypot"]
 
 def _radius(x: Tensor, y: Tensor) -> Any:
     # A power of two brings the squares into range without rounding anything.
-    eighth, larger = int(jnp.finfo(x.dtype).maxexp) // 8, maximum(abs(x), abs(y))
+    eighth, larger = int(float_limits(x.dtype).maxexp) // 8, maximum(abs(x), abs(y))
     limit, step = 2.0 ** (3 * eighth), 2.0 ** (5 * eighth)
     scale = where(larger > limit, 1 / step, where(larger < 1 / limit, step, 1.0))
     return where(isinf(x) | isinf(y), math.inf, sqrt((x * scale) ** 2 + (y * scale) ** 2) / scale)
@@ -45,10 +45,10 @@ def _direction_jvp(point: Sequence[Tensor], tangents: Sequence[Tensor | None]) -
     return -_cosine(y, x) * _turn(x, y, *tangents)
 
 
-_direction = pointwise(
-    "direction_cosine", lambda x, y: where(isinf(x) & isfinite(y), sign(x), x / hypot(x, y)), General(_direction_jvp)
+_direction: Op = pointwise(
+    "direction_cosine", lambda x, y: where(isinf(x) & isfinite(y), sign(x), x / _radius(x, y)), General(_direction_jvp)
 )
-_hypot = pointwise("hypot", _radius, Pointwise(_cosine, lambda x, y: _cosine(y, x)))
+_hypot: Op = pointwise("hypot", _radius, Pointwise(_cosine, lambda x, y: _cosine(y, x)))
 state_derivative(ew.atan2, General(lambda yx, tangents: _turn(*yx[::-1], *tangents[::-1])))
 
 

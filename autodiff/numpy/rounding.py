@@ -4,7 +4,6 @@ import math
 from operator import index
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from autodiff.core.operators import operator
@@ -18,7 +17,7 @@ from autodiff.numpy.predicates import isfinite, isnan, signbit
 from autodiff.rules.kinds import NONE, Pointwise, state_derivative
 from prims import build
 from prims.ir.graph import Op
-from prims.ir.types import BOOL, INT32, is_float
+from prims.ir.types import BOOL, INT32, float_limits, is_float
 from prims.primitives import elementwise as ew
 
 __all__ = [
@@ -69,7 +68,7 @@ def _to_decimals(x: Tensor, *, decimals: int) -> Any:
             return zeros_like(x)
         steps, rest = divmod(x, step)
         return (steps + ((rest > step // 2) | ((rest == step // 2) & (steps & 1 == 1)))) * step
-    if abs(decimals) > math.log10(jnp.finfo(x.dtype).max):
+    if abs(decimals) > math.log10(float_limits(x.dtype).max):
         return x if decimals > 0 else where(isfinite(x), 0, x)
     # XLA divides by a constant by multiplying with its reciprocal, and 3 * 0.1 is not 0.3. So the scale is not one.
     scale = where(isnan(x), x, 10.0 ** abs(decimals))
@@ -113,8 +112,10 @@ def _floored_remainder(x: Tensor, y: Tensor) -> Any:
     return copysign(rest, y) if is_float(x.dtype) else rest
 
 
-_floor_divide = pointwise("floor_divide", _floored_quotient, NONE)
-_remainder = pointwise("remainder", _floored_remainder, Pointwise(lambda x, y: 1, lambda x, y: -floor_divide(x, y)))
+_floor_divide: Op = pointwise("floor_divide", _floored_quotient, NONE)
+_remainder: Op = pointwise(
+    "remainder", _floored_remainder, Pointwise(lambda x, y: 1, lambda x, y: -_on_numbers(_floor_divide, x, y))
+)
 state_derivative(ew.rem, Pointwise(lambda x, y: 1, lambda x, y: -_truncated_quotient(x, y)))
 
 
@@ -183,7 +184,7 @@ def nan_to_num(
     """
     x = result = as_tensor(x)
     if is_float(x.dtype):
-        largest = float(jnp.finfo(x.dtype).max)
+        largest = float(float_limits(x.dtype).max)
         for found, replacement in (
             (isnan(x), nan),
             (x == math.inf, largest if posinf is None else posinf),

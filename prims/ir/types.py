@@ -43,6 +43,11 @@ def is_float(dtype: DType) -> bool:
 
 
 @cache
+def float_limits(dtype: DType) -> Any:
+    """`finfo`, for bfloat16 too."""
+    return jnp.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def is_integer(dtype: DType) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.integer))
 

@@ -9,7 +9,7 @@ from jax import lax
 from scipy import special
 
 from prims.ir.operators import Primitive
-from prims.ir.types import BOOL, ArrayType, DType, is_float, is_integer, require
+from prims.ir.types import BOOL, ArrayType, DType, float_limits, is_float, is_integer, require
 
 _KINDS: dict[str, Callable[[DType], bool]] = {
     "any": lambda _: True,
@@ -43,7 +43,7 @@ def _pointwise(
 
 def _lower_div(x: Any, y: Any) -> Any:
     """XLA turns (a / b) / c into a / (b * c), which overflows. Rounding that changes nothing hides the pattern."""
-    info = jnp.finfo(x.dtype)
+    info = float_limits(x.dtype)
     return lax.reduce_precision(lax.div(x, y), info.nexp, info.nmant)
 
 

@@ -1,12 +1,14 @@
 """Smooth points at which the obvious derivative rule gives NaN, overflows or loses its relative accuracy."""
 
+import inspect
+
 import numpy as np
 import pytest
 from scipy import special
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.support.exact import derivatives, exact
+from tests.support.exact import SMOOTH, derivatives, exact
 
 inf, nan = np.inf, np.nan
 ONE, TWO, THREE = [1.0], [1.0, -2.0], [1.0, -2.0, 0.5]
@@ -90,7 +92,7 @@ LOG_DOMAIN = [
 SINGULARITIES = [
     *unary("sinc", 0.0, 1e-9, -0.02, 0.45, 1e6 + 0.3),
     case("xlogy", lambda lib, x: lib.xlogy(*x), [0.0, 3.0], TWO),
-    case("xlogy of a tiny y", lambda lib, x: lib.xlogy(0.0, x[0]) + x[0], [1e-200], ONE),
+    case("xlogy of a tiny y", lambda lib, x: lib.xlogy(2.0, x[0]), [3e-200], [1e-200]),
     case("xlog1py", lambda lib, x: lib.xlog1py(*x), [0.0, 0.0], TWO),
 ]
 OVERFLOWS = [
@@ -125,6 +127,7 @@ def test_relative_accuracy(f, x, v):
         (lambda x: 0.0**x, 1.5, [0, 0, 0, 0]),
         (lambda x: x ** (x + 4), 0.0, [0, 0, 0, 0, 24]),
         (lambda x: xp.xlogy(0.0, x), 0.0, [0, 0, 0]),
+        (lambda x: xp.xlogy(0.0, x), 1e-200, [0, 0, 0]),
         (lambda x: xp.elu(x), 900.0, [900, 1, 0]),
         (lambda x: xp.silu(x) + xp.gelu(x) + xp.softplus(x), -inf, [0, 0, 0]),
         (lambda x: xp.gelu(x), 1e200, [1e200, 1, 0, 0, 0]),
@@ -147,6 +150,16 @@ def test_a_masked_entry_drops_out_of_an_entropy():
 
     expected = derivatives(lambda x: entropy(exact, x), [0.3, 1.0], TWO, 3)
     assert_derivatives(lambda x: entropy(xp, x), [0.3, 1.0, -inf], THREE, expected)
+
+
+@pytest.mark.parametrize("name", sorted(set(SMOOTH) - {"polygamma"}))
+def test_single_precision_stays_single_and_accurate(name, float32):
+    x = np.array([1.75, 0.5] if name == "acosh" else [0.375, 1.5], np.float32)
+    arity = 1 if "x2" not in (names := inspect.signature(getattr(xp, name)).parameters) and "y" not in names else 2
+    series = lambda x: ad.taylor(lambda x: getattr(xp, name)(*x[:arity]), x, np.float32(TWO), 3)
+    got = np.array(ad.make_program(series, "planned")(x).interpret(x))
+    assert got.dtype == np.float32
+    np.testing.assert_allclose(got, derivatives(lambda x: SMOOTH[name](*x[:arity]), x.tolist(), TWO, 3), rtol=3e-5)
 
 
 def test_compiled_quotients_are_not_regrouped():
