@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autodiff.core.leaves import canonical_dtype
 from autodiff.core.tensor import Tensor
@@ -33,14 +34,21 @@ def can_cast(from_: Any, to: Any) -> bool:
     return bool(result_type(from_, to) == result_type(to))
 
 
+def _named(dtype: Any) -> DType:
+    """An array stands for its dtype, and `int` and `float` for the default ones."""
+    if isinstance(dtype, Tensor | jax.Array | np.ndarray):
+        return dtype.dtype
+    return canonical_dtype(dtype) if dtype is int or dtype is float else dtype
+
+
 def finfo(dtype: Any) -> Any:
     """The limits of a float dtype: `eps`, `tiny`, `min`, `max`, `bits`."""
-    return jnp.finfo(result_type(dtype) if dtype is float or isinstance(dtype, Tensor) else dtype)
+    return jnp.finfo(_named(dtype))  # type: ignore[no-untyped-call]
 
 
 def iinfo(dtype: Any) -> Any:
     """The limits of an integer dtype: `min`, `max`, `bits`."""
-    return jnp.iinfo(result_type(dtype) if dtype is int or isinstance(dtype, Tensor) else dtype)
+    return jnp.iinfo(_named(dtype))  # type: ignore[no-untyped-call]
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:

@@ -7,10 +7,11 @@ import numpy as np
 
 from autodiff.core.operators import operator
 from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
-from autodiff.numpy.creation import arange, as_shape, asarray, astype, zeros
+from autodiff.numpy.creation import arange, as_shape, asarray, astype, linspace, zeros
 from autodiff.numpy.joining import pad, stack
 from autodiff.numpy.logic import where
-from autodiff.numpy.reshaping import broadcast_arrays, diagonal, ravel
+from autodiff.numpy.reshaping import broadcast_arrays, broadcast_to, diagonal, ravel
+from autodiff.numpy.running import cumulative_prod
 from autodiff.rules import slicing
 from prims import build
 
@@ -20,12 +21,14 @@ __all__ = [
     "diagflat",
     "indices",
     "ix_",
+    "logspace",
     "meshgrid",
     "tri",
     "tril",
     "tril_indices",
     "triu",
     "triu_indices",
+    "vander",
 ]
 
 
@@ -119,3 +122,28 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
 def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
     """The index of the main diagonal of an array with `ndim` axes of size `n`."""
     return (arange(n),) * ndim
+
+
+@operator
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: float = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    """The number `base` to the powers in `linspace`."""
+    return asarray(base ** linspace(start, stop, num, endpoint, axis=axis), dtype)
+
+
+@operator
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
+    """The powers `N - 1` down to 0 of a vector, as columns. They are products, so 0 is an ordinary point."""
+    points = as_tensor(x)
+    if points.ndim != 1:
+        raise ValueError("the points must be a vector; flatten them with ravel")
+    rows, columns = as_shape((points.size, points.size if N is None else N))
+    powers = cumulative_prod(broadcast_to(points[:, None], (rows, max(columns - 1, 0))), axis=1, include_initial=True)
+    return powers[:, :columns][:, :: 1 if increasing else -1]

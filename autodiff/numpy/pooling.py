@@ -42,7 +42,7 @@ def _windows(x: Tensor, axis: int, size: int, stride: int) -> Array:
     return stack([x[(*leading, slice(at, at + span(count, stride), stride))] for at in range(size)], axis + 1)
 
 
-def _window_sums(x: Tensor, sizes: Ints, strides: Ints, padding: Padding) -> Tensor:
+def _window_sums(x: Tensor, sizes: Ints, strides: Ints, padding: Padding) -> Array:
     x = _padded(x, padding, 0)
     for axis, (size, stride) in enumerate(zip(sizes, strides), x.ndim - len(sizes) - 1):
         x = _windows(x, axis, size, stride).sum(axis + 1)

@@ -60,7 +60,7 @@ def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
     x = as_tensor(a)
     if axis is None:
         return roll(ravel(x), shift, 0).reshape(x.shape)
-    shifts = list(shift) if isinstance(shift, list | tuple) or getattr(shift, "ndim", 0) else [shift]
+    shifts = list(shift) if isinstance(shift, list | tuple) or getattr(shift, "ndim", 0) > 0 else [shift]
     axes = [normal_axis(at, x.ndim) for at in int_tuple(axis)]
     if 1 not in (len(shifts), len(axes)) and len(shifts) != len(axes):
         raise ValueError(f"there are {len(shifts)} shifts for {len(axes)} axes; give one, or one for each")

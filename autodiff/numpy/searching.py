@@ -32,6 +32,7 @@ __all__ = [
     "argwhere",
     "count_nonzero",
     "flatnonzero",
+    "isin",
     "nonzero",
     "one_hot",
     "sort",
@@ -155,3 +156,10 @@ def flatnonzero(a: ArrayLike) -> Array:
 def argwhere(a: ArrayLike) -> Array:
     """The coordinates of the nonzero entries, one row for each. `a` must be known."""
     return asarray(np.argwhere(_known_truth(a)))
+
+
+@operator
+def isin(element: ArrayLike, test_elements: ArrayLike, *, invert: bool = False) -> Array:
+    """Whether each entry equals one of `test_elements`. It compares every pair."""
+    found = any(as_tensor(element)[..., None] == ravel(test_elements), -1)
+    return ~found if invert else found

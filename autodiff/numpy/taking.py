@@ -10,9 +10,10 @@ from autodiff.core.promotion import common_shape, normal_axis
 from autodiff.core.reading import read
 from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
 from autodiff.numpy.arithmetic import clip
-from autodiff.numpy.creation import arange, as_shape, astype, zeros
+from autodiff.numpy.creation import arange, as_shape, astype, ones, zeros
 from autodiff.numpy.indexing import Places, adding, fitted_updates, overwriting, reading_mode
 from autodiff.numpy.logic import where
+from autodiff.numpy.reductions import accumulator
 from autodiff.numpy.reshaping import ravel
 from autodiff.numpy.selection import as_index, coordinates, known_index
 from autodiff.rules import gathering
@@ -21,7 +22,16 @@ from prims.ir.graph import Node
 from prims.ir.types import BOOL, INT32, Shape, replaced
 from prims.primitives import elementwise as ew
 
-__all__ = ["dynamic_slice", "dynamic_update_slice", "put_along_axis", "segment_sum", "take", "take_along_axis"]
+__all__ = [
+    "bincount",
+    "delete",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "put_along_axis",
+    "segment_sum",
+    "take",
+    "take_along_axis",
+]
 
 
 def wrapped(indices: ArrayLike, size: int) -> Array:
@@ -103,21 +113,23 @@ def put_along_axis(
     return Tensor(build.move_axis(places.write(overwriting, build.move_axis(updates, axis, last), mode), last, axis))
 
 
+def _segment_count(ids: Tensor, action: str) -> int:
+    known = read(ids, action, detaches=False)
+    return max(int(known.max()) + 1, 0) if known.size else 0
+
+
 @operator
 def segment_sum(
     data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, *, mode: str | None = None
 ) -> Array:
-    """The sum of the rows of `data` that share an id. Traced ids need `num_segments`.
+    """The sum of the rows of `data` that share an id, in the dtype of `sum`. Traced ids need `num_segments`.
 
     A negative id is out of range. Rows out of range are dropped if the ids are traced or `mode="drop"`.
     """
-    x, ids = as_tensor(data), as_index(segment_ids)
+    x, ids = accumulator(data, None), as_index(segment_ids)
     if ids.shape != x.shape[: ids.ndim]:
         raise ValueError(f"ids of shape {ids.shape} do not match the leading axes of the data; give one id per row")
-    if num_segments is None:
-        known = read(ids, "leaving out num_segments", detaches=False)
-        num_segments = max(int(known.max()) + 1, 0) if known.size else 0
-    sizes = as_shape(num_segments)
+    sizes = as_shape(_segment_count(ids, "leaving out num_segments") if num_segments is None else num_segments)
     totals = zeros(sizes + x.shape[ids.ndim :], x.dtype)
     return Tensor(
         Places(totals._node, *coordinates([ids], sizes, mode, from_end=False), 0).write(adding, x._node, mode)
@@ -192,3 +204,23 @@ def dynamic_update_slice(
             inside = as_node((offsets >= 0) & (offsets < size))
             covered = ew.and_(covered, build.broadcast_along(inside, x.shape, (axis,)))
     return Tensor(ew.select(covered, placed, x._node))
+
+
+@operator
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
+    """Without the entries at `obj`: a slice, or known indices or a known mask. Without an axis, flattens."""
+    x = ravel(arr) if axis is None else as_tensor(arr)
+    axis = normal_axis(axis or 0, x.ndim)
+    removed = read(arange(x.shape[axis])[obj], "choosing the entries to delete", detaches=False)
+    return take(x, np.delete(np.arange(x.shape[axis]), removed.ravel()), axis)
+
+
+@operator
+def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None) -> Array:
+    """How often each non-negative integer occurs, or the sum of its weights. Traced integers need a `length`."""
+    ids = as_index(x)
+    if ids.ndim != 1:
+        raise ValueError("the integers must be a vector; flatten them with ravel")
+    if length is None:
+        length = max(_segment_count(ids, "leaving out length"), minlength)
+    return segment_sum(ones(ids.shape, int) if weights is None else weights, ids, length)

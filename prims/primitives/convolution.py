@@ -118,7 +118,10 @@ def _by_xla(x: Any, kernel: Any, **params: Any) -> Any:
     return lax.conv_general_dilated(
         x.reshape(*x.shape[:-2], -1),
         kernel.swapaxes(-3, -2).reshape(*kernel.shape[:rank], x.shape[-1], -1),
-        *[params[name] for name in ("strides", "padding", "input_dilation", "dilation")],
+        params["strides"],
+        params["padding"],
+        params["input_dilation"],
+        params["dilation"],
         dimension_numbers=lax.ConvDimensionNumbers(channels_last, (rank + 1, rank, *range(rank)), channels_last),
         feature_group_count=groups,
         precision=current_options().matmul_precision,

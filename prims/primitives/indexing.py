@@ -19,7 +19,7 @@ from prims.build import move_axis, with_batch
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
-from prims.ir.types import ArrayType, Shape, is_integer, require
+from prims.ir.types import BOOL, ArrayType, Shape, is_integer, require
 
 
 def gather_type(x: ArrayType, index: ArrayType, *, axis: int, batch: int) -> ArrayType:
@@ -119,6 +119,10 @@ def _scatter_kernel(x: Any, index: Any, updates: Any, *, axis: int, batch: int, 
 def _lower_scatter(x: Any, index: Any, updates: Any, *, axis: int, batch: int, reducer: str) -> Any:
     if not x.size or not updates.size:
         return x
+    if x.dtype == BOOL:
+        # JAX combines only numbers. The sum of booleans is their largest.
+        numbers = x.astype(np.uint8), index, updates.astype(np.uint8)
+        return _lower_scatter(*numbers, axis=axis, batch=batch, reducer="min" if reducer == "min" else "max") != 0
     dimensions = lax.ScatterDimensionNumbers(*_dimensions(x, index, axis, batch))
     return _COMBINERS[reducer][1](x, index, updates, dimensions, mode="promise_in_bounds")
 

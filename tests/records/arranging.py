@@ -43,6 +43,15 @@ pairs = on_array(lambda x, draw: Call([x, draw(floats(x.shape))]))
 RECORDS = [
     Record("empty", np.zeros, st.builds(Call, shapes), [Call(0, int)]),
     Record("empty_like", np.zeros_like, st.builds(Call, floats()), [SCALAR, EMPTY]),
+    like_numpy(
+        "logspace", st.builds(Call, floats(), floats(()), small, base=st.sampled_from([2, 10.0])), [Call(0, 1, 0)]
+    ),
+    like_numpy(
+        "vander",
+        st.builds(Call, floats(vectors), st.none() | st.integers(0, 5), st.booleans()),
+        [Call(uniform(0)), Call(np.zeros(1), 4)],
+        [(SCALAR, ValueError, "a vector")],
+    ),
     like_numpy("identity", st.builds(Call, small), [Call(0, int)]),
     like_numpy("tri", st.builds(Call, small, st.none() | small, offsets), [Call(0)]),
     like_numpy("indices", st.builds(Call, shapes, sparse=st.booleans()), [Call(()), Call((0, 2))]),

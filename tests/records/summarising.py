@@ -59,6 +59,9 @@ RECORDS = [
     reduction("median", np.median),
     *[reduction(name, getattr(np, name)) for name in ("nansum", "nanmean")],
     *[reduction(name, getattr(np, name), -1, 1, values=integers) for name in ("any", "all", "count_nonzero")],
+    like_numpy(
+        "isin", st.builds(Call, integers(high=0), integers(high=0), invert=st.booleans()), [Call(whole(), whole(0))]
+    ),
     spread("var"),
     spread("std"),
     like_numpy(

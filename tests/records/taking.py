@@ -110,6 +110,20 @@ RECORDS = [
         ],
     ),
     Record(
+        "bincount",
+        lambda x, weights=None, minlength=0, length=0: np.bincount(x, weights, max(minlength, length)),
+        st.builds(Call, integers((5,), 0, 3), st.none() | floats((5,)), length=st.just(4)),
+        [Call([2, 0, 2], minlength=5), Call([3, 1]), Call(whole(0), length=2)],
+        [(Call([1, -1]), IndexError, "index -1"), (Call(1), ValueError, "a vector")],
+    ),
+    Record(
+        "delete",
+        np.delete,
+        st.builds(Call, floats((3, 3)), st.slices(3) | st.lists(st.integers(-3, 2)), st.none() | axis_of(2)),
+        [Call(uniform(), 0), Call(uniform(3, 0), [True, False, True], 0)],
+        [(Call(uniform(2), 2), IndexError, "out of bounds")],
+    ),
+    Record(
         "dynamic_slice",
         lax.dynamic_slice,
         on_array(lambda x, draw: Call(x, *window(x, draw))),

@@ -10,7 +10,7 @@ import autodiff as ad
 import autodiff.numpy as xp
 from autodiff.numpy.convolution import general_conv
 from prims.ir.axes import MIXED, row_axes
-from tests.autodiff.numpy.test_operators import assert_same, interpreted
+from tests.support.comparing import assert_same, interpreted
 from tests.support.records import uniform
 
 CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")

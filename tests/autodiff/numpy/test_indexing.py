@@ -7,7 +7,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.autodiff.numpy.test_operators import assert_same, interpreted
+from tests.support.comparing import assert_same, interpreted
 from tests.support.records import uniform
 
 X = uniform(4, 3)
@@ -119,6 +119,20 @@ def test_every_index_misses_an_empty_axis(shape):
     for mode in (None, "clip"):
         with pytest.raises(IndexError, match="size 0"):
             ad.make_program(lambda x, index: x.at[index, index].get(mode=mode))(x, index)  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"), [("add", [1, 1, 1]), ("max", [1, 1, 1]), ("min", [0, 0, 1]), ("multiply", [0, 0, 1])]
+)
+def test_booleans_combine_logically(method, expected):
+    write = lambda x, index: getattr(x.at[index], method)(np.array([False, True, True]))
+    x, index = np.array([True, False, True]), np.array([0, 1, 1])
+    for got in (interpreted(write, x, index), ad.jit(write)(x, index)):
+        assert_same(got, np.array(expected, bool))
+
+
+def test_a_segment_of_booleans_is_counted():
+    assert xp.segment_sum([True, True, False], [0, 0, 1]).tolist() == [2, 0]
 
 
 def test_ties_in_an_extreme_share_the_derivative():

@@ -11,6 +11,7 @@ from hypothesis import example, given, settings
 import autodiff as ad
 import autodiff.numpy as xp
 from tests.records import RECORDS
+from tests.support.comparing import assert_same, interpreted
 
 ORDER = 4
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
@@ -22,18 +23,6 @@ def for_calls(record, check, count=None):
         test = example(edge)(test)
     scale = settings().max_examples / settings.get_profile("quick").max_examples
     (settings(max_examples=int(count * scale))(test) if count else test)()
-
-
-def interpreted(function, *arrays, stage="planned"):
-    return ad.make_program(function, stage)(*arrays).interpret(*arrays)
-
-
-def assert_same(got, expected, tolerance=1e-11):
-    got, expected = jax.tree.leaves(got), jax.tree.leaves(expected)
-    assert len(got) == len(expected)
-    for a, b in zip(map(np.asarray, got), map(np.asarray, expected)):
-        assert (a.shape, a.dtype.kind) == (b.shape, b.dtype.kind)
-        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
 
 def test_every_operator_has_a_record():

@@ -8,7 +8,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.autodiff.numpy.test_operators import assert_same, interpreted
+from tests.support.comparing import assert_same, interpreted
 from tests.support.records import uniform
 
 BLOCK = uniform(3, 4, 5)

@@ -9,7 +9,7 @@ from numpy.polynomial import polynomial
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.autodiff.numpy.test_operators import interpreted
+from tests.support.comparing import interpreted
 
 PLACES = np.array([1, 0, 1, 1, 0, 1])
 # Each function, and the sets of factors whose products it adds up.
