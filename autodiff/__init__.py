@@ -5,6 +5,7 @@ from autodiff.core.errors import EscapedTensorError, UnknownValueError
 from autodiff.core.tensor import Tensor
 from autodiff.jax_import import from_jax
 from autodiff.transforms.compilation import jit
+from autodiff.transforms.control import checkpoint, cond, fori_loop, scan, switch, while_loop
 from autodiff.transforms.differentiation import (
     grad,
     hessian,
@@ -29,8 +30,11 @@ __all__ = [
     "StagedProgram",
     "Tensor",
     "UnknownValueError",
+    "checkpoint",
+    "cond",
     "derivative",
     "evaluate",
+    "fori_loop",
     "from_jax",
     "grad",
     "gradients",
@@ -49,10 +53,13 @@ __all__ = [
     "numpy",
     "options",
     "rules",
+    "scan",
     "stop_gradient",
+    "switch",
     "taylor",
     "value_and_grad",
     "variable",
     "vjp",
     "vmap",
+    "while_loop",
 ]

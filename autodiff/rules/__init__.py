@@ -2,6 +2,8 @@
 
 from autodiff.rules import (  # noqa: F401
     arithmetic,
+    checkpointing,
+    control,
     convolution,
     forward,
     gathering,

@@ -52,6 +52,10 @@ class Rule:
         """One cotangent per operand, from one per result. Only the `wanted` ones are read."""
         return transpose_of(lambda tangents: self.tangents(node, tangents), node.inputs, cotangents, wanted)
 
+    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
+        """Which of several results a derivative may reach from the `moving` operands."""
+        return [True] * len(node.types)
+
     def commutes(self, node: Node) -> bool:
         """Whether mixed partials may be taken in any order. A user's rule need not be a true derivative."""
         return True

@@ -4,7 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from autodiff.rules.kinds import Cotangent, Cotangents, Tangents, passes_derivatives, required_rule, selected, unmasked
+from autodiff.rules.kinds import (
+    Cotangent,
+    Cotangents,
+    Tangents,
+    passes_derivatives,
+    required_rule,
+    rule_of,
+    selected,
+    unmasked,
+)
 from prims import build
 from prims.ir.graph import PICK, Node, placeholder, substitute, topological
 from prims.ir.program import Program
@@ -28,10 +37,21 @@ def _total(parts: Sequence[Cotangent]) -> Cotangent | None:
 def active_nodes(order: Sequence[Node], sources: Sequence[Node]) -> set[Node]:
     """The sources, and the nodes of `order` that a derivative reaches from them."""
     active = set(sources)
+    reached: dict[Node, Sequence[bool]] = {}
     for node in order:
-        if not active.isdisjoint(node.inputs) and passes_derivatives(node):
+        if active.isdisjoint(node.inputs) or not passes_derivatives(node):
+            continue
+        if node.op.multiple and (rule := rule_of(node.op)):
+            reached[node] = rule.reaches(node, [operand in active for operand in node.inputs])
+        if node.inputs[0] not in reached or reached[node.inputs[0]][node.params["index"]]:
             active.add(node)
     return active
+
+
+def moving_outputs(program: Program, moving: Sequence[bool]) -> list[bool]:
+    """Which outputs a derivative reaches from the `moving` inputs."""
+    active = active_nodes(program.nodes, [x for x, flag in zip(program.inputs, moving) if flag])
+    return [y in active for y in program.outputs]
 
 
 def pull_back_masked(outputs: Tangents, cotangents: Cotangents, inputs: Sequence[Node]) -> Cotangents:

@@ -1,18 +1,22 @@
-"""Forward mode through an equation with bodies, for any number of derivatives at once."""
+"""What the rules of equations with bodies share. Forward mode carries any number of derivatives through at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from autodiff.rules.forward import push_forward
-from autodiff.rules.kinds import Rule, Tangents, commutes
+from autodiff.rules.kinds import Cotangent, Cotangents, Rule, Tangents, commutes
+from autodiff.rules.reverse import pull_back_masked
+from prims import build
 from prims.ir.graph import Node
 from prims.ir.program import Program, bodies
-from prims.ir.types import Shape
+from prims.ir.types import ArrayType, Shape
 
 # The derivatives that travel with one value. Companion k of x has the shape x.shape + tails[k], and `None` is zero.
 Companions = Sequence[Node | None]
 Widened = tuple[list[Node], list[Companions]]
 # (body, arguments, the companions of each) -> (outputs, the companions of each), built in the graph of the arguments.
 Lift = Callable[[Program, Sequence[Node], Sequence[Companions]], tuple[Sequence[Node], Sequence[Companions]]]
+# Which companions a value has.
+Present = frozenset[int]
 
 
 class Widening(Rule):
@@ -37,3 +41,82 @@ class Widening(Rule):
 def _with_tangents(body: Program, arguments: Sequence[Node], companions: Sequence[Companions]) -> Widened:
     outputs, tangents = push_forward(body, arguments, [tangent for (tangent,) in companions])
     return outputs, [[tangent] for tangent in tangents]
+
+
+def presence(companions: Sequence[Companions]) -> list[Present]:
+    return [frozenset(k for k, companion in enumerate(own) if companion is not None) for own in companions]
+
+
+def width(present: Sequence[Present]) -> int:
+    """How many nodes `pack` makes of these values."""
+    return sum(1 + len(own) for own in present)
+
+
+def _companion_type(type_: ArrayType, tail: Shape) -> ArrayType:
+    return ArrayType((*type_.shape, *tail), type_.dtype)
+
+
+def pack(
+    values: Sequence[Node], companions: Sequence[Companions], present: Sequence[Present], tails: Sequence[Shape]
+) -> list[Node]:
+    """Each value followed by its `present` companions, with zeros for those that it lacks."""
+    packed: list[Node] = []
+    for x, own, wanted in zip(values, companions, present, strict=True):
+        packed += [x, *[build.or_zeros(own[k], _companion_type(x.type, tails[k])) for k in sorted(wanted)]]
+    return packed
+
+
+def unpack(packed: Iterable[Node], present: Sequence[Present], tails: Sequence[Shape]) -> Widened:
+    nodes, values = iter(packed), []
+    companions: list[Companions] = []
+    for own in present:
+        values.append(next(nodes))
+        companions.append([next(nodes) if k in own else None for k in range(len(tails))])
+    return values, companions
+
+
+def widen_body(
+    body: Program, present: Sequence[Present], tails: Sequence[Shape], lift: Lift
+) -> tuple[Program, list[Present]]:
+    """The body from packed inputs to packed outputs, and which companions its outputs have."""
+    found: list[Present] = []
+
+    def lifted(*inputs: Node) -> list[Node]:
+        outputs, companions = lift(body, *unpack(inputs, present, tails))
+        found.extend(presence(companions))
+        return pack(outputs, companions, found, tails)
+
+    types: list[ArrayType] = []
+    for type_, own in zip(body.input_types, present, strict=True):
+        types += [type_, *[_companion_type(type_, tails[k]) for k in sorted(own)]]
+    return Program.build(types, lifted), found
+
+
+def padded(body: Program, found: Sequence[Present], wanted: Sequence[Present], tails: Sequence[Shape]) -> Program:
+    """A widened body whose outputs have the companions `wanted`, which include those `found`."""
+    if list(found) == list(wanted):
+        return body
+    return Program.build(body.input_types, lambda *xs: pack(*unpack(body.inline(*xs), found, tails), wanted, tails))
+
+
+def pack_cotangents(cotangents: Cotangents) -> list[Node]:
+    return [node for cotangent in cotangents if cotangent for node in cotangent if node]
+
+
+def unpack_cotangents(packed: Iterable[Node], like: Cotangents) -> Cotangents:
+    nodes = iter(packed)
+    return [own and Cotangent(next(nodes), own.mask and next(nodes)) for own in like]
+
+
+def pull_back_body(body: Program, like: Cotangents, wanted: Sequence[bool]) -> tuple[Program, Cotangents]:
+    """(inputs, packed cotangents `like` these) -> packed cotangents of the inputs, and how to unpack those."""
+    pulled: list[Cotangent | None] = []
+
+    def derive(*inputs: Node) -> list[Node]:
+        arguments, cotangents = inputs[: len(wanted)], unpack_cotangents(inputs[len(wanted) :], like)
+        sources = [x for x, flag in zip(arguments, wanted) if flag]
+        found = iter(pull_back_masked(body.inline(*arguments), cotangents, sources))
+        pulled.extend(next(found) if flag else None for flag in wanted)
+        return pack_cotangents(pulled)
+
+    return Program.build([*body.input_types, *[node.type for node in pack_cotangents(like)]], derive), pulled

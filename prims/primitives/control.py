@@ -14,7 +14,7 @@ from prims.batching import batch_inline, batch_program, batched_type
 from prims.interpreter import interpret
 from prims.ir.axes import MIXED, follow_axis, join_axes
 from prims.ir.graph import Node
-from prims.ir.operators import Primitive
+from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program
 from prims.ir.types import BOOL, INT32, ArrayType, is_float, require
 from prims.lowering import emit
@@ -281,3 +281,19 @@ barrier: Primitive = Primitive(
     kernel=lambda *operands: operands,
     lower=lambda *operands: lax.optimization_barrier(operands),
 )
+
+
+def call_types(*types: ArrayType, body: Program, **_: Any) -> Sequence[ArrayType]:
+    require(types == body.input_types, "operands must fit the body")
+    return body.output_types
+
+
+def call(name: str) -> Composite:
+    """A named equation that runs its param `body`, and keeps its name under `vmap`."""
+
+    def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, *, body: Program) -> Batched:
+        body, flags = batch_program(body, batched, size)
+        return op.bind(inputs, {"body": body}), flags
+
+    op = Composite(name, call_types, batch=batch, multiple=True, decompose=lambda *xs, body: body.inline(*xs))
+    return op

@@ -16,3 +16,9 @@ def assert_same(got, expected, tolerance=1e-11):
     for a, b in zip(map(np.asarray, got), map(np.asarray, expected)):
         assert (a.shape, a.dtype.kind) == (b.shape, b.dtype.kind)
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+def nested(transform, function, order):
+    for _ in range(order):
+        function = transform(function)
+    return function
