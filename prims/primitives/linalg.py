@@ -85,7 +85,7 @@ def _lower_lu(a: Any) -> Sequence[Any]:
 lu = _factorisation("lu", lambda m, n: [(n, n), (n,)], _lu_kernel, _lower_lu, permutations=1)
 
 
-def _eliminate(xp: Any, step: Any, state: Sequence[Any]) -> Sequence[Any]:
+def _eliminate(xp: Any, step: Any, state: Sequence[Any]) -> tuple[Any, Any, Any]:
     """One step of elimination with complete pivoting. `xp` is NumPy or `jax.numpy`."""
     a, rows, columns = state
     n = a.shape[-1]

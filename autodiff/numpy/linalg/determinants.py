@@ -4,7 +4,8 @@ Jacobi's formula, det(a) · trace(a⁻¹ da), fails at a singular matrix and can
 derivatives from another expression. Complete pivoting gives constant L, D and U with a = L D U up to permutations,
 and det(a + e) = ± det(D + L⁻¹ e U⁻¹) for every e. The smallest pivots form a block that is expanded in minors, with
 no division; the rest is eliminated. A k-th derivative is a sum of products that each leave out k pivots, so as long
-as k is within the size of the block, no term that is computed exceeds the largest true one.
+as k is within the size of the block, no term that is computed exceeds the largest true one. This rests on L and
+U being well conditioned, which fails only for contrived matrices such as Kahan's.
 """
 
 import itertools

@@ -108,13 +108,13 @@ def solve_triangular(
     return _solve_with(_solve_triangular, a, b, lower=bool(lower), transposed=trans not in (0, "N"))
 
 
-# Once the inverse is there, products with it are faster than further solves.
-_inv = named(
-    "inv",
-    lambda a: solve(a, identity_like(a)),
-    General(lambda a, da: -(inv(a[0]) @ da[0] @ inv(a[0]))),
-    axes=linalg.per_matrix(2),
-)
+def _inv_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
+    # Once the inverse is there, products with it are faster than further solves.
+    inverse = inv(operands[0])
+    return -(inverse @ tangents[0] @ inverse)
+
+
+_inv = named("inv", lambda a: solve(a, identity_like(a)), General(_inv_jvp), axes=linalg.per_matrix(2))
 
 
 @operator
