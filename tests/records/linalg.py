@@ -1,4 +1,5 @@
 import numpy as np
+import scipy.linalg
 from hypothesis import strategies as st
 
 import autodiff.numpy as xp
@@ -167,6 +168,13 @@ RECORDS = [
         [Call(separated((), 3, 2), uniform(3, 0))],
         [(Call(uniform(3, 2), uniform(2)), ValueError, "as many rows")],
         least_squares,
+    ),
+    record(
+        "expm",
+        st.builds(Call, squares()),
+        EMPTY_SQUARES,
+        NOT_SQUARE,
+        lambda a: scipy.linalg.expm(a) if a.size else a,
     ),
     record(
         "matrix_power",

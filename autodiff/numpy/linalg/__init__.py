@@ -4,7 +4,7 @@ Compiled code cannot raise, so where NumPy raises `LinAlgError` over a matrix's 
 """
 
 from autodiff.numpy.linalg.determinants import det, slogdet
-from autodiff.numpy.linalg.matrix_functions import matrix_power
+from autodiff.numpy.linalg.matrix_functions import expm, matrix_power
 from autodiff.numpy.linalg.norms import matrix_norm, norm, vector_norm
 from autodiff.numpy.linalg.pseudoinverse import lstsq, pinv
 from autodiff.numpy.linalg.solving import inv, solve, solve_triangular
@@ -16,6 +16,7 @@ __all__ = [
     "det",
     "eigh",
     "eigvalsh",
+    "expm",
     "inv",
     "lstsq",
     "matrix_norm",

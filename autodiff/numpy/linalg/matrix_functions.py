@@ -1,14 +1,34 @@
 """Powers and the exponential of a matrix."""
 
+import math
 import operator as python
+from typing import Any
 
+import numpy as np
+
+import autodiff
 from autodiff.core.operators import operator
-from autodiff.core.tensor import Array, ArrayLike, as_tensor
+from autodiff.core.promotion import apply_pointwise
+from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.numpy.arithmetic import maximum
+from autodiff.numpy.creation import ones_like
+from autodiff.numpy.exponential import log
 from autodiff.numpy.linalg.matrices import (
+    as_matrices,
+    diagonal_matrix,
+    diagonal_of,
+    held,
     identity_like,
     require_matrices,
 )
-from autodiff.numpy.linalg.solving import inv
+from autodiff.numpy.linalg.solving import inv, solve
+from autodiff.numpy.logic import where
+from prims.primitives import elementwise as ew
+from prims.primitives.constants import iota
+
+_DEGREE = 13
+_PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
+_MOST_SQUARINGS = 64
 
 
 @operator
@@ -22,3 +42,53 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
         return x if n else identity_like(x)
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
+
+
+def _pade_minus_identity(a: Tensor) -> Any:
+    a2 = a @ a
+    a4 = a2 @ a2
+    a6 = a4 @ a2
+
+    def in_squares(c: list[float]) -> Any:
+        high = a6 @ (c[4] * a2 + c[5] * a4 + c[6] * a6)
+        return high + c[3] * a6 + c[2] * a4 + c[1] * a2 + c[0] * identity_like(a)
+
+    even, odd = in_squares(_PADE[0::2]), a @ in_squares(_PADE[1::2])
+    return solve(even - odd, 2 * odd)
+
+
+def _squared(rest: Tensor, ones: Tensor) -> tuple[Any, Any]:
+    """Square `rest + diag(ones)`.
+
+    A diagonal entry keeps its 1 apart until it has decayed. So a slow mode is not rounded away while a fast one sets
+    the scale, and a decayed one keeps its relative accuracy.
+    """
+    merged = where(diagonal_of(rest) < -0.5, ones, 0)
+    rest, ones = rest + diagonal_matrix(merged), ones - merged
+    return rest @ rest + (ones[..., :, None] + ones[..., None, :]) * rest, ones
+
+
+@operator
+def expm(a: ArrayLike) -> Array:
+    """The matrix exponential, by scaling and squaring. NaN if the 1-norm of `a` exceeds 2⁶⁵."""
+    x = as_matrices(a)
+    if not x.size:
+        return x
+    # Scaled to a norm of 2. The value alone would allow 5.4, but the approximant's error grows with each derivative.
+    size = abs(held(x)).sum(-2, keepdims=True).max(-1, keepdims=True)
+    squarings = maximum(-apply_pointwise(ew.floor, 1 - log(size) / math.log(2)), 0)
+    scale = where(squarings <= _MOST_SQUARINGS, 0.5**squarings, np.nan)
+    most = where(squarings <= _MOST_SQUARINGS, squarings, 0).max()
+
+    def step(state: tuple[Tensor, Tensor], done: Tensor) -> Any:
+        def square(rest: Tensor, ones: Tensor) -> tuple[Any, Any]:
+            due = done < squarings
+            # A finished matrix is left out, since squaring it further could overflow.
+            new_rest, new_ones = _squared(where(due, rest, 0), ones)
+            return where(due, new_rest, rest), new_ones
+
+        return autodiff.cond(done < most, square, lambda *same: same, *state), None
+
+    start = _pade_minus_identity(x * scale), ones_like(x[..., 0])
+    (rest, ones), _ = autodiff.scan(step, start, Tensor(iota(size=_MOST_SQUARINGS, dtype=x.dtype)))
+    return rest + diagonal_matrix(ones)

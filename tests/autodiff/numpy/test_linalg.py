@@ -7,6 +7,7 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 import pytest
+import scipy.linalg
 
 import autodiff as ad
 import autodiff.numpy as xp
@@ -235,6 +236,25 @@ def test_pinv_at_repeated_and_at_truncated_singular_values():
     assert np.isnan(interpreted(ad.grad(truncated), x)).all()
 
 
+@pytest.mark.parametrize(
+    "x",
+    [np.zeros((2, 2)), [[0, 300], [-300, 0]], [[-1e9, 1], [0, -1]], [[1, 1e10], [0, -1]], [[-200, 9], [3, -150]]],
+    ids=["zero", "rotation", "stiff", "far from normal", "decayed"],
+)
+def test_expm_at_any_norm(x):
+    x = np.array(x, float)
+    v = uniform(2, 2) * np.where(x[0, 1] > 1e9, np.triu(np.ones((2, 2))), 1)
+    expected = precise_derivatives(lambda a: sum(mpmath.expm(a)), x, v, 2)
+    assert_derivatives(lambda a: xp.sum(linalg.expm(a)), x, v, expected, ROUTES[:2])
+
+
+def test_expm_scales_each_matrix_of_a_batch_by_itself():
+    x = np.stack([uniform(2, 2) / 100, 40 * uniform(2, 2), -1e6 * np.eye(2)])
+    got = linalg.expm(np.concatenate([x, np.full((1, 2, 2), -1e30)]))
+    np.testing.assert_allclose(got[:3], scipy.linalg.expm(x), rtol=1e-11)
+    assert np.isnan(got[3]).all()
+
+
 def test_bad_values_spoil_only_their_own_matrix():
     x = np.stack([np.eye(2), [[-np.inf, 1], [1, 1]]])
     for f in (linalg.cholesky, linalg.svdvals, linalg.pinv):
@@ -246,6 +266,6 @@ def test_bad_values_spoil_only_their_own_matrix():
 def test_every_factorisation_lowers(platform):
     def everything(a):
         results = [linalg.det(a), linalg.inv(a), linalg.cholesky(a), *linalg.eigh(a), *linalg.svd(a), *linalg.qr(a)]
-        return sum(xp.sum(result) for result in [*results, linalg.svdvals(a)])
+        return sum(xp.sum(result) for result in [*results, linalg.svdvals(a), linalg.expm(a)])
 
     assert "custom_call" in ad.make_program(ad.value_and_grad(everything))(uniform(2, 4, 4)).stablehlo(platform)
