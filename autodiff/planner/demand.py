@@ -212,7 +212,9 @@ class Demand:
                 if place < part.shape[axis]:
                     return part, {**index, axis: place}, bound
                 place -= part.shape[axis]
-        elif (op in _SLICES and (moved := _before_slice(node, index)) is not None) or (op is shape.reshape and (moved := _before_reshape(node, index)) is not None):
+        elif (op in _SLICES and (moved := _before_slice(node, index)) is not None) or (
+            op is shape.reshape and (moved := _before_reshape(node, index)) is not None
+        ):
             return x, moved, bound
         return None
 

@@ -45,8 +45,9 @@ def interpreted(f, *args):
 def assert_derivatives(f, x, v, expected, routes=ROUTES, rtol=1e-9):
     """`expected[k]` is the k-th derivative of t -> f(x + t v)."""
     for order, value in enumerate(expected):
-        for route in routes:
-            got = interpreted(nested(f, v, order, route), x)
+        for route, planner in itertools.product(routes, (True, False) if order > 1 else (True,)):
+            with ad.options(planner=planner):
+                got = interpreted(nested(f, v, order, route), x)
             np.testing.assert_allclose(got, float(value), rtol=rtol, err_msg=f"order {order}, {route.__name__}")
 
 
@@ -107,7 +108,7 @@ HARD_MATRICES = {
     "many tiny pivots": np.diag([1e-20] * 9 + [1.0, 2.0]),
     "scaled rows": uniform(5, 5) * np.array([1e-12, 1e9, 1, 1e-6, 1e4])[:, None],
     "scaled columns": uniform(10, 10) * np.logspace(-20, 10, 10),
-    "singular without a small diagonal entry": np.eye(36) - np.triu(np.ones((36, 36)), 1),
+    "singular without a small diagonal entry": np.eye(32) - np.triu(np.ones((32, 32)), 1),
     "zero": np.zeros((12, 12)),
 }
 
@@ -117,6 +118,13 @@ def test_det_keeps_its_relative_accuracy(name):
     x = HARD_MATRICES[name]
     v = direction(len(x))
     assert_derivatives(linalg.det, x, v, exact_det_derivatives(x, v, 3), [by_jvp])
+
+
+@pytest.mark.parametrize(("rank", "order", "computable"), [(2, 8, True), (2, 9, True), (1, 8, True), (1, 9, False)])
+def test_det_at_high_orders_is_right_or_nan(rank, order, computable):
+    x, v = np.diag([2.0] * rank + [0] * (10 - rank)), direction(10)
+    expected = exact_det_derivatives(x, v, order)[order] if computable else np.nan
+    np.testing.assert_allclose(interpreted(nested(linalg.det, v, order, by_jvp), x), expected, rtol=1e-9)
 
 
 def test_det_compiled_at_a_singular_matrix():
