@@ -13,7 +13,7 @@ from autodiff.planner.forms import Form, Summand, linear_forms
 from autodiff.planner.jets import CUT, JET, Direction, Facts, repeated_core
 from autodiff.planner.lanes import Label
 from autodiff.planner.rows import RowMap, rows_between
-from autodiff.planner.sharing import Sharing
+from autodiff.planner.sharing import Sharing, is_extreme
 from autodiff.rules.kinds import Bilinear, Inverse, rule_of
 from prims import build
 from prims.ir.graph import Node, topological
@@ -75,7 +75,7 @@ class Collapse:
         while pending:
             node = pending.pop()
             jets = [summand for summand in forms.get(node, ()) if summand.atom.op is JET]
-            merges = len(jets) > 1 or any(summand.summed for summand in jets)
+            merges = len(jets) > 1 or any(s.summed or is_extreme(forms[node][s], node.dtype) for s in jets)
             if node.op is JET or (merges and repeated_core(node) is node):
                 roots[node] = forms[node]
                 read = [x for s in forms[node] for x in (s.atom.inputs if s.atom.op is JET else [s.atom])]
@@ -118,14 +118,10 @@ class Collapse:
             inside = tuple(
                 L for L in summand.summed if L not in fixed and any(L in self.labels_of(d) for d in directions)
             )
-            numbers, factors = zip(*map(self.sharing.number, directions))
+            numbers, coefficient = self.sharing.numbered(directions, coefficient)
             outside = tuple(label for label in summand.summed if label not in inside)
             need = needs.setdefault((target, outside), Need(target, outside))
-            add_into(
-                need.parts[weight],
-                {Term(tuple(sorted(numbers)), inside): coefficient},
-                reduce(Fraction.__mul__, factors),
-            )
+            add_into(need.parts[weight], {Term(tuple(sorted(numbers)), inside): coefficient}, Fraction(1))
         return Recipe(list(needs.values()), others)
 
     def _contracted(

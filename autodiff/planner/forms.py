@@ -8,7 +8,7 @@ from autodiff.core.operators import identity
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import TOTAL, Label
 from prims.ir.graph import Node, topological
-from prims.primitives import elementwise as ew, shape
+from prims.primitives import elementwise as ew, reduction, shape
 
 # Multiplying out can grow without bound. Past this, a sum is an atom to what reads it.
 _MOST_TERMS = 4096
@@ -49,7 +49,7 @@ def _scaled(form: Form, factor: Fraction) -> Form:
 
 def _form_of(node: Node, forms: dict[Node, Form], facts: Facts) -> Form | None:
     op, parts = node.op, [forms.get(x) or {Summand(x): Fraction(1)} for x in node.inputs]
-    if op is shape.reshape or op is identity or (op is shape.broadcast and node.size == node.inputs[0].size):
+    if op in (shape.reshape, identity, shape.broadcast, reduction.reduce_sum) and node.size == node.inputs[0].size:
         return parts[0]
     if op is ew.neg:
         return _scaled(parts[0], Fraction(-1))

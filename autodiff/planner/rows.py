@@ -1,10 +1,12 @@
 """The proof that rows are independent, through lanes and jets."""
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import COLLECT, LANE, TOTAL, Label
+from autodiff.planner.sharing import is_extreme
 from prims import build
 from prims.ir.axes import MIXED, follow_axis
 from prims.ir.graph import Node, fold, topological
@@ -69,6 +71,9 @@ def summands(node: Node, factor: float, facts: Facts) -> list[tuple[Node, float]
         node, factor = pending.pop()
         scalar = node.size == 1 and len(pending) + len(found) < _MOST_SUMMANDS
         numbers = [facts.number(x) for x in node.inputs] if scalar and node.op in (ew.mul, ew.div) else [None, None]
+        if any(is_extreme(Fraction(number), node.dtype) for number in (factor, *numbers) if number):
+            # Multiplied together here, such scales would overflow.
+            numbers = [None, None]
         if node.op is reduction.reduce_sum or (scalar and node.op is shape.reshape):
             pending.append((node.inputs[0], factor))
         elif scalar and node.op in (ew.add, ew.sub, ew.neg):

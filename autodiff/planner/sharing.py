@@ -1,14 +1,16 @@
 """Give equal jets equal spellings: one graph for the function, and one number for each direction."""
 
+import math
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 
 import numpy as np
 
-from autodiff.planner import lanes
+from autodiff.planner import lanes, sparse
 from autodiff.planner.jets import CUT, MARK, Direction, Facts, directions_of
 from prims.interpreter import constant_value
 from prims.ir.graph import Node, fold, topological
+from prims.ir.types import DType, float_limits
 from prims.primitives import shape
 
 # Larger constants are not searched for a unit direction.
@@ -28,6 +30,15 @@ def _copy(outputs: Sequence[Node], done: dict[Node, Node], facts: Facts, keep: C
         return False
 
     return fold(outputs, done, visit, topological(outputs, done, enter))
+
+
+def _exponent(value: Fraction) -> int:
+    return value.numerator.bit_length() - value.denominator.bit_length()
+
+
+def is_extreme(coefficient: Fraction, dtype: DType) -> bool:
+    """Whether a jet's coefficient belongs inside its directions: without it, the derivative may not fit a float."""
+    return abs(_exponent(coefficient)) > (256 if dtype.itemsize > 4 else 32)
 
 
 class Sharing:
@@ -96,8 +107,26 @@ class Sharing:
         target, directions = self._plain[jet]
         return self._marked(target), [tuple((self._marked(seed), self.bare(t)) for seed, t in d) for d in directions]
 
-    def number(self, direction: Direction) -> tuple[int, Fraction]:
-        """The direction's number, and the factor by which it is a multiple of the direction of that number."""
+    def numbered(self, directions: Sequence[Direction], coefficient: Fraction) -> tuple[list[int], Fraction]:
+        """The same multiple of a mixed derivative, as the numbers of its directions and a new coefficient."""
+        keys, factors = map(list, zip(*map(self._normalized, directions)))
+        total = math.prod(factors, start=coefficient)
+        dtypes = {seed.dtype for key in keys for seed, _ in key}
+        if total and any(is_extreme(factor, dtype) for factor in (total, *factors) for dtype in dtypes):
+            reach = min(int(float_limits(dtype).maxexp) for dtype in dtypes)
+            for at, factor in enumerate(factors):
+                exponent = 4 * round((_exponent(factor) + _exponent(coefficient) / len(keys)) / 4)
+                size = 2.0 ** max(4 - reach, min(exponent, reach - 4))
+                keys[at] = tuple((seed, sparse.scale(tangent, size)) for seed, tangent in keys[at])
+                total /= Fraction(size)
+        for key in keys:
+            if key not in self._numbers:
+                self._numbers[key] = len(self.directions)
+                self.directions.append(key)
+        return [self._numbers[key] for key in keys], total
+
+    def _normalized(self, direction: Direction) -> tuple[Direction, Fraction]:
+        """The direction as a multiple of one that others may share."""
         units = [(seed, *self._as_unit(tangent)) for seed, tangent in direction]
         units = [unit for unit in units if unit[2]] or units
         if len(units) == 1 and units[0][2]:
@@ -109,10 +138,7 @@ class Sharing:
                 tuple(sorted((p for p in direction if p[0] in moving), key=lambda p: p[0].serial)),
                 Fraction(1),
             )
-        if key not in self._numbers:
-            self._numbers[key] = len(self.directions)
-            self.directions.append(key)
-        return self._numbers[key], factor
+        return key, factor
 
     def _as_unit(self, tangent: Node) -> tuple[Node, Fraction]:
         """A constant that is a multiple of a coordinate direction, as that direction and the multiple."""

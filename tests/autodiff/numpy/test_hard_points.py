@@ -144,6 +144,12 @@ def test_exact_values(f, x, expected):
     assert_derivatives(f, x, 1.0, expected)
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e-60, 1e60, 1e200])
+def test_a_scalar_step_of_the_size_of_the_point(scale):
+    expected = [np.log(2 * scale), 0.5, -0.25, 0.25, -0.375, 0.75, -1.875]
+    assert_derivatives(xp.log, 2 * scale, scale, expected)
+
+
 def test_a_masked_entry_drops_out_of_an_entropy():
     def entropy(lib, x):
         return sum(lib.xlogy(p, p) for p in lib.softmax(x))
