@@ -3,6 +3,8 @@
 from autodiff import nn, numpy, rules
 from autodiff.core.errors import EscapedTensorError, UnknownValueError
 from autodiff.core.tensor import Tensor
+from autodiff.extending.decorators import composite, custom_jvp, custom_vjp, elementwise
+from autodiff.extending.roots import custom_root
 from autodiff.jax_import import from_jax
 from autodiff.transforms.compilation import jit
 from autodiff.transforms.control import checkpoint, cond, fori_loop, scan, switch, while_loop
@@ -31,8 +33,13 @@ __all__ = [
     "Tensor",
     "UnknownValueError",
     "checkpoint",
+    "composite",
     "cond",
+    "custom_jvp",
+    "custom_root",
+    "custom_vjp",
     "derivative",
+    "elementwise",
     "evaluate",
     "fori_loop",
     "from_jax",

@@ -7,6 +7,7 @@ from autodiff.core import requests
 from autodiff.planner.jets import Facts
 from autodiff.rules.kinds import rule_of
 from autodiff.rules.reverse import active_nodes, vjp_program
+from autodiff.rules.stated import Stated
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program, bodies
 
@@ -38,8 +39,11 @@ class Survey:
         return {pin for node in active for pin in self._pins_within(node)}
 
     def _pins_within(self, node: Node) -> set[str]:
-        own = getattr(rule_of(node.op), "pins", None)
-        inner = {pin for body in bodies(node.params) for part in body.nodes for pin in self._pins_within(part)}
+        rule = rule_of(node.op)
+        own = getattr(rule, "pins", None)
+        # A user's rule stands in for the body, which is never differentiated.
+        params = {**node.params, "body": None} if isinstance(rule, Stated) else node.params
+        inner = {pin for body in bodies(params) for part in body.nodes for pin in self._pins_within(part)}
         return {own} if own else inner
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 
-import autodiff
 from autodiff.rules.kinds import Cotangents, state_derivative
 from autodiff.rules.reverse import moving_outputs
 from autodiff.rules.widening import (
@@ -55,8 +54,8 @@ class _Checkpoint(Widening):
         )
 
     def embed(self, node: Node, operands: list[Any]) -> Sequence[Any]:
-        run = lambda *arguments: emit(node.params["body"], arguments, autodiff.core.embedding.emit_with_rule)
-        return list(jax.checkpoint(run)(*operands))  # type: ignore[attr-defined]
+        run = lambda *arguments: emit(node.params["body"], arguments)
+        return list(jax.checkpoint(run)(*operands))
 
 
 class _Barrier(Widening):

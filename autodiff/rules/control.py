@@ -80,11 +80,11 @@ class _Scan(Widening):
                 inputs, consts, len(carried), len(summed), len(wanted) - consts
             )
             found = selected(unpack_cotangents(step.inline(*fixed, *state, *flowing, *given), pulled))
-            at_input = lambda at: build.or_zeros(found[at], loop.body.input_types[at])
+            at_input = list(map(build.or_zeros, found, loop.body.input_types))
             return [
-                *[at_input(consts + at) for at in carried],
-                *[elementwise.add(total, at_input(at)) for total, at in zip(totals, summed)],
-                *map(at_input, sliced),
+                *[at_input[consts + at] for at in carried],
+                *[elementwise.add(total, at_input[at]) for total, at in zip(totals, summed)],
+                *[at_input[at] for at in sliced],
             ]
 
         remembering = Program(loop.body.inputs, [*loop.body.outputs[:carries], *loop.body.inputs[consts:][:carries]])

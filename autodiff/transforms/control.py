@@ -225,7 +225,7 @@ def fori_loop(
         raise TypeError(f"fori_loop: the bounds must be integers, but they are {bounds[0].dtype} and {bounds[1].dtype}")
     (start, stop), weak = promote(*bounds)
     first, end, state = known_value(bounds[0]), known_value(bounds[1]), (Tensor(start, weak), init_val)
-    step = lambda state: (state[0] + 1, body_fun(*state))
+    step: Function = lambda state: (state[0] + 1, body_fun(*state))
     if first is None or end is None:
         return deliver(_while("fori_loop", lambda state: xp.less(state[0], Tensor(stop)), step, state)[1])
     steps = max(int(end) - int(first), 0)

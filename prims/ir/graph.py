@@ -127,7 +127,7 @@ def _make(op: Op, inputs: tuple[Node, ...], params: Params, types: tuple[ArrayTy
     operands = inputs[::-1] if op.commutative and inputs[0].serial > inputs[1].serial else inputs
     key = (op, operands, *sorted(params.items())) if params else (op, operands)
     node = table.get(key)
-    if node is None:
+    if node is None or (op.multiple and is_distinct(params)):
         node = table[key] = Node(op, inputs, params, op.result_types(inputs, params) if types is None else types)
         if not len(table) % 1024 and len(table) > (limit := current_options().max_equations):
             raise LimitError(
@@ -137,9 +137,15 @@ def _make(op: Op, inputs: tuple[Node, ...], params: Params, types: tuple[ArrayTy
     return node
 
 
+def is_distinct(params: Params) -> bool:
+    """Whether a param says that two such equations differ in their derivatives from one that is read twice."""
+    values = [item for value in params.values() for item in (value if type(value) is tuple else (value,))]
+    return any(getattr(value, "distinct", False) for value in values)
+
+
 @contextmanager
 def interning(enabled: bool = True) -> Iterator[None]:
-    """Within the block, building the same equation twice gives the same node."""
+    """Within the block, building the same equation twice gives the same node, unless it `is_distinct`."""
     token = _interned.set({} if enabled else None)
     try:
         yield

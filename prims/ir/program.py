@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from prims.ir.graph import Node, Params, copy_equation, fold, interning, placeholder, topological
+from prims.ir.graph import Node, Params, copy_equation, fold, interning, is_distinct, placeholder, topological
 from prims.ir.printer import format_program
 from prims.ir.types import ArrayType
 
@@ -55,6 +55,10 @@ class Program:
             yield node
             for body in bodies(node.params):
                 yield from body.walk()
+
+    @cached_property
+    def distinct(self) -> bool:
+        return any(node.op.multiple and is_distinct(node.params) for node in self.nodes)
 
     @cached_property
     def structure(self) -> tuple[Any, ...]:

@@ -146,8 +146,11 @@ def _trim_loop(node: Node, used: list[bool]) -> tuple[list[bool], Callable[[list
     loop = Loop.of(node)
     initial, ys = split(used, len(loop.carry))
     others = ys if loop.steps else [True]
-    reads = lambda carry: loop.split(_read_inputs(_for_outputs(loop.body, [*carry, *others])))
-    carry = fixed_point(initial, lambda carry: reads(carry)[1], either)
+
+    def carries_read(carry: list[bool]) -> list[bool]:
+        return loop.split(_read_inputs(_for_outputs(loop.body, [*carry, *others])))[1]
+
+    carry = fixed_point(initial, carries_read, either)
     body = _for_outputs(loop.body, [*carry, *others])
     consts, _, xs = loop.split(_read_inputs(body))
     needed = [*consts, *carry, *xs]

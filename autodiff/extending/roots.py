@@ -1,0 +1,124 @@
+"""Implicit differentiation: the derivative of a root comes from its equation, not from the steps that found it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from autodiff.core.errors import user_facing
+from autodiff.core.operators import deliver
+from autodiff.core.tensor import Tensor
+from autodiff.rules.forward import jvp_program, push_forward
+from autodiff.rules.kinds import Cotangents, Tangents
+from autodiff.rules.linearity import LinearMap
+from autodiff.rules.stated import Statement, stated
+from autodiff.transforms.bodies import Body, all_captured, describe, trace_body
+from autodiff.transforms.differentiation import jvp
+from autodiff.transforms.recording import Function, TreeDef, flatten, leaf_path, require_float_input
+from prims import build
+from prims.ir.graph import Node
+from prims.ir.program import Program
+from prims.primitives import elementwise
+from prims.primitives.control import split
+
+
+class _Implicit(Statement):
+    def commutes(self, node: Node) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return "implicit"
+
+
+class _Root(_Implicit):
+    """`residual(x, operands)` is zero at the first results x, and `inverse(x, operands, y)` inverts its Jacobian."""
+
+    def tangents(self, node: Node, tangents: Tangents) -> Tangents:
+        residual, inverse = node.params["residual"], node.params["inverse"]
+        count = len(residual.outputs)
+        point = [*node.results[:count], *node.inputs]
+        _, moved = push_forward(residual, point, [*[None] * count, *tangents])
+        if not any(moved):
+            return [None] * len(node.types)
+        operands = [*point, *[elementwise.neg(r) if r else build.zeros(x.type) for r, x in zip(moved, point)]]
+        if LinearMap(inverse, count).transposable:
+            solved = inverse.inline(*operands)
+        else:
+            solved = stated("tangent_solve").bind(operands, {"body": inverse, "residual": residual, "rule": _ITERATED})
+        return [*solved, *[None] * (len(node.types) - count)]
+
+
+class _Iterated(_Implicit):
+    """A linear solve by iteration. Its steps would not give its derivative either, so that is implicit too."""
+
+    def tangents(self, node: Node, tangents: Tangents) -> Tangents:
+        residual, count = node.params["residual"], len(node.types)
+        point, _ = split(node.inputs, len(residual.inputs))
+        product, _ = jvp_program(residual, [at < count for at in range(len(point))], [True] * count)
+        _, moved = push_forward(product, [*point, *node.results], [*tangents[: len(point)], *[None] * count])
+        sides = [build.add_all([dy, r and elementwise.neg(r)]) for dy, r in zip(tangents[len(point) :], moved[count:])]
+        return node.rebuild([*point, *map(build.or_zeros, sides, node.types)]) if any(sides) else [None] * count
+
+    def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        raise ValueError(
+            "custom_root: reverse mode needs a tangent_solve that is linear in y and has no while_loop. Solve "
+            "directly, as in xp.linalg.solve(ad.jacobian(g)(y), y), or use forward mode (ad.jvp, ad.jacfwd)"
+        )
+
+
+_ROOT, _ITERATED = _Root(), _Iterated()
+
+
+def _require_like_root(what: str, body: Body, root: Sequence[Tensor], structure: TreeDef) -> None:
+    types = tuple(x._node.type for x in root)
+    if body.output_tree != structure or body.program.output_types != types:
+        raise TypeError(
+            f"custom_root: {what} returned {body.describe()}; it must have the structure, shapes and dtypes of the "
+            f"root, {describe(structure, types)}"
+        )
+
+
+@user_facing
+def custom_root(
+    f: Function, initial_guess: Any, solve: Function, tangent_solve: Function, has_aux: bool = False
+) -> Any:
+    """The root `solve(f, initial_guess)` of `f`, with derivatives of every order in all that `f` closes over.
+
+    `solve` is never differentiated, so it may use `while_loop`. `tangent_solve(g, y)` returns the x with `g(x) == y`
+    for a linear `g`: `y / g(1.0)` for a scalar, `xp.linalg.solve(ad.jacobian(g)(y), y)` for a vector. With `has_aux`,
+    `solve` and this function return `(root, aux)`, and aux is a constant to derivatives.
+    """
+    guess, structure = flatten("custom_root", "initial_guess", initial_guess)
+    one, two = jax.tree.structure((initial_guess,)), jax.tree.structure((initial_guess, initial_guess))
+
+    def solution(start: Any) -> tuple[Any, Any]:
+        found = solve(f, start)
+        if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
+            raise TypeError("custom_root: with has_aux=True, solve must return a pair (root, aux)")
+        return tuple(found) if has_aux else (found, None)
+
+    solver = trace_body("custom_root", solution, guess, one)
+    found, _ = solver.unflatten(solver.program.outputs)
+    root, returned = jax.tree.flatten(found)
+    if returned != structure or [x.shape for x in root] != [x.shape for x in guess]:
+        raise TypeError(
+            f"custom_root: solve returned {describe(returned, [x._node.type for x in root])}; it must have the "
+            f"structure and shapes of initial_guess, {describe(structure, [x._node.type for x in guess])}"
+        )
+    for at, x in enumerate(root):
+        require_float_input("custom_root", f"the root{leaf_path(found, at)}", x._node)
+    residual = trace_body("custom_root", f, root, one)
+    _require_like_root("f", residual, root, structure)
+    inverted = lambda x, y: tangent_solve(lambda v: jvp(f, (x,), (v,))[1], y)
+    inverse = trace_body("custom_root", inverted, root * 2, two)
+    _require_like_root("tangent_solve", inverse, root, structure)
+
+    starts, captured = [x._node for x in guess], all_captured([solver, residual, inverse])
+    # The guess is an operand that only the solver reads.
+    operands = [*[elementwise.stop_gradient(x) for x in starts], *captured]
+    program = inverse.taking(operands)
+    x, y, rest = split(program.inputs, len(root), len(root))
+    programs = {"residual": residual.taking(operands), "inverse": Program([*x, *rest, *y], program.outputs)}
+    results = stated("custom_root").bind(operands, {"body": solver.taking(captured), **programs, "rule": _ROOT})
+    both = deliver(solver.unflatten(results))
+    return both if has_aux else both[0]
