@@ -1,5 +1,8 @@
 """Higher-order gradients, written the obvious way. Everything public is listed here; other modules are internal."""
 
+import importlib
+import typing
+
 from autodiff import nn, numpy, rules
 from autodiff.core.errors import EscapedTensorError, UnknownValueError
 from autodiff.core.tensor import Tensor
@@ -25,6 +28,9 @@ from autodiff.transforms.inspection import StagedProgram, make_program
 from autodiff.transforms.mapping import vmap
 from autodiff.transforms.tensor_style import evaluate, gradients, variable
 from prims.options import LimitError, options
+
+if typing.TYPE_CHECKING:
+    from autodiff import testing
 
 __all__ = [
     "EscapedTensorError",
@@ -64,9 +70,16 @@ __all__ = [
     "stop_gradient",
     "switch",
     "taylor",
+    "testing",
     "value_and_grad",
     "variable",
     "vjp",
     "vmap",
     "while_loop",
 ]
+
+
+def __getattr__(name: str) -> typing.Any:
+    if name == "testing":
+        return importlib.import_module(f"{__name__}.testing")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,70 @@
+"""Finding the operator at fault, by checking a program's equations one by one at the values that reach them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.core.leaves import capture
+from autodiff.core.tensor import Tensor
+from autodiff.rules.kinds import INLINED, rule_of
+from autodiff.rules.reverse import active_nodes
+from autodiff.testing.subjects import is_float_leaf
+from prims.interpreter import run_equation
+from prims.ir.graph import PICK, Node, fold
+from prims.ir.operators import Composite, Primitive
+from prims.ir.program import Program, bodies
+from prims.ir.types import ArrayType
+
+# Whether a function fails the check at these arguments.
+Fails = Callable[[Callable[..., Any], Sequence[Any]], bool]
+
+
+def find_culprit(program: Program, arguments: Sequence[Any], moving: int, fails: Fails) -> Node | None:
+    """The first equation that fails alone. Derivatives are taken in the first `moving` inputs."""
+    values: dict[Node, Any] = dict(zip(program.inputs, arguments))
+    fold(program.outputs, values, run_equation, program.nodes)
+    active = active_nodes(program.nodes, [x for x in program.inputs[:moving] if is_float_leaf(values[x])])
+    for node in program.nodes:
+        if node not in active or node.op is PICK:
+            continue
+        operands = [values[x] for x in node.inputs]
+        chosen = [at for at, x in enumerate(node.inputs) if x in active and is_float_leaf(operands[at])]
+        if chosen and fails(_alone(node, operands, chosen), [operands[at] for at in chosen]):
+            return _within(node, operands, fails) or node
+    return None
+
+
+def _alone(node: Node, operands: Sequence[Any], chosen: Sequence[int]) -> Callable[..., Any]:
+    def equation(*tensors: Tensor) -> list[Tensor]:
+        given = {at: x.astype(node.inputs[at].dtype)._node for at, x in zip(chosen, tensors)}
+        return [Tensor(y) for y in node.rebuild([given.get(at) or capture(x) for at, x in enumerate(operands)])]
+
+    return equation
+
+
+def _within(node: Node, operands: Sequence[Any], fails: Fails) -> Node | None:
+    """The culprit inside an equation that has no rule but that of its parts: a plain composite, a loop or a branch."""
+    if isinstance(node.op, Composite) and rule_of(node.op) is INLINED:
+        return find_culprit(node.op.body([x.type for x in node.inputs], node.params), operands, len(operands), fails)
+    for body in bodies(node.params) if isinstance(node.op, Primitive) else ():
+        if culprit := find_culprit(body, _plausible(body.input_types, operands), len(body.inputs), fails):
+            return culprit
+    return None
+
+
+def _plausible(types: Sequence[ArrayType], operands: Sequence[Any]) -> list[Any]:
+    """Arguments for a body: its equation's operands, or their first rows. A fault at any point is a fault."""
+    unused, chosen = list(operands), []
+    for shape, dtype in types:
+        fits = [at for at, x in enumerate(unused) if x.dtype == dtype and x.size and shape in (x.shape, x.shape[1:])]
+        found = unused.pop(fits[0]) if fits else np.ones(shape, dtype)
+        chosen.append(found if found.shape == shape else found[0, ...])
+    return chosen
+
+
+def name_of(node: Node) -> str:
+    """The operator's name, and that of the user's function if it stands for one."""
+    given = [getattr(value, "name", None) for key, value in node.params.items() if key != "dtype"]
+    names = [name for name in [node.params.get("name"), *given] if isinstance(name, str)]
+    return f"{node.op.name} {names[0]}" if names else node.op.name

@@ -1,0 +1,137 @@
+"""`check_derivative`: checking a JAX or NumPy function against a derivative that is given as a callable."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autodiff.core.errors import user_facing
+from autodiff.testing.laws import broken, check_subject
+from autodiff.testing.subjects import (
+    FORWARD,
+    REVERSE,
+    FloatLeaves,
+    Map,
+    Settings,
+    Subject,
+    Vector,
+    float_arguments,
+    is_float_leaf,
+    joined,
+)
+from prims.ir.types import Shape
+
+Function = Callable[..., Any]
+FORMS = ("jacobian", "elementwise", "jvp", "vjp")
+
+
+def _like(leaves: FloatLeaves, vector: Vector) -> Any:
+    """The pytree with new values. They are copies, in the kind of array that was given."""
+    pairs = zip(leaves.layout.split(vector), leaves.arrays)
+    return leaves.filled([jax.numpy.array(x) if isinstance(old, jax.Array) else x.copy() for x, old in pairs])
+
+
+class _Claim:
+    """`derivative` as the claimed derivative of `function`, which is the derivative of order `order - 1`."""
+
+    def __init__(self, function: Function, derivative: Function, arguments: FloatLeaves, form: str, order: int) -> None:
+        self.function, self.derivative, self.arguments = function, derivative, arguments
+        self.form, self.order, self.point = form, order, joined(arguments.arrays)
+        name = "the output" if order == 1 else f"the order-{order - 1} derivative"
+        self.outputs = FloatLeaves(name, function(*_like(arguments, self.point)))
+        self._latest: tuple[bytes, list[np.ndarray]] = (b"", [])
+
+    def subject(self) -> Subject:
+        derivatives: dict[str, Map] = {REVERSE: self._pull} if self.form == "vjp" else {FORWARD: self._push}
+        inputs = self.arguments.layout
+        history = (self.form,) * (self.order - 1)
+        outputs = self.outputs.layout
+        return Subject(self._value, derivatives, self.point, inputs, outputs, len(inputs.names), history, self.form)
+
+    def _value(self, point: Vector) -> Vector:
+        try:
+            leaves = jax.tree.leaves(self.function(*_like(self.arguments, point)))
+        except Exception:
+            # It worked at the point itself, so this step has left the domain.
+            return np.full(self.outputs.layout.size, np.nan)
+        results = [leaves[at] for at in self.outputs.positions]
+        return np.full(self.outputs.layout.size, np.nan) if any(map(np.iscomplexobj, results)) else joined(results)
+
+    def _arrays(self, result: Any, shapes: Sequence[Shape], *, broadcast: bool = False) -> list[np.ndarray]:
+        """The arrays of a claimed derivative. Placeholders for integer leaves are left out."""
+        leaves = jax.tree.leaves(result)
+        if len(leaves) != len(shapes):
+            leaves = [leaf for leaf in leaves if is_float_leaf(leaf)]
+        found = [np.shape(leaf) for leaf in leaves]
+        if len(found) != len(shapes) or any(a != b and not (broadcast and not a) for a, b in zip(found, shapes)):
+            details = f'  returned: {found}\n  expected: {list(shapes)}, for form="{self.form}"'
+            raise broken("has the wrong shapes", self.order, self.form, details)
+        return [np.broadcast_to(np.asarray(leaf, np.float64), shape) for leaf, shape in zip(leaves, shapes)]
+
+    def _blocks(self, point: Vector) -> list[np.ndarray]:
+        """One block per output and, within that, per argument."""
+        if self._latest[0] != point.tobytes():
+            elementwise = self.form == "elementwise"
+            inputs, outputs = self.arguments.layout.shapes, self.outputs.layout.shapes
+            shapes = [y if elementwise else y + x for y in outputs for x in inputs]
+            result = self.derivative(*_like(self.arguments, point))
+            self._latest = point.tobytes(), self._arrays(result, shapes, broadcast=elementwise)
+        return self._latest[1]
+
+    def _push(self, point: Vector, tangent: Vector) -> Vector:
+        if self.form == "jvp":
+            result = self.derivative(_like(self.arguments, point), _like(self.arguments, tangent))
+            return joined(self._arrays(result, self.outputs.layout.shapes))
+        blocks, directions = iter(self._blocks(point)), self.arguments.layout.split(tangent)
+
+        def along(block: np.ndarray, direction: np.ndarray, shape: Shape) -> Any:
+            # An entry that does not move adds nothing, so that a NaN is reported where it is.
+            terms = np.where(direction == 0, 0, block * direction)
+            return terms if self.form == "elementwise" else terms.reshape(math.prod(shape), direction.size).sum(axis=1)
+
+        return joined([sum(along(next(blocks), v, y) for v in directions) for y in self.outputs.layout.shapes])
+
+    def _pull(self, point: Vector, cotangent: Vector) -> Vector:
+        result = self.derivative(_like(self.arguments, point), _like(self.outputs, cotangent))
+        return joined(self._arrays(result, self.arguments.layout.shapes))
+
+
+@user_facing
+def check_derivative(
+    f: Function,
+    derivative: Function | Sequence[Function],
+    args: Sequence[Any],
+    *,
+    form: str = "jacobian",
+    rtol: float = 1e-6,
+    probes: int = 32,
+    seed: int = 0,
+) -> None:
+    """Check that `derivative` is that of `f` at `args`. They may be written in JAX, NumPy or plain Python.
+
+    The derivative is in all float leaves of `args`, which are passed in float64. `form` says how it is called:
+
+    "jacobian": `derivative(*args)` is laid out as `jax.jacobian`'s result is; for a scalar `f`, it is the gradient.
+    "elementwise": `derivative(*args)` gives, for each argument, the partial derivatives in the shape of the output.
+    "jvp": `derivative(args, tangents)` gives the output's tangent.
+    "vjp": `derivative(args, cotangent)` gives the arguments' cotangents.
+
+    In the first two forms, a list of callables stands for the orders 1, 2, and so on. The rest is as in `check_grads`.
+    """
+    if form not in FORMS:
+        raise ValueError(f"check_derivative: there is no form {form!r}; choose from {', '.join(FORMS)}")
+    chain = [f, *derivative] if isinstance(derivative, Sequence) else [f, derivative]
+    if len(chain) < 2 or not all(map(callable, chain)):
+        raise TypeError("check_derivative: expected a function and its derivative: check_derivative(f, df, (x,))")
+    linear_map = form in ("jvp", "vjp")
+    if linear_map and len(chain) > 2:
+        raise ValueError(f"check_derivative: a {form} is checked one order at a time; pass it as `f` for the next")
+    settings = Settings(rtol, probes, np.random.default_rng(seed))
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        arguments = float_arguments(args)
+        for order in range(1, len(chain)):
+            subject = _Claim(chain[order - 1], chain[order], arguments, form, order).subject()
+            if subject.inputs.size and subject.outputs.size:
+                check_subject(subject, settings, laws=linear_map)

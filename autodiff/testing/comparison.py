@@ -1,0 +1,226 @@
+"""Holding one claimed derivative to the numerical derivative of the function below it."""
+
+import warnings
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.testing.differences import Estimate, Ladder, coordinate_scales
+from autodiff.testing.probes import Probe, choose_probes, random_weights
+from autodiff.testing.subjects import EPSILON, FORWARD, REVERSE, Settings, Subject, Vector, finite, rounding_noise
+from autodiff.testing.verdicts import CannotJudgeError, GradientError, ResolutionWarning
+
+# The tolerance is this many error estimates.
+SAFETY = 2
+# Tolerances relative to the derivative. Within the first, a dozen evaluations settle the matter. Within the second, a
+# factor of 1.0001 is caught. Within the third, the check passes with a warning.
+_SHARP, _RESOLVED, _BLURRED = 1e-7, 4e-5, 1e-3
+
+
+class _Doubt(NamedTuple):
+    """An entry that is neither refuted nor confirmed. Its numbers are per unit step."""
+
+    mode: str
+    probe: Probe
+    row: int
+    claimed: float
+    numerical: float
+    tolerance: float
+    rough: bool
+    contradicted: bool
+
+
+class Comparison:
+    """Forward mode is compared entry by entry of the output, and reverse mode cotangent by cotangent."""
+
+    def __init__(self, subject: Subject, settings: Settings) -> None:
+        self.subject, self.settings = subject, settings
+        self._centre = subject.value(subject.point)
+        scales = coordinate_scales(subject.point)
+        influence = scales
+        if REVERSE in subject.derivatives and subject.inputs.size > settings.probes > 1:
+            cotangent = random_weights(subject.outputs.size, settings.rng)
+            influence = scales * subject.derivatives[REVERSE](subject.point, cotangent)
+        self.probes = choose_probes(subject.inputs, subject.arguments, scales, influence, settings)
+        self._ladders = [Ladder(subject.value, subject.point, self._centre, self._dense(p)) for p in self.probes]
+        # How strongly each output entry answers each probe.
+        self.response = np.zeros((len(self.probes), subject.outputs.size))
+
+    def _dense(self, probe: Probe) -> Vector:
+        return probe.dense(self.subject.inputs.size)
+
+    @cached_property
+    def cotangents(self) -> list[Probe]:
+        outputs = self.subject.outputs
+        slopes = np.max([finite(ladder.quick.span) for ladder in self._ladders], axis=0)
+        return choose_probes(outputs, len(outputs.names), np.ones(outputs.size), slopes, self.settings)
+
+    @cached_property
+    def _pulled(self) -> Vector:
+        pull, size = self.subject.derivatives[REVERSE], self.subject.outputs.size
+        return np.array([pull(self.subject.point, cotangent.dense(size)) for cotangent in self.cotangents])
+
+    @cached_property
+    def _pulled_noise(self) -> Vector:
+        pull, point, size = self.subject.derivatives[REVERSE], self.subject.point, self.subject.outputs.size
+        return np.array([rounding_noise(pull, (point, w.dense(size)), self.settings.rng) for w in self.cotangents])
+
+    @cached_property
+    def _value_noise(self) -> Vector:
+        return rounding_noise(self.subject.value, (self.subject.point,), self.settings.rng)
+
+    def claim(self, mode: str, probe: Probe) -> Vector:
+        if mode == FORWARD:
+            return self.subject.derivatives[FORWARD](self.subject.point, self._dense(probe))
+        return self._pulled[:, probe.entries] @ probe.weights  # type: ignore[no-any-return]
+
+    def claim_noise(self, mode: str, probe: Probe) -> Vector:
+        if mode == FORWARD:
+            vectors = (self.subject.point, self._dense(probe))
+            return rounding_noise(self.subject.derivatives[FORWARD], vectors, self.settings.rng)
+        return self._pulled_noise[:, probe.entries] @ np.abs(probe.weights)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _weighing(self) -> tuple[Vector, Vector]:
+        """For each output entry, the cotangent that holds it and its weight there."""
+        holders, weights = np.zeros(self.subject.outputs.size, int), np.zeros(self.subject.outputs.size)
+        for row, cotangent in enumerate(self.cotangents):
+            holders[cotangent.entries], weights[cotangent.entries] = row, cotangent.weights
+        return holders, weights
+
+    def weighed(self, values: Vector, *, signed: bool = False) -> Vector:
+        """The product of each cotangent with a vector over the output entries."""
+        holders, weights = self._weighing
+        return np.bincount(holders, values * (weights if signed else np.abs(weights)))
+
+    def _as_seen(self, mode: str, estimate: Estimate) -> Estimate:
+        if mode == FORWARD:
+            return estimate
+        value, error, reach, span, rough, constant = estimate
+        sums = map(self.weighed, (error + EPSILON * np.abs(value), reach, span))
+        return Estimate(self.weighed(value, signed=True), *sums, self.weighed(rough) > 0, self.weighed(~constant) == 0)
+
+    def check(self, mode: str) -> None:
+        """Raise unless the derivative in `mode` is right, along every probe."""
+        if not np.isfinite(self._centre).all():
+            entry = self.subject.outputs.describe(np.flatnonzero(~np.isfinite(self._centre))[:1])
+            raise CannotJudgeError(
+                f"cannot judge order {self.subject.order}: {entry} is not finite here. Check inside the domain"
+            )
+        doubts: list[_Doubt] = []
+        confirmed: dict[int, float] = defaultdict(float)
+        for at, probe in enumerate(self.probes):
+            largest, open_ = self._check_probe(mode, at)
+            confirmed[probe.leaf] = max(confirmed[probe.leaf], largest / probe.length)
+            doubts += open_ * (probe.leaf < self.subject.arguments)
+        self._weigh_doubts(doubts, confirmed)
+
+    def _judge(self, claim: Vector, noise: Vector, seen: Estimate, resolution: float) -> tuple[Vector, Vector]:
+        """Which entries agree, and which of those do so within a tolerance that means something."""
+        tolerance = SAFETY * (seen.error + noise)
+        agrees = np.abs(claim - seen.value) <= tolerance + self.settings.rtol * np.abs(seen.value)
+        # Zero has no scale of its own, so it is measured against the slopes around it.
+        zero = np.abs(claim) <= SAFETY * noise
+        scale = np.maximum(np.abs(seen.value), np.where(zero, seen.span, seen.reach))
+        resolved = (tolerance <= resolution * scale) | (zero & seen.constant & np.isfinite(tolerance))
+        return agrees, agrees & resolved & ~seen.rough
+
+    def _check_probe(self, mode: str, at: int) -> tuple[float, list[_Doubt]]:
+        """Raise for a refuted entry. Returns the largest confirmed derivative, and what is left in doubt."""
+        probe, ladder = self.probes[at], self._ladders[at]
+        claim = self.claim(mode, probe)
+        noise, resolution = EPSILON * finite(np.abs(claim)), max(_RESOLVED, self.settings.rtol)
+
+        def judged(estimate: Estimate, resolution: float = resolution) -> tuple[Estimate, Vector, Vector]:
+            self.response[at] = finite(np.fmax(np.abs(estimate.value), estimate.reach) + estimate.error / _RESOLVED)
+            seen = self._as_seen(mode, estimate)
+            return seen, *self._judge(claim, noise, seen, resolution)
+
+        seen, agrees, good = judged(ladder.quick, _SHARP)
+        if not good.all():
+            seen, agrees, good = judged(ladder.near)
+        if good.all():
+            return float(np.abs(claim).max()), []
+
+        noise = self.claim_noise(mode, probe)
+        seen, agrees, good = judged(ladder.near)
+        wary, agrees_warily, good_warily = judged(ladder.wary(self._value_noise))
+        seen, good = seen.where(good, wary), good | good_warily
+        solid = (seen.error <= _BLURRED * np.maximum(np.abs(seen.value), seen.reach)) | seen.constant
+        judgeable = ~seen.rough & np.isfinite(seen.error) & (np.isfinite(claim) | solid)
+        refuted = ~good & ~agrees_warily & judgeable
+        if refuted.any():
+            row = int(np.where(refuted, finite(np.abs(claim - seen.value) / seen.error, np.inf), -1).argmax())
+            raise self._refutation(mode, probe, row, claim[row], seen)
+
+        contradicted = ~agrees_warily
+        if not (good | seen.rough).all():
+            far, agrees, good_far = judged(ladder.wary(self._value_noise, far=True))
+            seen, good, contradicted = seen.where(good | ~agrees, far), good | good_far, contradicted | ~agrees
+        numbers = np.array([claim, seen.value, SAFETY * (seen.error + noise)]).T / probe.length
+        doubts = [
+            _Doubt(mode, probe, int(row), *numbers[row], seen.rough[row], contradicted[row])  # type: ignore[call-arg]
+            for row in np.flatnonzero(~good)
+        ]
+        return float(np.abs(claim[good]).max(initial=0)), doubts
+
+    def describe(self, mode: str, probe: Probe, row: int) -> str:
+        output = self.subject.outputs.describe([row] if mode == FORWARD else self.cotangents[row].entries)
+        return f"  of:        {output}\n  in:        {self.subject.inputs.describe(probe.entries)}\n"
+
+    def _refutation(self, mode: str, probe: Probe, row: int, claimed: float, seen: Estimate) -> GradientError:
+        subject = self.subject
+        claimed, numerical, error = np.array([claimed, seen.value[row], seen.error[row]]) / probe.length
+        ratio = f"\n  ratio:     {claimed / numerical:.8g}" if abs(numerical) > error else ""
+        return GradientError(
+            f"the derivative of order {subject.order} is wrong, in mode: {subject.mode_name(mode)}\n"
+            f"{self.describe(mode, probe, row)}"
+            f"  claimed:   {claimed:.12g}\n  numerical: {numerical:.12g} ± {error:.1e}{ratio}",
+            subject.order,
+            subject.mode_name(mode),
+            subject.inputs.names[probe.leaf],
+        )
+
+    def _weigh_doubts(self, doubts: list[_Doubt], confirmed: dict[int, float]) -> None:
+        """An entry that rounding hides is let through if it is negligible in its array, or nearly resolved."""
+        for doubt in sorted(doubts, key=lambda doubt: not doubt.rough):
+            negligible = doubt.tolerance <= _RESOLVED * confirmed[doubt.probe.leaf]
+            blurred = doubt.tolerance <= _BLURRED * abs(doubt.numerical)
+            if doubt.rough:
+                cause = "the function has a kink or a jump here. Check at a point beside it"
+            elif not np.isfinite(doubt.tolerance + doubt.claimed):
+                cause = "this is an edge of the domain, or a singular point. Check further inside"
+            elif doubt.contradicted or not (negligible or blurred):
+                cause = "rounding drowns the signal. Remove a large offset, or check large and small terms apart"
+            else:
+                continue
+            raise CannotJudgeError(f"cannot judge {self._describe_doubt(doubt, cause)}")
+        if doubts:
+            cause = f"rounding would hide a small fault in {len(doubts)} of the entries, such as this one"
+            warnings.warn(f"only a coarse check of {self._describe_doubt(doubts[0], cause)}", ResolutionWarning, 2)
+
+    def _describe_doubt(self, doubt: _Doubt, cause: str) -> str:
+        return (
+            f"order {self.subject.order} ({self.subject.mode_name(doubt.mode)}): {cause}\n"
+            f"{self.describe(doubt.mode, doubt.probe, doubt.row)}"
+            f"  claimed:   {doubt.claimed:.12g}\n  numerical: {doubt.numerical:.12g} ± {doubt.tolerance:.1e}"
+        )
+
+    def balanced_weights(self, mode: str) -> Vector:
+        """A random tangent or cotangent under which all entries count about equally, for the next order to use."""
+        subject = self.subject
+        own = [at for at, probe in enumerate(self.probes) if probe.leaf < subject.arguments]
+        if mode == REVERSE:
+            response = self.response[own].max(axis=0)
+        else:
+            response = np.zeros(subject.inputs.spans[subject.arguments - 1].stop)
+            for at in own:
+                response[self.probes[at].entries] = self.response[at].max() / np.abs(self.probes[at].weights)
+        felt = response > 0
+        weights = np.ones_like(response)
+        if felt.any():
+            # Powers of two, and a limited range, so that balancing neither rounds nor underflows.
+            weights[felt] = np.exp2(np.clip(np.round(np.log2(response[felt].min() / response[felt])), -200, 0))
+        return weights * random_weights(len(weights), self.settings.rng)

@@ -1,0 +1,187 @@
+"""Numerical derivatives that choose their own step and bound their own error, for each output entry apart.
+
+The function is sampled on a geometric ladder of steps. Each run of four rungs is extrapolated to step zero, and is
+compared with the run below it. Truncation error only grows with the step, so what is seen at one rung is charged to
+all above it: a long step that happens to span whole periods, or to leap a narrow feature, cannot look accurate.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from autodiff.testing.subjects import EPSILON, Vector, finite
+
+_RUN = 4
+# A discrepancy counts as real at this multiple of what rounding could cause.
+_SIGNIFICANT = 8
+# Coordinates below this say nothing about the function's scale, which may as well be 1.
+_TINY = 2.0**-10
+# Steps are uneven, so that their rounding errors are independent.
+_UNEVEN = 1 + 0.25 * (np.arange(97) * (np.sqrt(5) - 1) / 2 % 1)
+
+
+class Estimate(NamedTuple):
+    """Per output entry. `reach` is the slope of the chords that were used, and `span` the steepest of all chords.
+
+    `rough` marks a kink or a jump at the point, and `constant` an entry that moves by no more than rounding.
+    """
+
+    value: Vector
+    error: Vector
+    reach: Vector
+    span: Vector
+    rough: Vector
+    constant: Vector
+
+    def where(self, condition: Vector, other: "Estimate") -> "Estimate":
+        return Estimate(*[np.where(condition, mine, theirs) for mine, theirs in zip(self, other)])
+
+
+class _Samples(NamedTuple):
+    """Rows are rungs, from the shortest step up. `ahead` and `behind` are changes from the value at the point."""
+
+    steps: Vector
+    ahead: Vector
+    behind: Vector
+    last_place: Vector
+
+    @property
+    def change(self) -> Vector:
+        return np.maximum(np.abs(self.ahead), np.abs(self.behind))  # type: ignore[no-any-return]
+
+
+def coordinate_scales(point: Vector) -> Vector:
+    """The power of two just below each magnitude; 1 for zero."""
+    usable = np.isfinite(point) & (np.abs(point) > 1e-280)
+    return np.where(usable, np.ldexp(0.5, np.frexp(point)[1]), 1.0)
+
+
+class Ladder:
+    """The derivative of `function` at `point` along `direction`, whose entries are near the coordinates' scales."""
+
+    def __init__(self, function: Callable[[Vector], Vector], point: Vector, centre: Vector, direction: Vector) -> None:
+        self._function, self._point, self._centre, self._direction = function, point, centre, direction
+        self._values: dict[float, Vector] = {}
+        moved, length = direction != 0, np.abs(direction).max()
+        # Steps are multiples of this, so that adding one to the point is exact.
+        self._grain = 2.0 ** (-51 if moved.sum() == 1 else -46) if point[moved].any() else 2.0**-102
+        self._unit = int(-np.log2(length)) if length < _TINY else 0
+
+    def _at(self, step: float) -> Vector:
+        if step not in self._values:
+            self._values[step] = self._function(self._point + step * self._direction)
+        return self._values[step]
+
+    def _sample(self, exponents: range) -> _Samples:
+        powers = np.array(exponents)
+        steps = np.ldexp(_UNEVEN[powers % len(_UNEVEN)], powers)
+        steps -= np.fmod(steps, self._grain)
+        ahead, behind = (np.array([self._at(sign * step) for step in steps]) for sign in (1, -1))
+        largest = np.maximum(np.maximum(np.abs(ahead), np.abs(behind)), np.abs(self._centre))
+        return _Samples(steps[:, None], ahead - self._centre, behind - self._centre, EPSILON / 2 * largest)
+
+    def _up_to(self, exponent: int) -> _Samples:
+        return self._sample(range(int(np.log2(self._grain)) + 3, self._unit + exponent + 1))
+
+    @cached_property
+    def quick(self) -> Estimate:
+        """From a dozen evaluations. It may confirm a claim to many digits, and is no ground for rejecting one."""
+        samples = self._sample(range(self._unit - 14, self._unit - 5, 2))
+        estimate = _extrapolate(samples, np.zeros_like(self._centre))
+        # What is flat at these steps may yet hold a narrow feature.
+        flat = (samples.change == 0).all(axis=0)
+        if flat.any():
+            flat &= self._sample(range(-34, -33)).change[0] == 0
+        return estimate._replace(constant=flat)
+
+    @cached_property
+    def near(self) -> Estimate:
+        """From every step between the last place and a fraction of the point's own size."""
+        samples = self._up_to(-2)
+        return _extrapolate(samples, _noise(samples)[0])
+
+    def wary(self, known_noise: Vector, far: bool = False) -> Estimate:
+        """Like `near`, but takes steps in the graph for rounding, as after cancellation or a cast to float32.
+
+        With `far`, the steps grow much longer than the point, which lifts a slow trend out of a large offset.
+        """
+        samples = self._up_to(-2)
+        smooth, stepped = _noise(samples)
+        smooth = np.maximum(smooth, known_noise)
+        estimate = _extrapolate(self._up_to(22) if far else samples, np.maximum(smooth, stepped))
+        return estimate._replace(constant=_is_constant(samples, smooth), rough=self.near.rough & estimate.rough)
+
+
+def _is_constant(samples: _Samples, noise: Vector) -> Vector:
+    within = samples.change <= _SIGNIFICANT * np.maximum(noise, samples.last_place)
+    return (within | np.isnan(samples.change)).all(axis=0) & within[0]  # type: ignore[no-any-return]
+
+
+def _noise(samples: _Samples) -> tuple[Vector, Vector]:
+    """The size of the function's rounding errors, without and with those that show as sudden steps.
+
+    Each rung is predicted from the one below. The miss grows eightfold per rung for a smooth function and twofold
+    past a kink; where it stays level, it is noise.
+    """
+    ratio = samples.steps[1:] / samples.steps[:-1]
+    odd, even = (samples.ahead - samples.behind) / 2, (samples.ahead + samples.behind) / 2
+    miss = np.maximum(np.abs(odd[1:] - ratio * odd[:-1]), np.abs(even[1:] - ratio**2 * even[:-1]) / 2) / 2
+    floor = finite(samples.last_place[1:])
+    usable = np.isfinite(miss)
+    miss = finite(miss)
+    bottom = miss[:4].max(axis=0)
+    soon = sliding_window_view(miss, 6, axis=0).max(axis=-1)
+    count = len(soon)
+    level = (soon <= 10 * miss[:count]) & usable[5:]
+    slight = soon <= 1000 * np.maximum(bottom, floor[:count])
+    below = np.maximum(np.maximum.accumulate(miss, axis=0)[: count - 1], floor[1:count])
+    sudden = np.vstack([np.zeros_like(level[:1]), miss[1:count] > 100 * below])
+    smooth = np.maximum(bottom, np.where(level & slight & (floor[:count] <= 4 * floor[0]), soon, 0).max(axis=0))
+    stepped = np.where(level & np.logical_or.accumulate(sudden, axis=0), soon, 0).max(axis=0)
+    return smooth, stepped
+
+
+def _to_zero(steps: Vector, values: Vector, noise: Vector, powers: list[int]) -> tuple[Vector, Vector]:
+    """For each run of rungs, the constant term of the fit in these powers of the step, and a bound on its noise."""
+    runs = np.arange(len(steps) - len(powers) + 1)[:, None] + np.arange(len(powers))
+    relative = steps[runs, 0] / steps[runs[:, 2:3], 0]
+    weights = np.linalg.inv(relative[:, :, None] ** np.array(powers))[:, 0, :, None]
+    return (weights * values[runs]).sum(axis=1), (np.abs(weights) * noise[runs]).sum(axis=1)
+
+
+def _extrapolate(samples: _Samples, noise: Vector) -> Estimate:
+    steps, ahead, behind, last_place = samples
+    blur = np.maximum(noise, last_place) / steps
+    slope, slope_blur = _to_zero(steps, (ahead - behind) / (2 * steps), blur, [0, 2, 4, 6])
+    # Half the gap between the two one-sided slopes, which vanishes with the step unless there is a kink.
+    gap, gap_blur = _to_zero(steps, (ahead + behind) / (2 * steps), 2 * blur, [0, 1, 3, 5, 7])
+    drift, drift_blur = np.abs(slope[1:] - slope[:-1]), slope_blur[1:] + slope_blur[:-1]
+    slope, slope_blur, gap = slope[1:], slope_blur[1:], np.abs(gap)
+    real_gap = gap > _SIGNIFICANT * gap_blur
+    seen = np.maximum(np.where(drift > _SIGNIFICANT * drift_blur, drift, 0), np.where(real_gap, gap, 0))
+    bias = np.maximum.accumulate(np.where(np.isfinite(drift + gap), seen, np.inf), axis=0)
+    error = finite(np.maximum(bias, np.maximum(drift, gap - gap_blur)) + slope_blur, np.inf)
+
+    entries = np.arange(ahead.shape[1])
+    best, first = error.argmin(axis=0), real_gap.argmax(axis=0)
+    onset, later = gap[first, entries], gap[np.minimum(first + 3, len(gap) - 1), entries]
+    kink = real_gap.any(axis=0) & (np.abs(later - onset) <= onset / 3)
+    chords = finite(samples.change / steps)
+    return Estimate(
+        slope[best, entries],
+        error[best, entries],
+        chords[best + _RUN, entries],
+        chords.max(axis=0),
+        kink | _jumps(samples),
+        _is_constant(samples, noise),
+    )
+
+
+def _jumps(samples: _Samples) -> Vector:
+    """Whether the function stays a fixed distance from its value at the point, however short the step."""
+    sides = np.array([samples.ahead[:12], samples.behind[:12]])
+    wobble = np.ptp(sides, axis=1).max(axis=0) + samples.last_place[0]
+    return samples.change[0] > 100 * wobble  # type: ignore[no-any-return]

@@ -1,0 +1,242 @@
+"""`check_grads`: each order is held to the numerical derivative of the order below it, in every nest of modes."""
+
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from autodiff.core.errors import user_facing
+from autodiff.core.tensor import Tensor, as_tensor
+from autodiff.numpy.creation import zeros_like
+from autodiff.testing.agreement import Result, check_agreement
+from autodiff.testing.blame import find_culprit, name_of
+from autodiff.testing.laws import broken, check_subject
+from autodiff.testing.programs import ListFunction, TracedMap, on_host
+from autodiff.testing.subjects import (
+    FORWARD,
+    REVERSE,
+    FloatLeaves,
+    Layout,
+    Settings,
+    Subject,
+    Vector,
+    float_arguments,
+    joined,
+)
+from autodiff.testing.verdicts import CannotJudgeError, GradientError, ResolutionWarning
+from autodiff.transforms.differentiation import jvp, vjp
+from prims.options import LimitError
+
+MIXED = "mixed"
+MODES = (FORWARD, REVERSE, MIXED)
+# Equations that have no derivative in one of the modes.
+_LACKING = {FORWARD: "custom_vjp", REVERSE: "while"}
+
+
+@dataclass
+class _Nest:
+    """The user's function or a derivative of it. It takes the user's arrays, then its own tangent or cotangent."""
+
+    function: ListFunction
+    value: Callable[[Vector], Vector]
+    point: Vector
+    inputs: Layout
+    outputs: Layout
+    history: tuple[str, ...]
+
+
+class _View:
+    """A derivative as a function of the user's arrays and its own weights, with the weights of the order below fixed.
+
+    Its results for those earlier weights are left out, so that the nests do not grow in width.
+    """
+
+    def __init__(self, derivative: TracedMap, below: _Nest, size: int, mode: str) -> None:
+        self._derivative, self._size, self._mode = derivative, size, mode
+        self._earlier = below.point[size:]
+
+    def jittered(self, rng: np.random.Generator | None, point: Vector) -> Vector:
+        x, weights = point[: self._size], point[self._size :]
+        if self._mode == FORWARD:
+            return self._derivative.jittered(rng, x, self._earlier, weights, np.zeros_like(self._earlier))
+        return self._derivative.jittered(rng, x, self._earlier, weights)[: self._size]
+
+    def __call__(self, point: Vector) -> Vector:
+        return self.jittered(None, point)
+
+
+def _differentiated(nest: _Nest, mode: str) -> ListFunction:
+    """Takes the nest's inputs, followed by a tangent for each of them or a cotangent for each output."""
+    count = len(nest.inputs.names)
+
+    def derivative(arrays: list[Tensor]) -> Any:
+        if mode == FORWARD:
+            return jvp(nest.function, (arrays[:count],), (arrays[count:],))[1]
+        return vjp(nest.function, arrays[:count])[1](arrays[count:])[0]
+
+    return derivative
+
+
+class _Checker:
+    def __init__(self, f: Callable[..., Any], args: Any, modes: Sequence[str], settings: Settings) -> None:
+        self.modes, self.settings = modes, settings
+        self.arguments = float_arguments(args)
+        layout, point = self.arguments.layout, joined(self.arguments.arrays)
+        layouts: list[Layout] = []
+
+        def function(arrays: list[Tensor]) -> list[Tensor]:
+            outputs = FloatLeaves("the output", f(*self.arguments.filled(arrays)))
+            layouts.append(outputs.layout)
+            return [as_tensor(y).astype(np.float64) for y in outputs.arrays]
+
+        self.value = TracedMap(function, layout, point)
+        self.root = _Nest(function, self.value, point, layout, layouts[0], ())
+        self.results = [Result(0, "the function itself", self.value, layouts[0])]
+
+    def check(self, order: int, laws: bool) -> None:
+        nests = [self.root] if self.root.inputs.size and self.root.outputs.size else []
+        for _ in range(order):
+            checked: list[_Nest] = []
+            doubt = None
+            for nest in nests:
+                try:
+                    checked += self._check_nest(nest, laws)
+                except CannotJudgeError as error:
+                    # Another mode may yet prove this order wrong.
+                    doubt = doubt or error
+            if doubt:
+                raise doubt
+            if nests and not checked:
+                raise CannotJudgeError(
+                    f"cannot judge order {len(nests[0].history) + 1}: it does not exist in the modes {self.modes}. "
+                    "A custom_vjp has no forward mode, and a while_loop no reverse mode"
+                )
+            nests = [nest for nest in checked if _goes_on(nest.history, checked)]
+        if laws:
+            check_agreement(self.results, self.settings)
+
+    def _check_nest(self, nest: _Nest, laws: bool) -> list[_Nest]:
+        """Check the derivatives of a nest, and return them."""
+        count = len(self.arguments.arrays)
+        subject = Subject(nest.value, {}, nest.point, nest.inputs, nest.outputs, count, nest.history)
+        derivatives: dict[str, TracedMap] = {}
+        crash = None
+        for mode in (FORWARD, REVERSE):
+            if MIXED in self.modes or (mode in self.modes and set(nest.history) <= {mode}):
+                try:
+                    derivatives[mode] = self._trace(nest, mode)
+                except (LimitError, MemoryError):
+                    raise
+                except Exception as error:
+                    if not self._lacks(mode, error):
+                        crash = crash or (mode, error)
+        subject.derivatives.update(derivatives)
+        comparison = check_subject(subject, self.settings, laws) if derivatives else None
+        if crash:
+            details = f"  {type(crash[1]).__name__}: {crash[1]}"
+            raise broken("cannot be computed", subject.order, subject.mode_name(crash[0]), details) from crash[1]
+        deeper = []
+        for mode, derivative in derivatives.items():
+            assert comparison is not None
+            if set(nest.history) <= {mode}:
+                outputs = nest.outputs if mode == FORWARD else nest.inputs
+                self.results.append(Result(subject.order, subject.mode_name(mode), derivative, outputs))
+            deeper.append(self._deeper(nest, mode, derivative, comparison.balanced_weights(mode)))
+        return deeper
+
+    def _trace(self, nest: _Nest, mode: str) -> TracedMap:
+        weights = nest.inputs if mode == FORWARD else nest.outputs
+        point = np.concatenate([nest.point, self.settings.rng.uniform(0.5, 1.5, weights.size)])
+        return TracedMap(_differentiated(nest, mode), nest.inputs + weights, point)
+
+    def _lacks(self, mode: str, error: Exception) -> bool:
+        """Whether the engine refused a mode because of an equation that does not have it."""
+        return _LACKING[mode] in str(error) and mode in str(error).lower()
+
+    def _deeper(self, nest: _Nest, mode: str, derivative: TracedMap, weights: Vector) -> _Nest:
+        layout = self.arguments.layout
+        count, order = len(layout.names), len(nest.history) + 1
+        earlier, differentiated = nest.inputs.split(nest.point)[count:], _differentiated(nest, mode)
+
+        def function(arrays: list[Tensor]) -> Any:
+            held = [as_tensor(x) for x in earlier]
+            if mode == FORWARD:
+                return differentiated([*arrays[:count], *held, *arrays[count:], *map(zeros_like, held)])
+            return differentiated([*arrays[:count], *held, *arrays[count:]])[:count]
+
+        if mode == FORWARD:
+            inputs = layout.renamed(f"the order-{order} tangent of {{}}")
+            outputs = nest.outputs.renamed("the tangent of {}")
+        else:
+            inputs = nest.outputs.renamed("the cotangent of {}")
+            outputs = layout.renamed(f"the order-{order} gradient in {{}}")
+        point = np.concatenate([self.root.point, weights])
+        view = _View(derivative, nest, layout.size, mode)
+        return _Nest(function, view, point, layout + inputs, outputs, (*nest.history, mode))
+
+    def blame(self, error: GradientError, laws: bool) -> None:
+        def fails(equation: Callable[..., Any], operands: Sequence[Any]) -> bool:
+            try:
+                _Checker(equation, operands, self.modes, self.settings).check(error.order, laws and not error.path)
+            except (GradientError, CannotJudgeError) as verdict:
+                return isinstance(verdict, GradientError)
+            return False
+
+        arrays = [*self.root.inputs.split(self.root.point), *on_host(self.value.constants)]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ResolutionWarning)
+            culprit = find_culprit(self.value.planned, arrays, len(self.arguments.arrays), fails)
+        if culprit is None:
+            finding = "none fails when it is checked alone"
+        else:
+            error.operator = name_of(culprit)
+            finding = f"{error.operator}({', '.join(str(x.type) for x in culprit.inputs)})"
+        error.args = (f"{error}\n  operator at fault: {finding}",)
+
+
+def _goes_on(history: tuple[str, ...], others: Sequence[_Nest]) -> bool:
+    """Of the 2^k nests, the pure and the alternating ones are differentiated further, or all if there are few."""
+    switches = sum(map(operator.ne, history, history[1:]))
+    return len(others) <= 4 or switches in (0, len(history) - 1)
+
+
+@user_facing
+def check_grads(
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    order: int = 2,
+    *,
+    modes: Sequence[str] = MODES,
+    laws: bool = True,
+    rtol: float = 1e-6,
+    probes: int = 32,
+    seed: int = 0,
+) -> None:
+    """Check the derivatives of `f` at `args`, of every order up to `order`, in float64.
+
+    Arguments and results are pytrees. Float leaves are differentiated, and the others are held fixed. Raises
+    `GradientError` for a wrong derivative, and `CannotJudgeError` at a kink or where rounding drowns the signal. Both
+    are `AssertionError`s.
+
+    modes: "forward" and "reverse" nest one mode in itself; "mixed" nests both in each other.
+    laws: also check linearity, adjointness, that mixed partials commute, and that all ways of running `f` agree.
+    rtol: the relative mismatch allowed in each entry, beyond the measured error of the numerical derivative.
+    probes: up to this many entries are moved one by one; more are moved in about this many groups of like size.
+    seed: chooses the random directions.
+    """
+    modes = (modes,) if isinstance(modes, str) else tuple(modes)
+    if not modes or not set(modes) <= set(MODES):
+        raise ValueError(f"check_grads: modes is {modes}; choose one or more of {', '.join(MODES)}")
+    if operator.index(order) < 1:
+        raise ValueError(f"check_grads: the order is {order}; it must be 1 or more")
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        checker = _Checker(f, args, modes, Settings(rtol, probes, np.random.default_rng(seed)))
+        try:
+            checker.check(order, laws)
+        except GradientError as error:
+            checker.blame(error, laws)
+            raise

@@ -1,0 +1,115 @@
+"""A traced function as a map on flat vectors, laid out once so that the many evaluations of a check are cheap."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autodiff import planner
+from autodiff.core.errors import UnknownValueError
+from autodiff.core.leaves import capture
+from autodiff.core.tensor import Tensor, as_node
+from autodiff.core.tracing import tracing
+from autodiff.testing.subjects import Layout, Vector, joined
+from autodiff.transforms.compilation import TracedCall
+from prims.interpreter import run_equation
+from prims.ir.graph import Node
+from prims.ir.operators import Composite, Primitive
+from prims.ir.program import Program
+from prims.ir.types import ArrayType, is_float
+
+# From a list of tensors to a list of tensors.
+ListFunction = Callable[[list[Tensor]], Sequence[Any]]
+
+# Rounding errors grow only where terms cancel.
+_SUMS = frozenset({"add", "sub", "dot", "reduce_sum", "cumsum"})
+
+
+def trace(function: ListFunction, arrays: Sequence[np.ndarray], *, known: bool) -> tuple[Program, list[Any]]:
+    """The program, and the captured arrays that are its last inputs. If `known`, Python may branch on `arrays`."""
+    with tracing("check_grads") as open_:
+        inputs = [open_.input(ArrayType(x.shape, x.dtype), capture(x) if known else None) for x in arrays]
+        outputs = [as_node(y) for y in function([Tensor(x) for x in inputs])]
+        body, captured = open_.close(inputs, outputs)
+    return TracedCall(body, captured, None, []).freeze()
+
+
+class Tape:
+    """A planned program as a flat list of NumPy kernels, with everything constant computed beforehand."""
+
+    def __init__(self, program: Program) -> None:
+        self._initial: list[Any] = [None] * len(program.inputs)
+        self._steps: list[tuple[Node, list[int], range]] = []
+        self._recorded: dict[Any, range] = {}
+        self._outputs = program.fold(range(len(program.inputs)), self._record)
+
+    def _record(self, node: Node, operands: list[int]) -> Sequence[int]:
+        if isinstance(node.op, Composite):
+            return node.op.body([x.type for x in node.inputs], node.params).fold(operands, self._record)
+        key = (node.op, *operands, *node.params.items())
+        if key not in self._recorded:
+            self._recorded[key] = range(len(self._initial), len(self._initial) + len(node.types))
+            values = [self._initial[at] for at in operands]
+            if any(value is None for value in values):
+                self._steps.append((node, operands, self._recorded[key]))
+                self._initial += [None] * len(node.types)
+            else:
+                self._initial += run_equation(node, values)
+        return self._recorded[key]
+
+    def run(self, arguments: Sequence[Any], rng: np.random.Generator | None = None) -> list[Any]:
+        """With `rng`, each term of a sum is first moved by about one rounding error."""
+        values = [*arguments, *self._initial[len(arguments) :]]
+        for node, slots, results in self._steps:
+            operands = [values[at] for at in slots]
+            if rng is not None and node.op.name in _SUMS and is_float(node.dtype):
+                unit = float(jnp.finfo(node.dtype).eps)
+                operands = [np.asarray(x * (1 + unit * rng.uniform(-2, 2, x.shape)), x.dtype) for x in operands]
+            if node.op.multiple or not isinstance(node.dtype, np.dtype):
+                values[results.start : results.stop] = run_equation(node, operands)
+            else:
+                assert isinstance(node.op, Primitive)
+                values[results.start] = np.asarray(node.op.kernel(*operands, **node.params), node.dtype)
+        return [values[at] for at in self._outputs]
+
+
+class TracedMap:
+    """`function` of the arrays in `layout`, called with vectors that hold those arrays end to end.
+
+    A function whose Python code branches on its arguments is traced again at every point.
+    """
+
+    def __init__(self, function: ListFunction, layout: Layout, point: Vector) -> None:
+        self.layout, self.point = layout, point
+        self._function, self._branches = function, False
+        try:
+            self.traced, self.constants = trace(function, layout.split(point), known=False)
+        except UnknownValueError:
+            self._branches = True
+            self.traced, self.constants = trace(function, layout.split(point), known=True)
+        self.planned = planner.plan(self.traced)
+        self._tape, self._host_constants = Tape(self.planned), on_host(self.constants)
+        self._tape_for = lru_cache(maxsize=8)(lambda traced: Tape(planner.plan(traced)))
+
+    def jittered(self, rng: np.random.Generator | None, *vectors: Vector) -> Vector:
+        arrays = self.layout.split(np.concatenate(vectors))
+        tape, constants = self._tape, self._host_constants
+        try:
+            if self._branches:
+                traced, captured = trace(self._function, arrays, known=True)
+                tape, constants = self._tape_for(traced), on_host(captured)
+            return joined(tape.run([*arrays, *constants], rng))
+        except (ArithmeticError, ValueError):
+            # A step has left the domain.
+            if np.array_equal(vectors[0], self.point[: len(vectors[0])]):
+                raise
+            return np.full(sum(y.size for y in self.traced.outputs), np.nan)
+
+    def __call__(self, *vectors: Vector) -> Vector:
+        return self.jittered(None, *vectors)
+
+
+def on_host(arrays: Sequence[Any]) -> list[Any]:
+    return [np.asarray(x) if isinstance(x.dtype, np.dtype) else x for x in arrays]

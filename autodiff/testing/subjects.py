@@ -1,0 +1,153 @@
+"""What is checked: a function on flat float64 vectors, with its claimed derivatives and names for its entries."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from autodiff.core.tensor import Tensor
+from prims.ir.types import Shape, is_float
+
+Vector: TypeAlias = np.ndarray
+# Takes vectors and gives one. If it has a `jittered(rng, *vectors)` method, that imitates its own rounding errors.
+Map: TypeAlias = Callable[..., Vector]
+
+FORWARD, REVERSE = "forward", "reverse"
+EPSILON = float(np.finfo(np.float64).eps)
+_JITTER_TRIALS = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The arrays that lie end to end in a vector."""
+
+    names: tuple[str, ...]
+    shapes: tuple[Shape, ...]
+
+    @cached_property
+    def spans(self) -> list[range]:
+        ends = [0, *itertools.accumulate(map(math.prod, self.shapes))]
+        return [range(start, stop) for start, stop in itertools.pairwise(ends)]
+
+    @property
+    def size(self) -> int:
+        return self.spans[-1].stop if self.spans else 0
+
+    def __add__(self, other: "Layout") -> "Layout":
+        return Layout(self.names + other.names, self.shapes + other.shapes)
+
+    def renamed(self, pattern: str) -> "Layout":
+        return Layout(tuple(map(pattern.format, self.names)), self.shapes)
+
+    def split(self, vector: Vector) -> list[np.ndarray]:
+        return [vector[span.start : span.stop].reshape(shape) for span, shape in zip(self.spans, self.shapes)]
+
+    def describe(self, entries: Sequence[int] | Vector) -> str:
+        """Name some entries of one array."""
+        leaf = next(at for at, span in enumerate(self.spans) if int(entries[0]) in span)
+        name, shape = self.names[leaf], self.shapes[leaf]
+        if len(entries) > 1:
+            return f"{name} (a random combination of {len(entries)} entries)"
+        index = np.unravel_index(entries[0] - self.spans[leaf].start, shape)
+        return f"{name}[{', '.join(map(str, index))}]" if shape else name
+
+
+def joined(arrays: Sequence[Any]) -> Vector:
+    return np.concatenate([np.zeros(0), *[np.asarray(array, np.float64).ravel() for array in arrays]])
+
+
+def is_float_leaf(leaf: Any) -> bool:
+    return isinstance(leaf, float) or (isinstance(leaf, _ARRAYS) and is_float(leaf.dtype))
+
+
+_ARRAYS = np.ndarray | np.generic | jax.Array | Tensor
+
+
+class FloatLeaves:
+    """The float leaves of a pytree. The others are held fixed."""
+
+    def __init__(self, name: str, tree: Any) -> None:
+        pairs, self._structure = jax.tree_util.tree_flatten_with_path(tree)
+        self._leaves = [leaf for _, leaf in pairs]
+        self.positions = [at for at, leaf in enumerate(self._leaves) if is_float_leaf(leaf)]
+        self.arrays = [self._leaves[at] for at in self.positions]
+        self.layout = Layout(
+            tuple(name + jax.tree_util.keystr(pairs[at][0]) for at in self.positions),
+            tuple(getattr(leaf, "shape", ()) for leaf in self.arrays),
+        )
+        if any(isinstance(leaf, complex) or getattr(leaf, "dtype", None) in _COMPLEX for leaf in self._leaves):
+            raise TypeError(f"{name}: complex numbers are not supported; pass the real and imaginary parts apart")
+        if not self.positions:
+            raise TypeError(f"{name}: there is no float here, so there is no derivative to check. Write 1.0, not 1")
+
+    def filled(self, arrays: Sequence[Any]) -> Any:
+        given = dict(zip(self.positions, arrays, strict=True))
+        return self._structure.unflatten([given.get(at, leaf) for at, leaf in enumerate(self._leaves)])
+
+
+_COMPLEX = (np.dtype(np.complex64), np.dtype(np.complex128))
+
+
+def float_arguments(args: Any) -> FloatLeaves:
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple with one item per argument, such as (x,), not {type(args).__name__}")
+    return FloatLeaves("args", tuple(args))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`rtol` is the relative mismatch that is let through, and `probes` the most directions tried per derivative."""
+
+    rtol: float
+    probes: int
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rtol < 1 or self.probes < 1:
+            raise ValueError(f"rtol must be in [0, 1) and probes at least 1, not {self.rtol} and {self.probes}")
+
+
+@dataclass
+class Subject:
+    """`value(x)` and its claimed `derivatives`: FORWARD maps (x, tangent), and REVERSE maps (x, cotangent).
+
+    `value` is itself a derivative of the user's function, taken in the modes `history`. Only the first `arguments`
+    arrays of `inputs` are the user's; the rest are the tangent or cotangent of the last of those derivatives.
+    """
+
+    value: Map
+    derivatives: dict[str, Map]
+    point: Vector
+    inputs: Layout
+    outputs: Layout
+    arguments: int
+    history: tuple[str, ...]
+    # How a derivative that came as a callable was given. Reports name that in place of the modes.
+    form: str | None = None
+
+    @property
+    def order(self) -> int:
+        return len(self.history) + 1
+
+    def mode_name(self, mode: str) -> str:
+        return self.form or " over ".join([mode, *reversed(self.history)])
+
+
+def rounding_noise(function: Map, vectors: Sequence[Vector], rng: np.random.Generator) -> Vector:
+    """How far each result moves when the operands move by a few units in the last place."""
+    jittered = getattr(function, "jittered", lambda _, *moved: function(*moved))
+    centre = function(*vectors)
+    moves = [
+        jittered(rng, *[x * (1 + EPSILON * rng.integers(-4, 5, x.shape)) for x in vectors]) - centre
+        for _ in range(_JITTER_TRIALS)
+    ]
+    return np.max(np.abs(finite(np.array(moves))), axis=0) + EPSILON * np.abs(finite(centre))  # type: ignore[no-any-return]
+
+
+def finite(values: Vector, otherwise: float = 0.0) -> Vector:
+    return np.where(np.isfinite(values), values, otherwise)
