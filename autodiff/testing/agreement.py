@@ -80,5 +80,7 @@ def _compare(result: Result, how: str, got: Vector, settings: Settings) -> None:
         return rounding_noise(function, (function.point,), settings.rng) + 16 * unit * largest + 1e-290  # type: ignore[no-any-return]
 
     if (row := first_mismatch(got, expected, settings.rtol, noise)) is not None:
-        details = f"  at {result.outputs.describe([row])}\n  interpreted: {expected[row]:.12g}\n  {how}: {got[row]:.12g}"
+        details = (
+            f"  at {result.outputs.describe([row])}\n  interpreted: {expected[row]:.12g}\n  {how}: {got[row]:.12g}"
+        )
         raise broken(f"changes when it is run {how}", result.order, result.mode, details)

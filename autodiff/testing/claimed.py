@@ -1,6 +1,5 @@
 """`check_derivative`: checking a JAX or NumPy function against a derivative that is given as a callable."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,10 +43,11 @@ class _Claim:
         self._latest: tuple[bytes, list[np.ndarray]] = (b"", [])
 
     def subject(self) -> Subject:
-        derivatives: dict[str, Map] = {REVERSE: self._pull} if self.form == "vjp" else {FORWARD: self._push}
-        inputs = self.arguments.layout
+        inputs, outputs = self.arguments.layout, self.outputs.layout
+        # Rows of a Jacobian show which of many entries are small, and so need directions of their own.
+        by_rows = self.form == "vjp" or (self.form == "jacobian" and outputs.size < inputs.size)
+        derivatives: dict[str, Map] = {REVERSE: self._pull} if by_rows else {FORWARD: self._push}
         history = (self.form,) * (self.order - 1)
-        outputs = self.outputs.layout
         return Subject(self._value, derivatives, self.point, inputs, outputs, len(inputs.names), history, self.form)
 
     def _value(self, point: Vector) -> Vector:
@@ -84,18 +84,25 @@ class _Claim:
         if self.form == "jvp":
             result = self.derivative(_like(self.arguments, point), _like(self.arguments, tangent))
             return joined(self._arrays(result, self.outputs.layout.shapes))
+        if self.form == "jacobian":
+            return _times(self._matrix(point), tangent).sum(axis=1)  # type: ignore[no-any-return]
         blocks, directions = iter(self._blocks(point)), self.arguments.layout.split(tangent)
-
-        def along(block: np.ndarray, direction: np.ndarray, shape: Shape) -> Any:
-            # An entry that does not move adds nothing, so that a NaN is reported where it is.
-            terms = np.where(direction == 0, 0, block * direction)
-            return terms if self.form == "elementwise" else terms.reshape(math.prod(shape), direction.size).sum(axis=1)
-
-        return joined([sum(along(next(blocks), v, y) for v in directions) for y in self.outputs.layout.shapes])
+        return joined([sum(_times(next(blocks), v) for v in directions) for _ in self.outputs.arrays])
 
     def _pull(self, point: Vector, cotangent: Vector) -> Vector:
+        if self.form == "jacobian":
+            return _times(self._matrix(point).T, cotangent).sum(axis=1)  # type: ignore[no-any-return]
         result = self.derivative(_like(self.arguments, point), _like(self.outputs, cotangent))
         return joined(self._arrays(result, self.arguments.layout.shapes))
+
+    def _matrix(self, point: Vector) -> np.ndarray:
+        blocks, rows, columns = iter(self._blocks(point)), self.outputs.layout.spans, self.arguments.layout.spans
+        return np.block([[next(blocks).reshape(len(y), len(x)) for x in columns] for y in rows])
+
+
+def _times(derivatives: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """An entry without weight adds nothing, so that a NaN is reported where it is."""
+    return np.where(weights == 0, 0, derivatives * weights)
 
 
 @user_facing

@@ -69,7 +69,7 @@ class Comparison:
 
     @cached_property
     def _value_noise(self) -> Vector:
-        return rounding_noise(self.subject.value, (self.subject.point,), self.settings.rng)
+        return rounding_noise(self.subject.value, (self.subject.point,), self.settings.rng, exact_operands=True)
 
     def claim(self, mode: str, probe: Probe) -> Vector:
         if mode == FORWARD:
@@ -124,7 +124,7 @@ class Comparison:
         # Zero has no scale of its own, so it is measured against the slopes around it.
         zero = np.abs(claim) <= SAFETY * noise
         scale = np.maximum(np.abs(seen.value), np.where(zero, seen.span, seen.reach))
-        resolved = (tolerance <= resolution * scale) | (zero & seen.constant & np.isfinite(tolerance))
+        resolved = (tolerance < resolution * scale) | (zero & seen.constant & np.isfinite(tolerance))
         return agrees, agrees & resolved & ~seen.rough
 
     def _check_probe(self, mode: str, at: int) -> tuple[float, list[_Doubt]]:
@@ -134,7 +134,8 @@ class Comparison:
         noise, resolution = EPSILON * finite(np.abs(claim)), max(_RESOLVED, self.settings.rtol)
 
         def judged(estimate: Estimate, resolution: float = resolution) -> tuple[Estimate, Vector, Vector]:
-            self.response[at] = finite(np.fmax(np.abs(estimate.value), estimate.reach) + estimate.error / _RESOLVED)
+            response = finite(np.fmax(np.abs(estimate.value), estimate.reach) + estimate.error / _RESOLVED)
+            self.response[at] = np.where(estimate.constant, 0, response)
             seen = self._as_seen(mode, estimate)
             return seen, *self._judge(claim, noise, seen, resolution)
 
@@ -223,4 +224,5 @@ class Comparison:
         if felt.any():
             # Powers of two, and a limited range, so that balancing neither rounds nor underflows.
             weights[felt] = np.exp2(np.clip(np.round(np.log2(response[felt].min() / response[felt])), -200, 0))
+            weights[~felt] = np.median(weights[felt])
         return weights * random_weights(len(weights), self.settings.rng)

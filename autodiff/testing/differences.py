@@ -167,8 +167,8 @@ def _extrapolate(samples: _Samples, noise: Vector) -> Estimate:
 
     entries = np.arange(ahead.shape[1])
     best, first = error.argmin(axis=0), real_gap.argmax(axis=0)
-    onset, later = gap[first, entries], gap[np.minimum(first + 3, len(gap) - 1), entries]
-    kink = real_gap.any(axis=0) & (np.abs(later - onset) <= onset / 3)
+    onset = gap[np.minimum(first + np.arange(4)[:, None], len(gap) - 1), entries]
+    kink = real_gap.any(axis=0) & (first + 3 < len(gap)) & (np.ptp(onset, axis=0) <= onset[0] / 3)
     chords = finite(samples.change / steps)
     return Estimate(
         slope[best, entries],

@@ -70,7 +70,9 @@ def _bounds(domain: Domain) -> tuple[float, float]:
 
 def shapes(min_dims: int = 0, max_dims: int = 3, min_side: int = 0, max_side: int = 4) -> SearchStrategy[Shape]:
     """Shapes, with 0-D and empty ones among them. Empty ones are rare, since they hold no derivative."""
-    solid = hnp.array_shapes(min_dims=min_dims, max_dims=max_dims, min_side=min(max(min_side, 1), max_side), max_side=max_side)
+    solid = hnp.array_shapes(
+        min_dims=min_dims, max_dims=max_dims, min_side=min(max(min_side, 1), max_side), max_side=max_side
+    )
     any_ = hnp.array_shapes(min_dims=min_dims, max_dims=max_dims, min_side=min_side, max_side=max_side)
     return st.integers(0, 3).flatmap(lambda choice: any_ if choice == 3 else solid)
 

@@ -138,15 +138,23 @@ class Subject:
         return self.form or " over ".join([mode, *reversed(self.history)])
 
 
-def rounding_noise(function: Map, vectors: Sequence[Vector], rng: np.random.Generator) -> Vector:
-    """How far each result moves when the operands move by a few units in the last place."""
+def rounding_noise(
+    function: Map, vectors: Sequence[Vector], rng: np.random.Generator, *, exact_operands: bool = False
+) -> Vector:
+    """How far each result moves when the operands move by a few units in the last place.
+
+    With `exact_operands`, each move is paired with its opposite, which leaves only the function's own rounding.
+    """
     jittered = getattr(function, "jittered", lambda _, *moved: function(*moved))
     centre = function(*vectors)
-    moves = [
-        jittered(rng, *[x * (1 + EPSILON * rng.integers(-4, 5, x.shape)) for x in vectors]) - centre
-        for _ in range(_JITTER_TRIALS)
-    ]
-    return np.max(np.abs(finite(np.array(moves))), axis=0) + EPSILON * np.abs(finite(centre))  # type: ignore[no-any-return]
+    noise: Vector = EPSILON * np.abs(finite(centre))
+    for _ in range(_JITTER_TRIALS):
+        moves = [np.spacing(x) * rng.integers(-4, 5, x.shape) * (x != 0) for x in vectors]
+        change = jittered(rng, *map(np.add, vectors, moves)) - centre
+        if exact_operands:
+            change = (change + (jittered(rng, *map(np.subtract, vectors, moves)) - centre)) / 2
+        noise = np.maximum(noise, np.abs(finite(change)))
+    return noise
 
 
 def finite(values: Vector, otherwise: float = 0.0) -> Vector:

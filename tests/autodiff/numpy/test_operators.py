@@ -92,43 +92,16 @@ def test_vmap_matches_a_loop(record):
     for_calls(record, check, 5)
 
 
-def forward(f, v):
-    return lambda x: ad.jvp(f, (x,), (v,))[1]
-
-
-def reverse(f, v):
-    return lambda x: sum(xp.sum(part * direction) for part, direction in zip(ad.vjp(f, x)[1](1.0)[0], v))
-
-
 @each_record
 def test_derivatives_in_both_modes(record):
     """Order k is held to a numerical derivative of order k - 1, and order 0 to the reference."""
 
     def check(call):
-        function, rng = call.of_arrays(record.operator), np.random.default_rng(0)
-        x = [array for array in call.arrays if array.dtype.kind == "f"]
-        outputs = jax.tree.leaves(interpreted(function, *call.arrays))
-        weights = [rng.uniform(0.5, 1.5, y.shape) if y.dtype.kind == "f" else None for y in outputs]
-        if not x or all(w is None for w in weights) or not all(np.isfinite(y).all() for y in outputs):
-            return
-
-        def scalar(x):
-            given = iter(x)
-            results = function(*[next(given) if array.dtype.kind == "f" else array for array in call.arrays])
-            return sum(xp.sum(w * y) for w, y in zip(weights, jax.tree.leaves(results)) if w is not None)
-
-        by_jvp = by_vjp = scalar
-        directions = [[np.asarray(rng.uniform(-1, 1, part.shape)) for part in x] for _ in range(2)]
-        for order in range(ORDER):
-            v, lower = directions[order == 2], ad.make_program(by_jvp, "planned")(x)
-            at = lambda t: lower.interpret([np.asarray(part + t * step) for part, step in zip(x, v)])  # noqa: B023
-            h = 1e-5
-            numerical = (8 * (at(h) - at(-h)) - (at(2 * h) - at(-2 * h))) / (12 * h)
-            by_jvp, by_vjp = forward(by_jvp, v), reverse(by_vjp, v)
-            pushed, pulled = interpreted(by_jvp, x), interpreted(by_vjp, x)
-            scale = 1 + abs(at(0)) + abs(numerical)
-            assert abs(pushed - numerical) < 1e-7 * scale, f"order {order + 1}"
-            assert abs(pushed - pulled) < 1e-10 * scale, f"order {order + 1}"
+        function = call.of_arrays(record.operator)
+        outputs = [y for y in jax.tree.leaves(interpreted(function, *call.arrays)) if y.dtype.kind == "f"]
+        if outputs and all(np.isfinite(y).all() for y in outputs) and any(x.dtype.kind == "f" for x in call.arrays):
+            modes = ("forward", "reverse")
+            ad.testing.check_grads(function, call.arrays, ORDER, modes=modes, laws=False, rtol=1e-10, probes=1)
 
     for_calls(record, check, 3)
 
