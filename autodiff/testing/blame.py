@@ -8,13 +8,11 @@ import numpy as np
 from autodiff.core.leaves import capture
 from autodiff.core.tensor import Tensor
 from autodiff.rules.kinds import INLINED, rule_of
-from autodiff.rules.reverse import active_nodes
-from autodiff.testing.subjects import is_float_leaf
 from prims.interpreter import run_equation
 from prims.ir.graph import PICK, Node, fold
 from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program, bodies
-from prims.ir.types import ArrayType
+from prims.ir.types import ArrayType, is_float
 
 # Whether a function fails the check at these arguments.
 Fails = Callable[[Callable[..., Any], Sequence[Any]], bool]
@@ -24,13 +22,16 @@ def find_culprit(program: Program, arguments: Sequence[Any], moving: int, fails:
     """The first equation that fails alone. Derivatives are taken in the first `moving` inputs."""
     values: dict[Node, Any] = dict(zip(program.inputs, arguments))
     fold(program.outputs, values, run_equation, program.nodes)
-    active = active_nodes(program.nodes, [x for x in program.inputs[:moving] if is_float_leaf(values[x])])
+    active = {x for x in program.inputs[:moving] if is_float(x.dtype)}
     for node in program.nodes:
-        if node not in active or node.op is PICK:
+        if active.isdisjoint(node.inputs) or not any(is_float(type_.dtype) for type_ in node.types):
+            continue
+        active.add(node)
+        if node.op is PICK:
             continue
         operands = [values[x] for x in node.inputs]
-        chosen = [at for at, x in enumerate(node.inputs) if x in active and is_float_leaf(operands[at])]
-        if chosen and fails(_alone(node, operands, chosen), [operands[at] for at in chosen]):
+        chosen = [at for at, x in enumerate(node.inputs) if x in active]
+        if fails(_alone(node, operands, chosen), [operands[at] for at in chosen]):
             return _within(node, operands, fails) or node
     return None
 

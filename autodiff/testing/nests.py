@@ -33,8 +33,8 @@ from prims.options import LimitError
 
 MIXED = "mixed"
 MODES = (FORWARD, REVERSE, MIXED)
-# Equations that have no derivative in one of the modes.
-_LACKING = {FORWARD: "custom_vjp", REVERSE: "while"}
+# What the engine names when it refuses a mode that a function does not have.
+_LACKING = {FORWARD: "custom_vjp", REVERSE: "while_loop"}
 
 
 @dataclass
@@ -132,7 +132,7 @@ class _Checker:
                 except (LimitError, MemoryError):
                     raise
                 except Exception as error:
-                    if not self._lacks(mode, error):
+                    if _LACKING[mode] not in str(error):
                         crash = crash or (mode, error)
         subject.derivatives.update(derivatives)
         comparison = check_subject(subject, self.settings, laws) if derivatives else None
@@ -152,10 +152,6 @@ class _Checker:
         weights = nest.inputs if mode == FORWARD else nest.outputs
         point = np.concatenate([nest.point, self.settings.rng.uniform(0.5, 1.5, weights.size)])
         return TracedMap(_differentiated(nest, mode), nest.inputs + weights, point)
-
-    def _lacks(self, mode: str, error: Exception) -> bool:
-        """Whether the engine refused a mode because of an equation that does not have it."""
-        return _LACKING[mode] in str(error) and mode in str(error).lower()
 
     def _deeper(self, nest: _Nest, mode: str, derivative: TracedMap, weights: Vector) -> _Nest:
         layout = self.arguments.layout
