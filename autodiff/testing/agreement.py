@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from autodiff import planner
@@ -11,7 +10,7 @@ from autodiff.core import requests
 from autodiff.core.executable import Executable
 from autodiff.testing.laws import broken, first_mismatch
 from autodiff.testing.programs import Tape, TracedMap, on_host
-from autodiff.testing.subjects import Layout, Settings, Vector, joined, rounding_noise
+from autodiff.testing.subjects import Layout, Settings, Vector, joined, precision, rounding_noise
 from prims.batching import batched_type
 from prims.ir.graph import Node
 from prims.ir.program import Program
@@ -75,7 +74,7 @@ def _compare(result: Result, how: str, got: Vector, settings: Settings) -> None:
 
     def noise() -> Vector:
         # XLA flushes subnormals, and its special functions are accurate relative to their range only.
-        unit = max(float(jnp.finfo(x.dtype).eps) for x in function.planned.walk() if x.types and is_float(x.dtype))
+        unit = max(precision(x.dtype) for x in function.planned.walk() if x.types and is_float(x.dtype))
         largest = joined([np.full(y.size, np.abs(y).max(initial=0)) for y in result.outputs.split(expected)])
         return rounding_noise(function, (function.point,), settings.rng) + 16 * unit * largest + 1e-290  # type: ignore[no-any-return]
 

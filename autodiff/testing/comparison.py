@@ -54,7 +54,7 @@ class Comparison:
     @cached_property
     def cotangents(self) -> list[Probe]:
         outputs = self.subject.outputs
-        slopes = np.max([finite(ladder.quick.span) for ladder in self._ladders], axis=0)
+        slopes = np.max([finite(np.abs(ladder.quick.value)) for ladder in self._ladders], axis=0)
         return choose_probes(outputs, len(outputs.names), np.ones(outputs.size), slopes, self.settings)
 
     @cached_property
@@ -99,8 +99,9 @@ class Comparison:
         if mode == FORWARD:
             return estimate
         value, error, reach, span, rough, constant = estimate
-        sums = map(self.weighed, (error + EPSILON * np.abs(value), reach, span))
-        return Estimate(self.weighed(value, signed=True), *sums, self.weighed(rough) > 0, self.weighed(~constant) == 0)
+        error, reach, span = map(self.weighed, (error + EPSILON * np.abs(value), reach, span))
+        rough, constant = self.weighed(rough) > 0, self.weighed(~constant) == 0
+        return Estimate(self.weighed(value, signed=True), error, reach, span, rough, constant)
 
     def check(self, mode: str) -> None:
         """Raise unless the derivative in `mode` is right, along every probe."""
@@ -142,7 +143,8 @@ class Comparison:
         seen, agrees, good = judged(ladder.quick, _SHARP)
         if not good.all():
             seen, agrees, good = judged(ladder.near)
-        if good.all():
+        creeping = seen.constant.all() and ladder.creeps()
+        if good.all() and not creeping:
             return float(np.abs(claim).max()), []
 
         noise = self.claim_noise(mode, probe)
@@ -157,9 +159,10 @@ class Comparison:
             raise self._refutation(mode, probe, row, claim[row], seen)
 
         contradicted = ~agrees_warily
-        if not (good | seen.rough).all():
+        if creeping or not (good | seen.rough).all():
             far, agrees, good_far = judged(ladder.wary(self._value_noise, far=True))
-            seen, good, contradicted = seen.where(good | ~agrees, far), good | good_far, contradicted | ~agrees
+            good &= agrees | (not creeping)
+            seen, good, contradicted = seen.where(good, far), good | good_far, contradicted | ~agrees
         numbers = np.array([claim, seen.value, SAFETY * (seen.error + noise)]).T / probe.length
         doubts = [
             _Doubt(mode, probe, int(row), *numbers[row], seen.rough[row], contradicted[row])  # type: ignore[call-arg]
@@ -220,9 +223,10 @@ class Comparison:
             for at in own:
                 response[self.probes[at].entries] = self.response[at].max() / np.abs(self.probes[at].weights)
         felt = response > 0
-        weights = np.ones_like(response)
+        weights: Vector = np.ones_like(response)
         if felt.any():
             # Powers of two, and a limited range, so that balancing neither rounds nor underflows.
             weights[felt] = np.exp2(np.clip(np.round(np.log2(response[felt].min() / response[felt])), -200, 0))
             weights[~felt] = np.median(weights[felt])
-        return weights * random_weights(len(weights), self.settings.rng)
+        weights *= random_weights(len(weights), self.settings.rng)
+        return weights

@@ -95,7 +95,13 @@ class Ladder:
         flat = (samples.change == 0).all(axis=0)
         if flat.any():
             flat &= self._sample(range(-34, -33)).change[0] == 0
-        return estimate._replace(constant=flat)
+        # Chords of these few lengths are no measure of the function's scale.
+        return estimate._replace(reach=np.zeros(flat.shape), span=np.zeros(flat.shape), constant=flat)
+
+    def creeps(self) -> bool:
+        """Whether a very long step changes some entry by a sliver: the sign of a small term under a large one."""
+        change = np.abs(self._at(2.0 ** (self._unit + 12)) - self._centre)
+        return bool(np.any((change > 0) & (change < 1e-3 * np.abs(self._centre))))
 
     @cached_property
     def near(self) -> Estimate:

@@ -1,13 +1,15 @@
 """What every derivative obeys, whatever its value: linearity, adjointness, and symmetry of mixed partials."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from autodiff.testing.comparison import Comparison
 from autodiff.testing.differences import coordinate_scales
-from autodiff.testing.probes import random_weights
-from autodiff.testing.subjects import FORWARD, REVERSE, Settings, Subject, Vector, rounding_noise
+from autodiff.testing.probes import Probe, random_weights
+from autodiff.testing.subjects import FORWARD, REVERSE, Map, Settings, Subject, Vector, rounding_noise
 from autodiff.testing.verdicts import GradientError
 
 # Far from 1 in both directions, to meet any clipping or threshold inside a rule.
@@ -54,14 +56,14 @@ def check_linear(subject: Subject, mode: str, settings: Settings) -> None:
 def check_adjoint(comparison: Comparison) -> None:
     """⟨w, J v⟩ = ⟨Jᵀ w, v⟩. It holds to rounding, even where the numerical derivative is coarse."""
     subject = comparison.subject
+
+    def noise(probe: Probe) -> Any:
+        return comparison.weighed(comparison.claim_noise(FORWARD, probe)) + comparison.claim_noise(REVERSE, probe)
+
     for probe in comparison.probes:
         pushed = comparison.weighed(comparison.claim(FORWARD, probe), signed=True)
         pulled = comparison.claim(REVERSE, probe)
-
-        def noise(probe=probe) -> Vector:  # type: ignore[no-untyped-def]
-            return comparison.weighed(comparison.claim_noise(FORWARD, probe)) + comparison.claim_noise(REVERSE, probe)  # type: ignore[no-any-return]
-
-        if (row := first_mismatch(pushed, pulled, comparison.settings.rtol, noise)) is not None:
+        if (row := first_mismatch(pushed, pulled, comparison.settings.rtol, partial(noise, probe))) is not None:
             details = comparison.describe(REVERSE, probe, row)
             details += f"  forward:   {pushed[row] / probe.length:.12g}\n  reverse:   {pulled[row] / probe.length:.12g}"
             path = subject.inputs.names[probe.leaf]
@@ -76,16 +78,16 @@ def check_symmetric(subject: Subject, mode: str, settings: Settings) -> None:
     u, v = (coordinate_scales(x) * rng.uniform(0.5, 1, size) * random_weights(size, rng) for _ in range(2))
     held, cotangent = np.zeros_like(weights), random_weights(subject.outputs.size, rng)
 
-    def mixed(inner: Vector, outer: Vector, evaluate: Callable[..., Vector]) -> Vector:
+    def mixed(inner: Vector, outer: Vector, evaluate: Map) -> Any:
         """The terms whose sum is the second derivative along `inner` and then `outer`."""
         if subject.history == (FORWARD,):
             point = np.concatenate([x, inner])
             if mode == FORWARD:
                 return cotangent * evaluate(point, np.concatenate([outer, held]))
-            return outer * evaluate(point, cotangent)[:size]  # type: ignore[no-any-return]
+            return outer * evaluate(point, cotangent)[:size]
         if mode == FORWARD:
-            return inner * evaluate(subject.point, np.concatenate([outer, held]))  # type: ignore[no-any-return]
-        return outer * evaluate(subject.point, inner)[:size]  # type: ignore[no-any-return]
+            return inner * evaluate(subject.point, np.concatenate([outer, held]))
+        return outer * evaluate(subject.point, inner)[:size]
 
     one, other = mixed(u, v, second), mixed(v, u, second)
     wobble = lambda *vectors: rounding_noise(second, vectors, rng)

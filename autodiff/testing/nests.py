@@ -87,13 +87,23 @@ class _Checker:
         self.arguments = float_arguments(args)
         layout, point = self.arguments.layout, joined(self.arguments.arrays)
         layouts: list[Layout] = []
+        dtypes = [np.float64] * len(layout.names)
 
         def function(arrays: list[Tensor]) -> list[Tensor]:
-            outputs = FloatLeaves("the output", f(*self.arguments.filled(arrays)))
+            typed = [x if x.dtype == dtype else x.astype(dtype) for x, dtype in zip(arrays, dtypes)]
+            outputs = FloatLeaves("the output", f(*self.arguments.filled(typed)))
             layouts.append(outputs.layout)
             return [as_tensor(y).astype(np.float64) for y in outputs.arrays]
 
-        self.value = TracedMap(function, layout, point)
+        try:
+            self.value = TracedMap(function, layout, point)
+        except TypeError:
+            # The function may insist on its own precision, as a loop does whose state starts as a float32 array.
+            given = [getattr(x, "dtype", np.float64) for x in self.arguments.arrays]
+            if given == dtypes:
+                raise
+            dtypes = given
+            self.value = TracedMap(function, layout, point)
         self.root = _Nest(function, self.value, point, layout, layouts[0], ())
         self.results = [Result(0, "the function itself", self.value, layouts[0])]
 

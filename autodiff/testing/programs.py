@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from autodiff import planner
@@ -12,7 +11,7 @@ from autodiff.core.errors import UnknownValueError
 from autodiff.core.leaves import capture
 from autodiff.core.tensor import Tensor, as_node
 from autodiff.core.tracing import tracing
-from autodiff.testing.subjects import Layout, Vector, joined
+from autodiff.testing.subjects import Layout, Vector, joined, precision
 from autodiff.transforms.compilation import TracedCall
 from prims.interpreter import run_equation
 from prims.ir.graph import Node
@@ -65,7 +64,7 @@ class Tape:
         for node, slots, results in self._steps:
             operands = [values[at] for at in slots]
             if rng is not None and node.op.name in _SUMS and is_float(node.dtype):
-                unit = float(jnp.finfo(node.dtype).eps)
+                unit = precision(node.dtype)
                 operands = [np.asarray(x * (1 + unit * rng.uniform(-2, 2, x.shape)), x.dtype) for x in operands]
             if node.op.multiple or not isinstance(node.dtype, np.dtype):
                 values[results.start : results.stop] = run_equation(node, operands)

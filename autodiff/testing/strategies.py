@@ -1,6 +1,6 @@
 """Hypothesis strategies for the arguments of a gradient check. Arrays are NumPy's, in float64.
 
-Wherever a shape or a size is asked for, a strategy for one will do. Tie two together with `hypothesis.strategies.shared`.
+Wherever a shape or a size is asked for, a strategy for one will do. Hypothesis's `shared` ties two together.
 """
 
 import math
@@ -90,7 +90,8 @@ def broadcastable_shapes(
 def arrays(shape: Shape | SearchStrategy[Shape] | None = None, domain: Domain = "real") -> SearchStrategy[np.ndarray]:
     """Arrays in general position: no zeros, no round numbers, and no ties within or between the arrays of an example.
 
-    `domain` is `(low, high)`, "real", "positive", "negative", "nonzero", "unit" (within ±1), "probability" or "above_one".
+    `domain` is `(low, high)`, "real", "positive", "negative", "nonzero", "unit" (within ±1), "probability" or
+    "above_one".
     """
     low, high = _bounds(domain)
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from autodiff.core.tensor import Tensor
-from prims.ir.types import Shape, is_float
+from prims.ir.types import DType, Shape, is_float
 
 Vector: TypeAlias = np.ndarray
 # Takes vectors and gives one. If it has a `jittered(rng, *vectors)` method, that imitates its own rounding errors.
@@ -61,6 +61,10 @@ def joined(arrays: Sequence[Any]) -> Vector:
     return np.concatenate([np.zeros(0), *[np.asarray(array, np.float64).ravel() for array in arrays]])
 
 
+def precision(dtype: DType) -> float:
+    return float(jax.numpy.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+
+
 def is_float_leaf(leaf: Any) -> bool:
     return isinstance(leaf, float) or (isinstance(leaf, _ARRAYS) and is_float(leaf.dtype))
 
@@ -72,7 +76,8 @@ class FloatLeaves:
     """The float leaves of a pytree. The others are held fixed."""
 
     def __init__(self, name: str, tree: Any) -> None:
-        pairs, self._structure = jax.tree_util.tree_flatten_with_path(tree)
+        pairs, structure = jax.tree_util.tree_flatten_with_path(tree)
+        self._structure: Any = structure
         self._leaves = [leaf for _, leaf in pairs]
         self.positions = [at for at, leaf in enumerate(self._leaves) if is_float_leaf(leaf)]
         self.arrays = [self._leaves[at] for at in self.positions]

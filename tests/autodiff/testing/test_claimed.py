@@ -62,6 +62,7 @@ FAULTS = {
     "infinity where it is flat": (np.floor, (X,), "elementwise", lambda x: 0.0, lambda x: np.inf),
     "slope where it is flat": (lambda x: np.maximum(x, 0), (-1.0,), "jacobian", lambda x: 0.0, lambda x: 1.0),
     "lost at a tiny point": (lambda x: 1 + x, (1e-25,), "jacobian", lambda x: 1.0, lambda x: 0.0),
+    "factor at a tiny point": (lambda x: x**3, (1e-14,), "jacobian", lambda x: 3 * x * x, lambda x: 6 * x * x),
     "lost in a narrow feature": (lambda x: x * np.exp(-1e14 * x * x), (0.0,), "jacobian", lambda x: 1.0, lambda x: 0.0),
     "lost ripple": (
         lambda x: x + 1e-8 * np.sin(1e8 * x),
@@ -136,6 +137,13 @@ def test_a_planted_fault_is_caught(name):
 def test_a_drowned_fault_does_not_pass():
     with pytest.raises(CannotJudgeError):
         check_derivative(lambda x: 1e12 + np.sin(x), lambda x: 1.0001 * np.cos(x), (0.7,))
+
+
+def test_a_lost_term_under_a_far_larger_one_does_not_pass():
+    f = lambda a, b: 1e9 * a**2 + 1e-9 * b**2
+    check_derivative(f, lambda a, b: (2e9 * a, 2e-9 * b), (1.3, 0.7))
+    with pytest.raises(CannotJudgeError, match=r"args\[1\]"):
+        check_derivative(f, lambda a, b: (2e9 * a, 0.0), (1.3, 0.7))
 
 
 def test_a_fault_beside_a_jump_does_not_pass():
