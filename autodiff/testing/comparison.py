@@ -114,7 +114,7 @@ class Comparison:
         confirmed: dict[int, float] = defaultdict(float)
         for at, probe in enumerate(self.probes):
             largest, open_ = self._check_probe(mode, at)
-            confirmed[probe.leaf] = max(confirmed[probe.leaf], largest / probe.length)
+            confirmed[probe.leaf] = max(confirmed[probe.leaf], largest)
             doubts += open_ * (probe.leaf < self.subject.arguments)
         self._weigh_doubts(doubts, confirmed)
 
@@ -141,32 +141,38 @@ class Comparison:
             return seen, *self._judge(claim, noise, seen, resolution)
 
         seen, agrees, good = judged(ladder.quick, _SHARP)
+        suspect = np.zeros_like(good)
         if not good.all():
+            # Short steps may lie on one tread of a staircase of rounding, whose slope only longer ones show.
+            seen, agrees, _ = judged(ladder.wary())
+            suspect = ~agrees & (seen.error < _BLURRED * np.abs(seen.value))
             seen, agrees, good = judged(ladder.near)
-        creeping = seen.constant.all() and ladder.creeps()
-        if good.all() and not creeping:
-            return float(np.abs(claim).max()), []
+        creeping = bool(seen.constant.all()) and ladder.creeps()
+        if good.all() and not suspect.any() and not creeping:
+            return float(np.abs(claim).max()) / probe.length, []
 
         noise = self.claim_noise(mode, probe)
         seen, agrees, good = judged(ladder.near)
         wary, agrees_warily, good_warily = judged(ladder.wary(self._value_noise))
-        seen, good = seen.where(good, wary), good | good_warily
+        good = (good & ~suspect) | good_warily
+        seen = seen.where(good, wary)
         solid = (seen.error <= _BLURRED * np.maximum(np.abs(seen.value), seen.reach)) | seen.constant
         judgeable = ~seen.rough & np.isfinite(seen.error) & (np.isfinite(claim) | solid)
-        refuted = ~good & ~agrees_warily & judgeable
+        refuted = ~agrees & ~agrees_warily & judgeable
         if refuted.any():
             row = int(np.where(refuted, finite(np.abs(claim - seen.value) / seen.error, np.inf), -1).argmax())
             raise self._refutation(mode, probe, row, claim[row], seen)
 
         contradicted = ~agrees_warily
         if creeping or not (good | seen.rough).all():
+            # Very long steps miss whatever is fine, so they can confirm a claim or cast doubt on it, but not refute it.
             far, agrees, good_far = judged(ladder.wary(self._value_noise, far=True))
             good &= agrees | (not creeping)
             seen, good, contradicted = seen.where(good, far), good | good_far, contradicted | ~agrees
-        numbers = np.array([claim, seen.value, SAFETY * (seen.error + noise)]).T / probe.length
+        claim, numerical, tolerance = np.array([claim, seen.value, SAFETY * (seen.error + noise)]) / probe.length
         doubts = [
-            _Doubt(mode, probe, int(row), *numbers[row], seen.rough[row], contradicted[row])  # type: ignore[call-arg]
-            for row in np.flatnonzero(~good)
+            _Doubt(mode, probe, row, claim[row], numerical[row], tolerance[row], seen.rough[row], contradicted[row])
+            for row in np.flatnonzero(~good).tolist()
         ]
         return float(np.abs(claim[good]).max(initial=0)), doubts
 

@@ -106,17 +106,22 @@ class Ladder:
     @cached_property
     def near(self) -> Estimate:
         """From every step between the last place and a fraction of the point's own size."""
-        samples = self._up_to(-2)
-        return _extrapolate(samples, _noise(samples)[0])
+        return _extrapolate(self._up_to(-2), self._noise[0])
 
-    def wary(self, known_noise: Vector, far: bool = False) -> Estimate:
+    @cached_property
+    def _noise(self) -> tuple[Vector, Vector]:
+        return _noise(self._up_to(-2))
+
+    def wary(self, known_noise: Vector | float = 0.0, far: bool = False) -> Estimate:
         """Like `near`, but takes steps in the graph for rounding, as after cancellation or a cast to float32.
 
         With `far`, the steps grow much longer than the point, which lifts a slow trend out of a large offset.
         """
         samples = self._up_to(-2)
-        smooth, stepped = _noise(samples)
+        smooth, stepped = self._noise
         smooth = np.maximum(smooth, known_noise)
+        if not far and np.all(np.maximum(stepped, known_noise) <= np.maximum(self._noise[0], samples.last_place[0])):
+            return self.near
         estimate = _extrapolate(self._up_to(22) if far else samples, np.maximum(smooth, stepped))
         return estimate._replace(constant=_is_constant(samples, smooth), rough=self.near.rough & estimate.rough)
 
@@ -146,7 +151,9 @@ def _noise(samples: _Samples) -> tuple[Vector, Vector]:
     below = np.maximum(np.maximum.accumulate(miss, axis=0)[: count - 1], floor[1:count])
     sudden = np.vstack([np.zeros_like(level[:1]), miss[1:count] > 100 * below])
     smooth = np.maximum(bottom, np.where(level & slight & (floor[:count] <= 4 * floor[0]), soon, 0).max(axis=0))
-    stepped = np.where(level & np.logical_or.accumulate(sudden, axis=0), soon, 0).max(axis=0)
+    # A bounded function levels off as well, at long steps, but far above any step of rounding.
+    height = np.maximum.accumulate(np.where(sudden, miss[:count], 0), axis=0)
+    stepped = np.where(level & (soon <= 100 * height), soon, 0).max(axis=0)
     return smooth, stepped
 
 
