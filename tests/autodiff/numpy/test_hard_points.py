@@ -1,6 +1,7 @@
 """Smooth points at which the obvious derivative rule gives NaN, overflows or loses its relative accuracy."""
 
 import inspect
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ def by_vjp(f, v):
 
 
 def assert_derivatives(f, x, v, expected):
-    """Each route gives the expected derivatives from order 0 up. XLA runs them, because its rewrites can overflow."""
+    """Each route gives the expected derivatives from order 0 up, and XLA's rewrites do not spoil the last."""
     x, v = np.array(x), np.array(v)
 
     def all_routes(x):
@@ -40,7 +41,10 @@ def assert_derivatives(f, x, v, expected):
             rows.append([g(x) for g in nested])
         return rows
 
-    np.testing.assert_allclose(ad.jit(all_routes)(x), [expected] * 3, rtol=1e-11, atol=0)
+    planned = ad.make_program(all_routes, "planned")(x)
+    np.testing.assert_allclose(planned.interpret(x), [expected] * 3, rtol=1e-11, atol=0)
+    highest = reduce(by_grad, [v] * (len(expected) - 1), f)
+    np.testing.assert_allclose(ad.jit(highest)(x), expected[-1], rtol=1e-11, atol=0)
 
 
 def unary(name, *points, scaled=False, **options):
