@@ -24,7 +24,7 @@ from autodiff.transforms.differentiation import (
     vjp,
 )
 from autodiff.transforms.higher_order import derivative, hessian_diagonal, hvp, laplacian, taylor
-from autodiff.transforms.inspection import StagedProgram, make_program
+from autodiff.transforms.inspection import StagedProgram, explain, make_program
 from autodiff.transforms.mapping import vmap
 from autodiff.transforms.tensor_style import evaluate, gradients, variable
 from prims.options import LimitError, options
@@ -47,6 +47,7 @@ __all__ = [
     "derivative",
     "elementwise",
     "evaluate",
+    "explain",
     "fori_loop",
     "from_jax",
     "grad",

@@ -13,13 +13,14 @@ from prims.ir.program import Program
 from prims.lowering import emit, emit_equation
 from prims.options import current_options, using
 from prims.passes.pipeline import optimize
+from prims.passes.target import Target
 
 
 class Executable:
     def __init__(self, traced: Program) -> None:
         self._options = current_options()
         self._planned = planner.plan(traced)
-        self._optimized = optimize(decompose(self._planned), jax.default_backend())
+        self._optimized = optimize(decompose(self._planned), Target(jax.default_backend(), jax.device_count()))
         self.on_arrays = jax.jit(self._emit)
 
     def _emit(self, *arguments: Any) -> list[Any]:

@@ -32,6 +32,8 @@ class Plan:
     could_contract: bool
     # The least work among the plans that were turned down for each nest.
     rivals: dict[Node, int] = field(default_factory=dict)
+    # What the attempt in forward mode found out about the rows of each request.
+    rows: dict[Node, str | None] = field(default_factory=dict)
 
     @cached_property
     def work(self) -> Work:
@@ -56,11 +58,13 @@ class Planner:
             opening = Opening(self.survey, self, lambda nest: heights.get(nest, 0))
             demand = Demand(opening.facts, contract)
             outputs = demand.of(opening.open(program, inputs))
-            collapse = Collapse(outputs, opening.facts)
+            collapse = Collapse(outputs, opening.facts, contract)
             expanded = Expansion(opening.facts, collapse.sharing.directions, collapse.recipes).finish(outputs)
             symbolic = any(opening.facts[output].symbolic for output in outputs)
             planned = Program(inputs, resolve_lanes(expanded) if symbolic else expanded)
-        return Plan(planned, opening.decisions, opening.nested, collapse, demand.could_contract)
+        return Plan(
+            planned, opening.decisions, opening.nested, collapse, demand.could_contract or collapse.could_contract
+        )
 
     def _best_attempt(self, program: Program, heights: Mapping[Node, int]) -> Plan:
         plan = self._attempt(program, heights, contract=True)
@@ -103,7 +107,7 @@ class Planner:
                 if cost.products <= best.work.products and cost.other <= _WORTH_CHANGING * best.work.other:
                     heights, best = as_written
             rivals |= dict.fromkeys(nests, min(plan.work.total for _, plan in tried if plan is not best))
-        best.rivals = rivals
+        best.rivals, best.rows = rivals, {decision.request: decision.rows for _, decision in first.decisions}
         return best
 
     def _heights_to_try(self, nests: list[Node], free: list[Decision]) -> list[int]:

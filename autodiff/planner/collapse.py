@@ -1,5 +1,6 @@
 """Collapse: turn each linear combination of jets into operators, and find the fewest that must travel."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,9 +34,14 @@ class Family:
     """Functions that share layers, and so share the values that travel through them."""
 
     algebra: Algebra
-    targets: list[Node]
     # The labels that some operator sums over.
     summed: Labels
+    # The labels that the functions themselves vary with.
+    rows: Labels
+
+    def width_of(self, operator: Operator) -> int:
+        """How many values per row the operator stands for."""
+        return math.prod(label.size for label in operator.labels - self.rows)
 
 
 @dataclass(eq=False)
@@ -58,8 +64,11 @@ class Recipe(NamedTuple):
 
 
 class Collapse:
-    def __init__(self, outputs: Sequence[Node], facts: Facts) -> None:
-        self.facts = facts
+    """With `contract`, a weighted sum of first derivatives becomes a direction of its own."""
+
+    def __init__(self, outputs: Sequence[Node], facts: Facts, contract: bool) -> None:
+        self.facts, self.contract = facts, contract
+        self.could_contract = False
         forms = self._roots(outputs, linear_forms(outputs, facts))
         self.sharing = Sharing(
             list(dict.fromkeys(s.atom for form in forms.values() for s in form if s.atom.op is JET)), facts
@@ -98,7 +107,10 @@ class Collapse:
         if not bare:
             return None
         scalar = all(repeated_core(w).size == 1 for w, _ in bare)
-        factors = [(build.reshape(repeated_core(w), ()) if scalar else _fitted(w, like), power) for w, power in bare]
+        factors = [
+            (build.reshape(repeated_core(w), ()) if scalar else build.reshape(w, like.shape), power)
+            for w, power in bare
+        ]
         first = factors.pop(0)[0] if factors[0][1] > 0 else build.full(factors[0][0].type, 1)
         return reduce(lambda x, pair: (elementwise.mul if pair[1] > 0 else elementwise.div)(x, pair[0]), factors, first)
 
@@ -130,8 +142,9 @@ class Collapse:
         """A sum over a label that only one direction varies with goes into that direction, with its weights."""
         for label in summand.summed:
             varying = [at for at, direction in enumerate(directions) if label in self.labels_of(direction)]
-            if len(varying) != 1 or label in self.facts[target].labels:
+            if not self.contract or len(varying) != 1 or label in self.facts[target].labels:
                 continue
+            self.could_contract = True
             inside = [pair for pair in summand.weights if label in self.facts[pair[0]].labels]
             direction, factor = directions[varying[0]], self._product(inside, target)
             weight = factor and self._crossing(factor, [seed for seed, _ in direction], target)
@@ -192,8 +205,9 @@ class Collapse:
     def _solve(self, needs: Sequence[Need]) -> Family:
         labels_of = lambda number: self.labels_of(self.sharing.directions[number])
         algebra = Algebra([polynomial for need in needs for polynomial in need.parts.values()], labels_of)
-        family = Family(algebra, list(dict.fromkeys(need.target for need in needs)), _summed_labels(needs))
-        layers = [layer for target in family.targets for layer in self._layers(target)]
+        targets = list(dict.fromkeys(need.target for need in needs))
+        family = Family(algebra, _summed_labels(needs), frozenset().union(*[self.facts[y].labels for y in targets]))
+        layers = [layer for target in targets for layer in self._layers(target)]
         # A loop's body cannot see a weight, and without layers there is nothing to save.
         may_weigh = layers and not any(bodies(layer.params) for layer in layers)
         crossing = {need: weights for need in needs if may_weigh and (weights := self._crossing_weights(need, algebra))}
@@ -244,10 +258,6 @@ class Collapse:
 
 def _summed_labels(needs: Sequence[Need]) -> Labels:
     return frozenset(label for need in needs for part in need.parts.values() for term in part for label in term.summed)
-
-
-def _fitted(weight: Node, like: Node) -> Node:
-    return build.reshape(weight, like.shape)
 
 
 def spread(weight: Weight, value: Node, like: Node) -> Node | None:

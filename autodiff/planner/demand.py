@@ -163,18 +163,7 @@ class Demand:
         if op is JET:
             whole = (yield self._pull(node, {}, bound)) if index else None
             return whole and JET(_entry(whole.inputs[0], index), *whole.inputs[1:], **whole.params)
-        if op.pointwise or op is reduction.reduce_sum or op in PRODUCTS:
-            # Within one lane of rows, terms that came from separate maps meet in one sum.
-            opened = [axis for axis, factors in blocks.items() if [factor.kind for factor in factors] == [ROWS]]
-        else:
-            opened = (
-                [node.params["axis"]]
-                if op is COLLECT
-                else [a for a in node.params["axes"] if a in blocks]
-                if op in _SLICES
-                else []
-            )
-        for axis in opened:
+        for axis in _axes_to_lay_out(node, blocks):
             if axis not in index and node.shape[axis] != 1:
                 return (yield from self._lay_out(node, axis, blocks[axis][0], index, bound))
         result_shape = [1 if axis in index else size for axis, size in enumerate(node.shape)]
@@ -289,6 +278,18 @@ class Demand:
 
 
 _NO_BLOCK = (Factor(ROWS, 0),)
+
+
+def _axes_to_lay_out(node: Node, blocks: Blocks) -> list[int]:
+    """The axes that are built entry by entry even when all of them is wanted."""
+    if node.op is COLLECT:
+        return [node.params["axis"]]
+    if node.op in _SLICES:
+        return [axis for axis in node.params["axes"] if axis in blocks]
+    if node.op.pointwise or node.op is reduction.reduce_sum or node.op in PRODUCTS:
+        # Within one lane of rows, terms that came from separate maps meet in one sum.
+        return [axis for axis, factors in blocks.items() if [factor.kind for factor in factors] == [ROWS]]
+    return []
 
 
 def _is_unrolled(factor: Factor) -> bool:

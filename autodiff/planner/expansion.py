@@ -244,7 +244,7 @@ class Expansion:
         return required_rule(node.op).partial(node, operand)  # type: ignore[attr-defined, no-any-return]
 
     def _general(self, node: Node, tops: Tangents, operator: Operator, family: Family) -> Steps[Tangents]:
-        # Scaling all directions by t and differentiating in t gives degree(P) P(f(x)) = Σ left(f')·degree(right) right(x).
+        # Scale all directions by t and differentiate in t: degree(P) P(f(x)) = Σ left(f') degree(right) right(x).
         def product(split: Split) -> Steps[Product]:
             tangents = yield from self._values(node.inputs, split.right, family)
             share = Fraction(split.right.degree, split.left.degree + split.right.degree)

@@ -139,12 +139,15 @@ def _dense(x: Node, node: Node) -> Node:
 def resolve_lanes(outputs: Sequence[Node], labels: Iterable[Label] | None = None) -> list[Node]:
     """Turn labels into ordinary axes, by batching what lies between each `lane` and its `collect`."""
 
-    def fill_spikes(node: Node, inputs: list[Node]) -> Sequence[Node]:
+    def tidy(node: Node, inputs: list[Node]) -> Sequence[Node]:
         if node.op is SPIKE:
             return [_dense(inputs[0], node)]
+        if node.op is shape.reshape and inputs[0].op is shape.reshape:
+            # Demand leaves pairs of reshapes, which would keep equal layers from being interned.
+            return [build.reshape(inputs[0].inputs[0], node.shape)]
         return node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
 
-    results = fold(outputs, {}, fill_spikes)
+    results = fold(outputs, {}, tidy)
     if labels is None:
         labels = {node.params["label"] for node in topological(results) if node.op in (LANE, COLLECT, TOTAL)}
     # The label that is resolved last ends up first. Rows next to the features keep each direction's block contiguous.

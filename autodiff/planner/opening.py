@@ -21,7 +21,7 @@ from prims.primitives import elementwise
 
 # Up to this many directions are separate values; more are a block.
 FEW_DIRECTIONS = 4
-# Forward mode takes a block per wide argument. With more than this, as with a network's weights, it is not tried.
+# With more arguments of several entries per row than this, as with a network's weights, forward mode is not tried.
 _MOST_WIDE_ARGUMENTS = 2
 _MOST_ARGUMENTS = 12
 # A loop that has no reverse mode is differentiated forward in up to this many inputs.
@@ -153,9 +153,9 @@ class Opening:
             for x, (axes, _) in zip(sources, per_row)
         ]
         decision.width = sum(widths)
-        if decision.reason is None and sum(width > FEW_DIRECTIONS for width in widths) > _MOST_WIDE_ARGUMENTS:
+        if decision.reason is None and sum(width > 1 for width in widths) > _MOST_WIDE_ARGUMENTS:
             self.survey.too_wide.add(node)
-            decision.reason = _many_inputs(node)
+            decision.reason, decision.rows = _many_inputs(node), None
             return None
         return values + [self._gradient(x, *found, push) for x, found in zip(sources, per_row)]
 

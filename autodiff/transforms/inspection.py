@@ -11,6 +11,7 @@ from autodiff.core import embedding
 from autodiff.core.errors import user_facing
 from autodiff.core.reading import peek
 from autodiff.core.tensor import as_tensor
+from autodiff.planner.report import describe
 from autodiff.transforms.compilation import flatten_call, trace_call
 from autodiff.transforms.recording import Function, TreeDef, transformed
 from prims import lowering
@@ -20,6 +21,7 @@ from prims.ir.program import Program
 from prims.ir.validate import validate
 from prims.options import Options, current_options, using
 from prims.passes.pipeline import optimize
+from prims.passes.target import Target
 
 STAGES = ("traced", "planned", "primitive", "optimized")
 
@@ -78,7 +80,8 @@ class StagedProgram:
 
 
 def _stage(program: Program, stage: str, platform: str) -> Program:
-    steps: list[Callable[[Program], Program]] = [planner.plan, decompose, lambda program: optimize(program, platform)]
+    target = Target(platform, jax.device_count())
+    steps: list[Callable[[Program], Program]] = [planner.plan, decompose, lambda program: optimize(program, target)]
     for step in steps[: STAGES.index(stage)]:
         program = step(program)
     validate(program, primitives_only=stage in STAGES[2:])
@@ -98,3 +101,18 @@ def make_program(f: Function, stage: str = "optimized") -> Callable[..., StagedP
         return StagedProgram(program, traced, stage, constants, structure, call.output_tree, current_options())
 
     return transformed(f, "make_program", make)
+
+
+def explain(f: Function) -> Callable[..., str]:
+    """`explain(f)(*args)` prints, and returns, how the derivatives in `f` are planned. Nothing is computed.
+
+    It says what was asked for, the mode of each nest and why, and which values travel through each layer.
+    """
+
+    def tell(*args: Any, **kwargs: Any) -> str:
+        traced, _ = trace_call("explain", f, *flatten_call("explain", args, kwargs)).freeze()
+        text = describe(traced) if current_options().planner else "The planner is off: all is expanded as written."
+        print(text)
+        return text
+
+    return transformed(f, "explain", tell)

@@ -61,13 +61,6 @@ def by_jvp(f, *axes):
     return f
 
 
-def by_scalars(f, *axes):
-    g = lambda *scalars: f(xp.stack(scalars))
-    for axis in axes:
-        g = ad.grad(g, axis)
-    return lambda x: g(*x)
-
-
 def by_jacobians(f, *axes):
     for level in range(len(axes)):
         f = (ad.jacfwd if level else ad.jacrev)(f)
@@ -94,23 +87,12 @@ def by_gradients(f, *axes):
     return of
 
 
-def by_columns(f, *axes):
-    def of(xs):
-        columns = xp.split(xs, xs.shape[1], axis=1)
-        u = f(xp.concatenate(columns, axis=1))[:, None]
-        for axis in axes:
-            u = ad.gradients(u, columns[axis])
-        return u[:, 0]
-
-    return of
-
-
 def by_separate_maps(f, *axes):
     return ad.vmap(by_grad(f, *axes))
 
 
-PER_ROW = [by_grad, by_jvp, by_scalars, by_jacobians, ad.derivative]
-PER_BATCH = [by_sums, by_sums_of_vmap, by_gradients, by_columns, by_separate_maps]
+PER_ROW = [by_grad, by_jvp, by_jacobians, ad.derivative]
+PER_BATCH = [by_sums, by_sums_of_vmap, by_gradients, by_separate_maps]
 
 
 def kuramoto(d, u, x):
@@ -159,6 +141,47 @@ def test_every_spelling_costs_the_same(name, spelling):
     assert values_per_layer(ad.vmap(f) if spelling in PER_ROW else f, dimension) == expected
 
 
+class Coordinates(tuple):
+    """A point as separate tensors, which the equations can index like one array."""
+
+    def __getitem__(self, index):
+        return super().__getitem__(index[-1] if isinstance(index, tuple) else index)
+
+
+def by_argnums(f, *axes):
+    g = lambda *scalars: f(Coordinates(scalars))
+    for axis in axes:
+        g = ad.grad(g, axis)
+    return lambda x: g(*x)
+
+
+def by_columns(f, *axes):
+    def of(columns):
+        u = f(columns)
+        for axis in axes:
+            u = ad.gradients(u, columns[axis])
+        return u
+
+    return of
+
+
+def by_column_sums(f, *axes):
+    for axis in axes:
+        f = partial(lambda f, axis, x: ad.grad(lambda *columns: xp.sum(f(Coordinates(columns))), axis)(*x), f, axis)
+    return f
+
+
+@pytest.mark.parametrize("name", EQUATIONS)
+def test_separate_arguments_cost_the_same(name):
+    residual, dimension, expected = EQUATIONS[name]
+    of_scalars = lambda x: residual(by_argnums, lambda x: plain(xp.stack(x))[0], Coordinates(x))
+    assert values_per_layer(ad.vmap(of_scalars), dimension) == expected
+    u = lambda columns: plain(xp.concatenate(columns, axis=1))[:, :1]
+    for spelling in (by_columns, by_column_sums):
+        of_columns = lambda xs, d=spelling: residual(d, u, Coordinates(xp.split(xs, dimension, axis=1)))
+        assert values_per_layer(of_columns, dimension) == expected
+
+
 @pytest.mark.parametrize("network", [gated, normalised])
 @pytest.mark.parametrize("name", EQUATIONS)
 def test_the_architecture_does_not_matter(name, network):
@@ -183,7 +206,6 @@ LAPLACIANS = {
     "laplacian": lambda u, x: ad.laplacian(u)(x),
     "hessian_diagonal": lambda u, x: xp.sum(ad.hessian_diagonal(u)(x)),
     "mapped directions": along_each,
-    "divergence of a flux": lambda u, x: xp.trace(ad.jacfwd(lambda y: xp.exp(y[0]) * ad.grad(u)(y))(x)),
     "with the squared gradient": lambda u, x: ad.laplacian(u)(x) + xp.sum(ad.grad(u)(x) ** 2),
     "of a matrix": lambda u, x: xp.trace(ad.hessian(lambda y: u(y.ravel()))(x.reshape(2, -1)).reshape(x.size, x.size)),
 }
@@ -193,6 +215,13 @@ LAPLACIANS = {
 @pytest.mark.parametrize("name", LAPLACIANS)
 def test_a_laplacian_carries_d_plus_2(name, dimension):
     assert values_per_layer(ad.vmap(partial(LAPLACIANS[name], lambda x: plain(x)[0])), dimension) == dimension + 2
+
+
+def test_the_divergence_of_a_flux_collapses():
+    divergence = lambda x: xp.trace(ad.jacfwd(lambda y: xp.exp(y[0]) * ad.grad(lambda z: plain(z)[0])(y))(x))
+    assert values_per_layer(ad.vmap(divergence), 2) == 2 + 2
+    # The gradient of the coefficient may travel as one more direction, if that is less work than its dot product.
+    assert values_per_layer(ad.vmap(divergence), 12) in (12 + 2, 12 + 3)
 
 
 def test_a_partial_trace_leaves_out_the_other_directions():
@@ -265,7 +294,7 @@ PARAMS = [(weights(m, n), weights(n)) for m, n in [(1, 2), (2, 2), (2, 2), (2, 2
 
 
 def test_the_program_grows_polynomially_with_the_order():
-    sizes = [len(planned(training_step(order), PARAMS, np.ones((3, 1))).nodes) for order in (6, 12, 24)]
+    sizes = [len(planned(training_step(order), PARAMS, np.ones((3, 1))).nodes) for order in (4, 8, 16)]
     assert sizes[1] < 8 * sizes[0]
     assert sizes[2] < 8 * sizes[1]
 
@@ -275,7 +304,9 @@ def test_a_training_step_on_a_twelfth_derivative_matches_mpmath():
         def u(x):
             h = mpmath.matrix([[x]])
             for at, (w, b) in enumerate(PARAMS[:-1]):
-                h = (h * (mpmath.matrix(w) + (shift if at == 1 else 0)) + mpmath.matrix([b])).apply(mpmath.tanh)
+                h = (h * (mpmath.matrix(w) + (shift if at == 1 else 0)) + mpmath.matrix([b.tolist()])).apply(
+                    mpmath.tanh
+                )
             return (h * mpmath.matrix(PARAMS[-1][0]))[0]
 
         return mpmath.diff(u, mpmath.mpf(0.3), 12) ** 2

@@ -1,0 +1,100 @@
+"""A plan in words."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from autodiff.core import requests
+from autodiff.planner import lanes
+from autodiff.planner.algebra import Operator, Term
+from autodiff.planner.choice import Plan, Planner
+from autodiff.planner.collapse import Family
+from autodiff.planner.jets import Direction
+from autodiff.planner.opening import Decision
+from prims.ir.graph import Node
+from prims.ir.program import Program
+
+_NAMES = {requests.derivative: "jvp", requests.gradient: "grad", requests.jacobian: "jacobian"}
+_MOST_LISTED = 14
+
+
+def describe(program: Program) -> str:
+    planner = Planner()
+    planner(program)
+    return "\n".join(_lines(planner, program, "")) or "No derivatives are asked for."
+
+
+def _lines(planner: Planner, program: Program, indent: str) -> Iterator[str]:
+    plan = planner.plans[program]
+    said: Counter[tuple[str, Program | None]] = Counter()
+    for nest, group in itertools.groupby(plan.decisions, key=lambda pair: pair[0]):
+        decisions = [decision for _, decision in group]
+        forward = [decision for decision in decisions if decision.forward]
+        if forward:
+            order = 1 + max(decision.depth for decision in forward)
+            said[f"{_asked(forward[0], order)}: forward, {_why(plan, nest, forward)}", None] += 1
+        for decision in decisions:
+            if not decision.forward:
+                inside = "inside it, " * bool(decision.depth)
+                said[f"{inside}{_asked(decision, 1)}: reverse, {_why(plan, nest, [decision])}", decision.inner] += 1
+    for (line, inner), times in said.items():
+        yield f"{indent}{line}{f' ({times} times)' * (times > 1)}"
+        if inner is not None:
+            yield from _lines(planner, inner, indent + "  ")
+    for line in dict.fromkeys(_carried(family, plan.collapse.sharing.directions) for family in plan.collapse.families):
+        yield indent + line
+    for body in dict.fromkeys(plan.nested):
+        if inner_lines := list(_lines(planner, body, indent + "  ")):
+            yield f"{indent}within a loop, branch or call:"
+            yield from inner_lines
+
+
+def _asked(decision: Decision, order: int) -> str:
+    request = decision.request
+    types = [str(request.inputs[at].type) for at in request.params["wrt"]]
+    name = "vjp" if request.params.get("mode") == requests.PINNED_REVERSE else _NAMES[request.op]
+    return f"{name}{f' nested to order {order}' * (order > 1)} in {', '.join(types) if len(types) < 4 else f'{len(types)} arrays'}"
+
+
+def _why(plan: Plan, nest: Node, decisions: Sequence[Decision]) -> str:
+    reason = next((decision.reason for decision in decisions if decision.reason), None)
+    if reason is None and nest in plan.rivals:
+        ratio = plan.rivals[nest] / max(plan.work.total, 1)
+        reason = f"the next best plan is {ratio:.1f} times the work" if ratio > 1 else "it was written so, and is cheap"
+    rows = next((decision.rows for decision in decisions if decision.rows), None) or plan.rows.get(decisions[0].request)
+    return f"since {reason or 'it has few inputs'}{f'; {rows}' if rows else ''}"
+
+
+def _carried(family: Family, directions: Sequence[Direction]) -> str:
+    operators = sorted(family.algebra.operators.values(), key=lambda operator: operator.degree)
+    counts = [family.width_of(operator) for operator in operators]
+    seeds = list(dict.fromkeys(seed for direction in directions for seed, _ in direction))
+    names = [_direction_name(direction, number, seeds) for number, direction in enumerate(directions)]
+    listed = [
+        "u",
+        *[_operator_name(operator, names) + f" (×{count})" * (count > 1) for operator, count in zip(operators, counts)],
+    ]
+    shown = listed if len(listed) <= _MOST_LISTED else [*listed[: _MOST_LISTED - 2], "...", listed[-1]]
+    return f"{1 + sum(counts)} values travel through each layer: {', '.join(shown)}"
+
+
+def _direction_name(direction: Direction, number: int, seeds: Sequence[Node]) -> str:
+    (seed, tangent), *others = direction
+    places = lanes.places_of(tangent).values()
+    if others or (not places and (tangent.level or tangent.op.name == "constant") and tangent.size > 1):
+        return f"v{number}"
+    argument = "xyzw"[seeds.index(seed)] if len(seeds) <= 4 else f"x{seeds.index(seed)}."
+    return argument + ",".join(str(p) if isinstance(p, int) else "ijklmn"[p.label.name[1] % 6] for p in places)
+
+
+def _operator_name(operator: Operator, names: Sequence[str]) -> str:
+    def term_name(term: Term, coefficient: Fraction, weighted: bool) -> str:
+        factors = "".join(f"∂{names[d]}{f'^{n}' * (n > 1)}" for d, n in Counter(term.directions).items())
+        scale = "" if abs(coefficient) == 1 else f"{float(abs(coefficient)):.3g} "
+        return f"{'- ' if coefficient < 0 else '+ '}{scale}{'c ' * weighted}{'Σ' * bool(term.summed)}{factors}"
+
+    terms = [
+        term_name(term, c, weight is not None) for weight, part in operator.parts for term, c in sorted(part.items())
+    ]
+    return " ".join(terms[:4] + ["+ ..."] * (len(terms) > 4)).removeprefix("+ ")
