@@ -1,7 +1,8 @@
 """Estimates of the work in a program, for choosing between programs that compute the same thing."""
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from prims.ir.graph import PICK, Node
@@ -9,9 +10,11 @@ from prims.ir.operators import Composite
 from prims.ir.program import bodies
 from prims.primitives import shape
 from prims.primitives.contraction import dot, dot_sizes
+from prims.primitives.convolution import conv
 
 # Reading and writing an entry takes about as long as this many operations inside a matrix product.
 _PER_ENTRY = 8
+_VIEWS = (PICK, shape.broadcast, shape.reshape)
 
 
 class Work(NamedTuple):
@@ -31,7 +34,7 @@ def work(nodes: Iterable[Node]) -> Work:
 
 
 def _work_of(node: Node) -> Work:
-    if node.op in (PICK, shape.broadcast, shape.reshape):
+    if node.op in _VIEWS:
         return Work(0, 0)
     if node.op.pointwise:
         return Work(0, _PER_ENTRY * node.size)
@@ -43,7 +46,27 @@ def _work_of(node: Node) -> Work:
     entries = max((type_.size for type_ in (*node.types, *[x.type for x in node.inputs])), default=0)
     if node.op is dot:
         return Work(2 * math.prod(dot_sizes(node.params["spec"], *[x.shape for x in node.inputs]).values()), node.size)
-    if node.op.name == "conv":
-        kernel = node.inputs[1]
-        return Work(2 * node.size * kernel.size // max(kernel.shape[-1], 1), node.size)
+    if node.op is conv:
+        rank, grouped, kernel = len(node.params["strides"]), node.params["grouped"], node.inputs[1].shape
+        per_entry = math.prod(kernel[:rank] + kernel[rank + grouped :][: node.params["summed"]])
+        return Work(2 * node.size * per_entry, node.size)
     return Work(0, _PER_ENTRY * entries)
+
+
+def stored_bytes(node: Node) -> int:
+    """The memory that a node takes of its own. Views take none."""
+    return 0 if node.op in _VIEWS else sum(type_.nbytes for type_ in node.types)
+
+
+def peak_bytes(order: Sequence[Node]) -> int:
+    """The most bytes that the nodes hold at once, when they run in this order without fusion."""
+    position = {node: at for at, node in enumerate(order)}
+    last_use, changes = dict(position), [0] * (len(order) + 1)
+    for node in reversed(order):
+        for operand in node.inputs:
+            # A view keeps what it looks at alive.
+            until = last_use[node] if node.op in _VIEWS else position[node]
+            last_use[operand] = max(last_use.get(operand, 0), until)
+        changes[position[node]] += stored_bytes(node)
+        changes[last_use[node] + 1] -= stored_bytes(node)
+    return max(itertools.accumulate(changes))

@@ -1,7 +1,31 @@
 """The order of the passes."""
 
-from prims.ir.program import Program
+from collections.abc import Callable, Sequence
+
+from prims.ir.graph import Node
+from prims.ir.program import Program, bodies, map_bodies
+from prims.options import current_options
+from prims.passes.loops import tidy_loops
+from prims.passes.simplify import simplify
+from prims.passes.target import Target
+from prims.passes.tiling import tile
 
 
-def optimize(program: Program, platform: str) -> Program:
+def optimize(program: Program, target: Target) -> Program:
+    """A program of primitives that computes the same, sooner and in less memory."""
+    options = current_options()
+    if options.simplify:
+        program = _everywhere(tidy_loops(program), simplify)
+    if options.tiling:
+        program = _everywhere(program, lambda body: tile(body, target))
     return program
+
+
+def _everywhere(program: Program, step: Callable[[Program], Program]) -> Program:
+    """Run a pass on the nested bodies, and then on the program."""
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        params = map_bodies(node.params, lambda body: _everywhere(body, step))
+        return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
+
+    return step(program.rewrite(visit) if any(bodies(node.params) for node in program.nodes) else program)
