@@ -1,6 +1,7 @@
 """Running a traced graph: cut it from its leaves, find the code compiled for its structure, and call that."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,6 +19,8 @@ from prims.primitives.constants import Literal, constant
 CACHED_STRUCTURES = 1024
 # Larger arrays are always arguments: XLA compiles slowly around big constants.
 LITERAL_ENTRIES = 2**14
+# Compiled code does not depend on a user's rule that planning never read, unless JAX may yet ask for derivatives.
+unread_rules_alike: ContextVar[bool] = ContextVar("unread_rules_alike", default=False)
 
 
 def _value(leaf: Node) -> Any:
@@ -92,6 +95,14 @@ def _slot(_key: Any) -> list[_Compiled | None]:
     return [None]
 
 
+def _find_slot(key: Any, inside_jax: bool) -> list[_Compiled | None]:
+    token = unread_rules_alike.set(not inside_jax)
+    try:
+        return _slot((key, inside_jax))
+    finally:
+        unread_rules_alike.reset(token)
+
+
 def _is_basis(leaf: Node) -> bool:
     """A row of the identity, or all of it: the planner makes good use of knowing those."""
     value = leaf.known
@@ -108,13 +119,16 @@ def run(outputs: Sequence[Node]) -> list[Any]:
     if all(output.known is not None for output in outputs):
         return [jax.numpy.asarray(output.known) for output in outputs]
     leaves = find_leaves(outputs)
-    slot = _slot((Program(leaves, outputs).structure, _first_holders(leaves), current_options(), x64_enabled()))
-    literals, compiled = _literals(leaves, _is_basis), slot[0]
+    inside_jax = any(isinstance(leaf.known, jax.core.Tracer) for leaf in leaves)
+    key = (Program(leaves, outputs).structure, _first_holders(leaves), current_options(), x64_enabled())
+    literals, compiled = _literals(leaves, _is_basis), _find_slot(key, inside_jax)[0]
     if compiled is not None:
         literals = {at: value for at, value in compiled.literals.items() if literals.get(at) == value}
     if compiled is None or len(literals) < len(compiled.literals):
         program, passed = _cut((), leaves, outputs, literals)
-        compiled = slot[0] = _Compiled(literals, passed, Executable(program))
+        compiled = _Compiled(literals, passed, Executable(program))
+        # Planning may have read a rule that the first look-up passed over.
+        _find_slot(key, inside_jax)[0] = compiled
     return compiled.executable(*[_value(leaves[at]) for at in compiled.passed])
 
 

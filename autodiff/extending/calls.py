@@ -154,7 +154,7 @@ class _Definition:
                 call.environment += own
             call.rule.reads_own_tensors = any(node.op not in (CAPTURED, constant) for node in own)
             rule = rule._replace(captured=[twins.get(x, x) for x in rule.captured])
-            call.rule.traced = self._on_operands(rule, call.environment)
+            call.rule.complete(self._on_operands(rule, call.environment))
         except Exception as error:
             call.rule.traced = error
         return call

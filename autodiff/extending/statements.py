@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from autodiff import planner
+from autodiff.core.execution import unread_rules_alike
 from autodiff.rules.kinds import Cotangents, Tangents, selected, unmasked
 from autodiff.rules.linearity import LinearMap
 from autodiff.rules.stated import Statement, transposed, transposing
@@ -45,15 +46,25 @@ class UserRule(Statement):
         self.reads_own_tensors = False
         self.traced: Program | Exception | Callable[[], Program] | None = None
         self._planned: LinearMap | None = None
+        self._fingerprint = 0
 
     def __str__(self) -> str:
         return self.name
 
     def __hash__(self) -> int:
-        return hash((type(self), self.name, self.arguments))
+        return hash((type(self), self.name, self._fingerprint))
+
+    def complete(self, program: Program) -> None:
+        self.traced = program
+        # The program's own hash would lead back here. Its constants tell most rules of one name apart.
+        self._fingerprint = hash(tuple((node.op, node.params.get("value")) for node in program.walk()))
 
     def _description(self) -> tuple[Any, ...]:
-        traced = (type(self.traced), str(self.traced)) if isinstance(self.traced, Exception) else self.traced
+        traced: Any = self.traced
+        if isinstance(traced, Exception):
+            traced = type(traced), str(traced)
+        elif callable(traced) and self._planned is None and unread_rules_alike.get():
+            traced = "unread"
         return type(self), self.name, self.arguments, self.closed, self.exact, self.reads_own_tensors, traced
 
     def __eq__(self, other: object) -> bool:

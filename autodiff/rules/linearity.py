@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 from autodiff.rules.kinds import Bilinear, Inverse, Linear, Tangents, rule_of
+from autodiff.rules.stated import Stated
 from prims import build
 from prims.ir.graph import Node, fold
 from prims.ir.operators import Composite
@@ -70,6 +71,10 @@ def _judge(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
         return operands
     if node.op in (scan, while_, cond):
         return _through_control(node, operands)
+    if isinstance(rule_of(node.op), Stated):
+        # Even where such a function is zero, its rule may give it a derivative.
+        at_zero = LINEAR if LINEAR in operands else FIXED
+        return [at_zero if verdict is ZERO else verdict for verdict in node.params["body"].fold(operands, _judge)]
     if all(degree is FIXED for degree in operands) and "body" not in node.params:
         return [FIXED] * len(node.types)
     if isinstance(node.op, Composite) and not isinstance(rule_of(node.op), Linear | Bilinear | Inverse):

@@ -17,9 +17,10 @@ from autodiff.rules.widening import pull_back_body, unpack_cotangents
 from prims import build
 from prims.batching import batch_inline, batch_program
 from prims.ir.axes import MIXED
-from prims.ir.graph import Node, placeholder
+from prims.ir.graph import Node, Params, placeholder
 from prims.ir.operators import Composite
 from prims.ir.program import Program
+from prims.ir.types import ArrayType
 from prims.primitives.control import Rows, call_types, split
 
 _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
@@ -101,6 +102,13 @@ def _statement(node: Node) -> Statement:
     return statement
 
 
+class _Call(Composite):
+    def body(self, types: Sequence[ArrayType], params: Params) -> Program:
+        """The body is at hand, so no cache needs to compare rules or keep them alive."""
+        body: Program = params["body"]
+        return body
+
+
 @cache
 def stated(name: str, pins_reverse: bool = False) -> Composite:
     """The operator of that name. There is one for each name, so that tracing again gives an equal program."""
@@ -110,7 +118,7 @@ def stated(name: str, pins_reverse: bool = False) -> Composite:
         rule = _Batched(Program.build(body.input_types, lambda *xs: op.bind(xs, params)), tuple(batched), size)
         return op.bind(inputs, {"body": batch_program(body, batched, size, everywhere)[0], "rule": rule}), everywhere
 
-    op = Composite(
+    op = _Call(
         name,
         call_types,
         batch=batch,

@@ -135,8 +135,22 @@ def test_jax_keeps_a_rule_that_was_applied_to_a_tangent():
     assert_same(jax.vmap(jax.jacfwd(jax.grad(jax.grad(looped))))(X), -np.cos(X))
 
 
-def test_tracing_again_compiles_nothing_new():
-    run = lambda: ad.grad(sine_by_jvp())(0.3)
+def test_chains_of_rules_that_differ_far_down_share_no_code():
+    def fifth(last):
+        f = ad.custom_jvp(lambda n, x: 0 * x + (n == 5) * last, nondiff_argnums=(0,))
+        f.defjvp(lambda n, primals, tangents: (f(n, *primals), f(n + 1, *primals) * tangents[0]))
+        x = ad.variable(0.3)
+        y = f(0, x)
+        for _ in range(5):
+            y = ad.gradients(y, x)
+        return float(y), nested(jax.grad, partial(f, 0), 5)(0.3)
+
+    assert (fifth(2.0), fifth(3.0)) == ((2, 2), (3, 3))
+
+
+@pytest.mark.parametrize("make", [sine_by_jvp, sine_by_endless_family, sine_by_root])
+def test_tracing_again_compiles_nothing_new(make):
+    run = lambda: ad.grad(make())(0.3)
     run()
     before = execution._slot.cache_info().misses
     run()
