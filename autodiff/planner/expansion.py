@@ -12,14 +12,14 @@ from typing import Any
 from autodiff.planner import lanes, sparse
 from autodiff.planner.algebra import Operator, Split
 from autodiff.planner.collapse import Family, Recipe, spread
-from autodiff.planner.jets import CUT, MARK, NOTHING, Direction, Facts
+from autodiff.planner.jets import CUT, JET, MARK, NOTHING, Direction, Facts
 from autodiff.planner.lanes import COLLECT, LANE, SPIKE, Label
 from autodiff.planner.recursion import Steps, recurse
 from autodiff.rules import kinds
 from autodiff.rules.forward import tangents_of
 from autodiff.rules.kinds import Tangents, passes_derivatives, required_rule
 from prims import build
-from prims.ir.graph import PICK, Node
+from prims.ir.graph import PICK, Node, topological
 from prims.ir.operators import Composite
 from prims.ir.program import Program
 
@@ -46,6 +46,8 @@ class Expansion:
     def __init__(self, facts: Facts, directions: Sequence[Direction], recipes: dict[Node, Recipe]) -> None:
         self.facts, self.directions, self.recipes = facts, directions, recipes
         self.given: dict[Node, dict[Operator, Node | None]] = {}
+        self._stages: dict[Operator, int] = {}
+        self._depths: dict[Node, int] = {}
         self._memo: dict[tuple[Any, ...], Any] = {}
         self._reaches: dict[tuple[frozenset[Node], Operator], bool] = {}
 
@@ -120,7 +122,7 @@ class Expansion:
             assert isinstance(node.op, Composite)
             return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
         if hasattr(rule, "widen"):
-            return (yield self._widened, node, family)[operator]  # type: ignore[no-any-return]
+            return (yield self._widened, node, family, self._stage(operator))[operator]  # type: ignore[no-any-return]
         tops = yield from self._values(node.inputs, operator, family)
         if isinstance(rule, kinds.Linear):
             return (yield from self._linear(node, tops))
@@ -253,9 +255,22 @@ class Expansion:
         ends = yield from self._first_order(node, tops, None, family)
         return [sparse.add(pair) for pair in zip(ends, (yield from self._cross_terms(node, operator, product)))]
 
-    def _widened(self, node: Node, family: Family) -> Steps[dict[Operator, Tangents]]:
-        """A loop or a branch that carries all of the family's operators at once."""
-        operators = list(family.algebra.operators.values())
+    def _stage(self, operator: Operator) -> int:
+        """How many derivatives must be built, one after another, before its directions and weights are known."""
+        if operator not in self._stages:
+            numbers = {number for _, polynomial in operator.parts for term in polynomial for number in term.directions}
+            read = [tangent for number in numbers for _, tangent in self.directions[number]]
+            read += [weight.node for weight, _ in operator.parts if weight is not None]
+            for node in topological(read, self._depths):
+                deepest = max((self._depths[operand] for operand in node.inputs), default=0)
+                self._depths[node] = deepest + (node.op is JET or node in self.recipes)
+            factors = [side for splits in operator.splits for split in splits for side in (split.left, split.right)]
+            self._stages[operator] = max([0, *[self._depths[node] for node in read], *map(self._stage, factors)])
+        return self._stages[operator]
+
+    def _widened(self, node: Node, family: Family, stage: int) -> Steps[dict[Operator, Tangents]]:
+        """A loop or a branch that carries the family's operators at once. A later stage may need its results."""
+        operators = [operator for operator in family.algebra.operators.values() if self._stage(operator) <= stage]
         # A label that is summed inside the body cannot stay a lane outside it, so it becomes a last axis.
         stored = [sorted(operator.labels & family.summed) for operator in operators]
 
@@ -271,6 +286,8 @@ class Expansion:
             body: Program, arguments: Sequence[Node], companions: Sequence[Tangents]
         ) -> tuple[list[Node], list[Tangents]]:
             inner = Expansion(Facts(), self.directions, {})
+            # A loop in the body carries what this one does.
+            inner._stages = {operator: int(operator not in operators) for operator in family.algebra.operators.values()}
             cuts = [CUT(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, companions))]
             inner.given = {cut: unpack(values) for cut, values in zip(cuts, companions) if any(values)}
             outputs = body.inline(*cuts)

@@ -101,6 +101,11 @@ NESTS = {
     "reverse": ad.value_and_grad,
     "hessian": ad.hessian,
     "reverse_twice": lambda f: ad.grad(lambda x: xp.sum(ad.vjp(f, x)[1](1.0)[0] ** 2)),
+    "gradient_of_gradient_norm": lambda f: ad.grad(lambda x: xp.sum(ad.grad(lambda y: f(y) ** 2)(x) ** 2)),
+    "along_its_own_gradient": lambda f: lambda x: ad.jvp(f, (x,), (ad.jacfwd(f)(x),))[1],
+    "weighted": lambda f: (
+        lambda x: xp.sin(x[0]) * ad.derivative(f, 0, 0)(x) + ad.derivative(f, 1)(x) * ad.derivative(f, 1, 1)(x)
+    ),
     "reverse_of_forward": lambda f: lambda x: ad.vjp(lambda y: ad.jvp(f, (y,), (X,))[1], x)[1](1.0),
 }
 CASES = [(f, name) for f in REVERSIBLE for name in NESTS] + [(until, name) for name in list(NESTS)[:3]]
