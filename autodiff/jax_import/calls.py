@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 
-import autodiff as ad
+from autodiff import numpy as xp
 from autodiff.core.tensor import Tensor
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import body_of, callee, scan_counts
 from autodiff.jax_import.translation import Site, translates
+from autodiff.transforms import control
 
 
 @translates("jit", "closed_call", "core_call", "eval_jaxpr")
@@ -23,7 +24,7 @@ def _call(site: Site, *operands: Tensor, **_: Any) -> Any:
 
 @translates("remat2", "checkpoint")
 def _checkpoint(site: Site, *operands: Tensor, jaxpr: Any, **_: Any) -> Any:
-    return ad.checkpoint(lambda *inputs: site.replay(body_of(jaxpr), inputs))(*operands)
+    return control.checkpoint(lambda *inputs: site.replay(body_of(jaxpr), inputs))(*operands)
 
 
 @translates("cond")
@@ -33,7 +34,7 @@ def _switch(site: Site, which: Tensor, *operands: Tensor, branches: Sequence[Any
         here = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
         fitting = [branch for branch, names in zip(branches, platforms) if names is None or here in names]
         return site.replay(body_of(fitting[0]), operands) if fitting else NotImplemented
-    return ad.switch(which, [partial(site.replay, body_of(branch)) for branch in branches], list(operands))
+    return control.switch(which, [partial(site.replay, body_of(branch)) for branch in branches], list(operands))
 
 
 @translates("scan")
@@ -45,7 +46,7 @@ def _scan(site: Site, *operands: Tensor, jaxpr: Any, length: int, reverse: bool,
         return results[:carried], results[carried:]
 
     rest = list(operands[fixed:])
-    carry, stacked = ad.scan(step, rest[:carried], rest[carried:], length=length, reverse=reverse)
+    carry, stacked = control.scan(step, rest[:carried], rest[carried:], length=length, reverse=reverse)
     return [*carry, *stacked]
 
 
@@ -62,7 +63,7 @@ def _while(site: Site, *operands: Tensor, cond_nconsts: int, body_nconsts: int, 
         # Under jax.vmap each row has its own test, and a row that has finished keeps its value.
         if (going := test(carry)).ndim:
             flags = [going.reshape(going.shape + (1,) * (x.ndim - going.ndim)) for x in carry]
-            return list(map(ad.numpy.where, flags, updated, carry))
+            return list(map(xp.where, flags, updated, carry))
         return updated
 
-    return ad.while_loop(lambda carry: test(carry).any(), step, start)
+    return control.while_loop(lambda carry: test(carry).any(), step, start)

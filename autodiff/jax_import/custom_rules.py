@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 
-import autodiff as ad
+from autodiff import numpy as xp
 from autodiff.core.tensor import Tensor
+from autodiff.extending.decorators import custom_jvp, custom_vjp
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import Body, body_of, type_of
@@ -18,24 +19,34 @@ from prims.ir.types import is_float
 Tensors = Sequence[Tensor]
 
 
-def _refuse_closure(*_: Any, line: str) -> Any:
+def _refuse_closure(line: str) -> Any:
     raise NotImplementedError(
         f"from_jax: the function with a custom rule at {line} closes over a traced value, which its rule cannot "
         "account for. Make that value an argument of the function"
     )
 
 
-_closed_over = pointwise("closed_over", lambda x, *, line: x, General(_refuse_closure))
+def _guard_jvp(_: Tensors, tangents: Sequence[Tensor | None], *, line: str) -> Any:
+    return tangents[0] if tangents[1] is None else _refuse_closure(line)
 
 
-def _guarded(site: Site, operands: Tensors, closed: int) -> list[Tensor]:
-    """The first operands are what the function closed over. Its rule would drop their derivatives."""
-    return [Tensor(_closed_over(x._node, line=site.line)) for x in operands[:closed]] + list(operands[closed:])
+_guard = pointwise("closure_guard", lambda result, _, *, line: result, General(_guard_jvp))
+
+
+def _guarded(site: Site, results: Tensors, closed_over: Tensors) -> Tensors:
+    """A rule would drop the derivatives of what its function closed over, so the results refuse to have any."""
+    totals = [x.sum() for x in closed_over if is_float(x.dtype)]
+
+    def guard(y: Tensor) -> Tensor:
+        witness = xp.full_like(y, sum(total.astype(y.dtype) for total in totals))
+        return Tensor(_guard(y._node, witness._node, line=site.line))
+
+    return [guard(y) if totals and is_float(y.dtype) else y for y in results]
 
 
 def _replay_rule(site: Site, rule: Body, arguments: Tensors) -> list[Tensor]:
     if any(isinstance(value, jax.core.Tracer) for value in rule.constants):
-        _refuse_closure(line=site.line)
+        _refuse_closure(site.line)
     return site.replay(rule, arguments)
 
 
@@ -65,9 +76,9 @@ def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int,
         results = _replay_rule(site, body, [*primals[num_consts:], *given])
         return results[: len(outputs)], _with_zeros(results[len(outputs) :], missing, outputs)
 
-    function = ad.custom_jvp(_named_function(site, body_of(call_jaxpr)))
+    function = custom_jvp(_named_function(site, body_of(call_jaxpr)))
     function.defjvp(rule)
-    return function(*_guarded(site, operands, num_consts))
+    return _guarded(site, function(*operands), operands[:num_consts])
 
 
 @translates("custom_vjp_call")
@@ -86,6 +97,6 @@ def _custom_vjp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int,
         pulled = _replay_rule(site, body, [*residuals, *given])
         return (*[None] * num_consts, *_with_zeros(pulled, missing, inputs[num_consts:]))
 
-    function = ad.custom_vjp(_named_function(site, body_of(call_jaxpr)))
+    function = custom_vjp(_named_function(site, body_of(call_jaxpr)))
     function.defvjp(forward, backward)
-    return function(*_guarded(site, operands, num_consts))
+    return _guarded(site, function(*operands), operands[:num_consts])

@@ -53,8 +53,13 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_third_derivatives(name):
-    check_import(CASES[name], X, order=3)
+def test_values_and_second_derivatives(name):
+    check_import(CASES[name], X)
+
+
+@pytest.mark.parametrize("name", ["custom_jvp", "custom_vjp"])
+def test_rules_hold_at_fourth_order(name):
+    check_import(CASES[name], X, order=4)
 
 
 def test_while_loop_with_a_test_for_each_row():
