@@ -7,6 +7,7 @@ import numpy as np
 
 from autodiff.core.leaves import capture
 from autodiff.core.tensor import Tensor
+from autodiff.extending.statements import UserRule
 from autodiff.rules.kinds import INLINED, rule_of
 from prims.interpreter import run_equation
 from prims.ir.graph import PICK, Node, fold
@@ -66,6 +67,5 @@ def _plausible(types: Sequence[ArrayType], operands: Sequence[Any]) -> list[Any]
 
 def name_of(node: Node) -> str:
     """The operator's name, and that of the user's function if it stands for one."""
-    given = [getattr(value, "name", None) for key, value in node.params.items() if key != "dtype"]
-    names = [name for name in [node.params.get("name"), *given] if isinstance(name, str)]
+    names = [rule.name for rule in node.params.values() if isinstance(rule, UserRule)]
     return f"{node.op.name} {names[0]}" if names else node.op.name

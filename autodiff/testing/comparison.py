@@ -182,7 +182,8 @@ class Comparison:
 
     def _refutation(self, mode: str, probe: Probe, row: int, claimed: float, seen: Estimate) -> GradientError:
         subject = self.subject
-        claimed, numerical, error = np.array([claimed, seen.value[row], seen.error[row]]) / probe.length
+        unit = probe.length * subject.gain
+        claimed, numerical, error = np.array([claimed, seen.value[row], seen.error[row]]) / unit
         ratio = f"\n  ratio:     {claimed / numerical:.8g}" if abs(numerical) > error else ""
         return GradientError(
             f"the derivative of order {subject.order} is wrong, in mode: {subject.mode_name(mode)}\n"
@@ -212,10 +213,11 @@ class Comparison:
             warnings.warn(f"only a coarse check of {self._describe_doubt(doubts[0], cause)}", ResolutionWarning, 2)
 
     def _describe_doubt(self, doubt: _Doubt, cause: str) -> str:
+        claimed, numerical, tolerance = np.array([doubt.claimed, doubt.numerical, doubt.tolerance]) / self.subject.gain
         return (
             f"order {self.subject.order} ({self.subject.mode_name(doubt.mode)}): {cause}\n"
             f"{self.describe(doubt.mode, doubt.probe, doubt.row)}"
-            f"  claimed:   {doubt.claimed:.12g}\n  numerical: {doubt.numerical:.12g} ± {doubt.tolerance:.1e}"
+            f"  claimed:   {claimed:.12g}\n  numerical: {numerical:.12g} ± {tolerance:.1e}"
         )
 
     def balanced_weights(self, mode: str) -> Vector:
@@ -234,5 +236,6 @@ class Comparison:
             # Powers of two, and a limited range, so that balancing neither rounds nor underflows.
             weights[felt] = np.exp2(np.clip(np.round(np.log2(response[felt].min() / response[felt])), -200, 0))
             weights[~felt] = np.median(weights[felt])
-        weights *= random_weights(len(weights), self.settings.rng)
+        # Never 1, which would hide a forgotten factor.
+        weights *= 0.8125 * random_weights(len(weights), self.settings.rng)
         return weights

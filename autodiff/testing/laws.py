@@ -103,10 +103,12 @@ def check_subject(subject: Subject, settings: Settings, laws: bool) -> Compariso
     comparison = Comparison(subject, settings)
     for mode in subject.derivatives:
         comparison.check(mode)
-        if laws:
-            check_linear(subject, mode, settings)
-        if laws and subject.history in ((FORWARD,), (REVERSE,)):
+    if not laws:
+        return comparison
+    for mode in subject.derivatives:
+        check_linear(subject, mode, settings)
+        if subject.history in ((FORWARD,), (REVERSE,)):
             check_symmetric(subject, mode, settings)
-    if laws and len(subject.derivatives) == 2:
+    if len(subject.derivatives) == 2:
         check_adjoint(comparison)
     return comparison

@@ -15,7 +15,7 @@ from autodiff.numpy.creation import zeros_like
 from autodiff.testing.agreement import Result, check_agreement
 from autodiff.testing.blame import find_culprit, name_of
 from autodiff.testing.laws import broken, check_subject
-from autodiff.testing.programs import ListFunction, TracedMap, on_host
+from autodiff.testing.programs import ListFunction, TracedMap
 from autodiff.testing.subjects import (
     FORWARD,
     REVERSE,
@@ -29,12 +29,13 @@ from autodiff.testing.subjects import (
 )
 from autodiff.testing.verdicts import CannotJudgeError, GradientError, ResolutionWarning
 from autodiff.transforms.differentiation import jvp, vjp
+from prims.ir.graph import Node
 from prims.options import LimitError
 
 MIXED = "mixed"
 MODES = (FORWARD, REVERSE, MIXED)
-# What the engine names when it refuses a mode that a function does not have.
-_LACKING = {FORWARD: "custom_vjp", REVERSE: "while_loop"}
+# How the engine refuses a mode that a function does not have.
+_LACKING = {FORWARD: "forward mode cannot pass", REVERSE: "has no reverse-mode derivative"}
 
 
 @dataclass
@@ -47,6 +48,7 @@ class _Nest:
     inputs: Layout
     outputs: Layout
     history: tuple[str, ...]
+    gain: float = 1.0
 
 
 class _View:
@@ -123,7 +125,7 @@ class _Checker:
             if nests and not checked:
                 raise CannotJudgeError(
                     f"cannot judge order {len(nests[0].history) + 1}: it does not exist in the modes {self.modes}. "
-                    "A custom_vjp has no forward mode, and a while_loop no reverse mode"
+                    "A while_loop has no reverse mode, and a custom_vjp that is not linear has no forward mode"
                 )
             nests = [nest for nest in checked if _goes_on(nest.history, checked)]
         if laws:
@@ -132,7 +134,7 @@ class _Checker:
     def _check_nest(self, nest: _Nest, laws: bool) -> list[_Nest]:
         """Check the derivatives of a nest, and return them."""
         count = len(self.arguments.arrays)
-        subject = Subject(nest.value, {}, nest.point, nest.inputs, nest.outputs, count, nest.history)
+        subject = Subject(nest.value, {}, nest.point, nest.inputs, nest.outputs, count, nest.history, gain=nest.gain)
         derivatives: dict[str, TracedMap] = {}
         crash = None
         for mode in (FORWARD, REVERSE):
@@ -182,26 +184,38 @@ class _Checker:
             outputs = layout.renamed(f"the order-{order} gradient in {{}}")
         point = np.concatenate([self.root.point, weights])
         view = _View(derivative, nest, layout.size, mode)
-        return _Nest(function, view, point, layout + inputs, outputs, (*nest.history, mode))
+        gain = nest.gain * (weights.item() if weights.size == 1 else 1)
+        return _Nest(function, view, point, layout + inputs, outputs, (*nest.history, mode), gain)
 
     def blame(self, error: GradientError, laws: bool) -> None:
-        def fails(equation: Callable[..., Any], operands: Sequence[Any]) -> bool:
-            try:
-                _Checker(equation, operands, self.modes, self.settings).check(error.order, laws and not error.path)
-            except (GradientError, CannotJudgeError) as verdict:
-                return isinstance(verdict, GradientError)
-            return False
-
-        arrays = [*self.root.inputs.split(self.root.point), *on_host(self.value.constants)]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResolutionWarning)
-            culprit = find_culprit(self.value.planned, arrays, len(self.arguments.arrays), fails)
-        if culprit is None:
-            finding = "none fails when it is checked alone"
-        else:
-            error.operator = name_of(culprit)
-            finding = f"{error.operator}({', '.join(str(x.type) for x in culprit.inputs)})"
+            culprits = self._culprits(self.results[0], error.order, laws and not error.path)
+        error.operator = name_of(culprits[0]) if culprits else None
+        calls = [f"{name_of(node)}({', '.join(str(x.type) for x in node.inputs)})" for node in culprits]
+        finding = "\n    and within its rule: ".join(calls) or "none fails when it is checked alone"
         error.args = (f"{error}\n  operator at fault: {finding}",)
+
+    def _culprits(self, result: Result, order: int, laws: bool) -> list[Node]:
+        """The equation that fails at `order`, then the one in its derivative that fails an order lower, and so on."""
+        failed: list[_Checker] = []
+
+        def fails(equation: Callable[..., Any], operands: Sequence[Any]) -> bool:
+            checker = _Checker(equation, operands, self.modes, self.settings)
+            try:
+                checker.check(order, laws)
+            except GradientError:
+                failed.append(checker)
+                return True
+            except CannotJudgeError:
+                pass
+            return False
+
+        culprit = find_culprit(result.function.planned, result.arguments, len(result.function.layout.names), fails)
+        if culprit is None:
+            return []
+        rules = [rule for rule in failed[-1].results if rule.order == 1 < order]
+        return [culprit, *(self._culprits(rules[-1], order - 1, laws) if rules else [])]
 
 
 def _goes_on(history: tuple[str, ...], others: Sequence[_Nest]) -> bool:

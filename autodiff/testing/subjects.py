@@ -134,6 +134,8 @@ class Subject:
     history: tuple[str, ...]
     # How a derivative that came as a callable was given. Reports name that in place of the modes.
     form: str | None = None
+    # The product of the tangents and cotangents so far that were single numbers. Reports divide it out.
+    gain: float = 1.0
 
     @property
     def order(self) -> int:
