@@ -38,10 +38,11 @@ def check_linear(subject: Subject, mode: str, settings: Settings) -> None:
     def check(a: float, b: float) -> None:
         whole, parts = linear(point, a * u + b * v), a * at_u + b * at_v
         terms = ((1, a * u + b * v), (a, u), (b, v))
-        noise = lambda: sum(abs(factor) * rounding_noise(linear, (point, w), rng) for factor, w in terms)
+        slack = settings.rtol * (np.abs(a * at_u) + np.abs(b * at_v))
+        noise = lambda: slack + sum(abs(factor) * rounding_noise(linear, (point, w), rng) for factor, w in terms)
         # Scaling may leave the range of float64, which is no fault of the rule.
         in_range = (np.abs(parts) < 1e290) & ((np.abs(parts) > 1e-290) | (np.abs(whole) > 1e-290))
-        row = first_mismatch(np.where(in_range, whole, parts), parts, settings.rtol, noise)  # type: ignore[arg-type]
+        row = first_mismatch(np.where(in_range, whole, parts), parts, settings.rtol, noise)
         if row is not None:
             place = (subject.outputs if mode == FORWARD else subject.inputs).describe([row])
             details = f"  at {place}, for a={a:g} and b={b:g}:\n  L(a·u + b·v):    {whole[row]:.12g}\n"

@@ -16,7 +16,7 @@ from autodiff.transforms.compilation import TracedCall
 from prims.interpreter import run_equation
 from prims.ir.graph import Node
 from prims.ir.operators import Composite, Primitive
-from prims.ir.program import Program
+from prims.ir.program import Program, bodies
 from prims.ir.types import ArrayType, is_float
 
 # From a list of tensors to a list of tensors.
@@ -33,6 +33,11 @@ def trace(function: ListFunction, arrays: Sequence[np.ndarray], *, known: bool) 
         outputs = [as_node(y) for y in function([Tensor(x) for x in inputs])]
         body, captured = open_.close(inputs, outputs)
     return TracedCall(body, captured, None, []).freeze()
+
+
+def _nudged(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Moved by about one rounding error."""
+    return np.asarray(x * (1 + precision(x.dtype) * rng.uniform(-2, 2, x.shape)), x.dtype)
 
 
 class Tape:
@@ -59,13 +64,12 @@ class Tape:
         return self._recorded[key]
 
     def run(self, arguments: Sequence[Any], rng: np.random.Generator | None = None) -> list[Any]:
-        """With `rng`, each term of a sum is first moved by about one rounding error."""
+        """With `rng`, each term of a sum, and each operand of a loop or a branch, is first nudged."""
         values = [*arguments, *self._initial[len(arguments) :]]
         for node, slots, results in self._steps:
             operands = [values[at] for at in slots]
-            if rng is not None and node.op.name in _SUMS and is_float(node.dtype):
-                unit = precision(node.dtype)
-                operands = [np.asarray(x * (1 + unit * rng.uniform(-2, 2, x.shape)), x.dtype) for x in operands]
+            if rng is not None and (node.op.name in _SUMS or bodies(node.params)):
+                operands = [_nudged(x, rng) if is_float(x.dtype) else x for x in operands]
             if node.op.multiple or not isinstance(node.dtype, np.dtype):
                 values[results.start : results.stop] = run_equation(node, operands)
             else:
