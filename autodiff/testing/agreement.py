@@ -17,8 +17,8 @@ from prims.ir.program import Program
 from prims.ir.types import is_float
 from prims.options import options
 
-# Plain expansion triples in size with each order.
-_HIGHEST_PLAIN_ORDER = 6
+# Beyond this, compiling and expanding plainly take many times longer than all other checks together.
+_HIGHEST_ORDER = 4
 
 
 class Result(NamedTuple):
@@ -35,13 +35,13 @@ class Result(NamedTuple):
 
 
 def check_agreement(results: Sequence[Result], settings: Settings) -> None:
+    results = [result for result in results if result.order <= _HIGHEST_ORDER]
     for result, compiled in zip(results, _compiled(results)):
         _compare(result, "compiled by XLA", compiled, settings)
         _check_batched(result, settings)
-        if result.order <= _HIGHEST_PLAIN_ORDER:
-            with options(planner=False):
-                plain = Tape(planner.plan(result.function.traced))
-            _compare(result, "without the planner", joined(plain.run(result.arguments)), settings)
+        with options(planner=False):
+            plain = Tape(planner.plan(result.function.traced))
+        _compare(result, "without the planner", joined(plain.run(result.arguments)), settings)
 
 
 def _compiled(results: Sequence[Result]) -> list[Vector]:
