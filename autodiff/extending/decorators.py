@@ -21,6 +21,7 @@ from prims import build
 from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.ir.types import is_float
+from prims.primitives.constants import literal
 from prims.primitives.control import call
 
 _named_call = functools.cache(call)
@@ -35,7 +36,7 @@ def _derivatives(rule: str, what: str, given: Any, like: Any) -> list[Node]:
 
     def filled(derivative: Any, value: Any) -> Any:
         if derivative is None or (isinstance(value, Tensor) and not is_float(value.dtype)):
-            return jax.tree.map(lambda x: Tensor(_zeros_like(x._node)), value)
+            return jax.tree.map(lambda x: Tensor(build.zeros(x._node.type)) if is_float(x.dtype) else x, value)
         return derivative
 
     leaves, structure = jax.tree.flatten(like)
@@ -45,12 +46,8 @@ def _derivatives(rule: str, what: str, given: Any, like: Any) -> list[Node]:
         raise TypeError(
             f"{rule}: the {what} has the structure {jax.tree.structure(given)}; give it the structure {structure}"
         ) from None
-    return matching(rule, what, given, leaves, structure)
-
-
-def _zeros_like(node: Node) -> Node:
-    # A random key has no zero. Nothing reads its derivative, so the key itself can hold the place.
-    return node if jax.numpy.issubdtype(node.dtype, jax.dtypes.prng_key) else build.zeros(node.type)
+    checked = matching(rule, what, given, leaves, structure)
+    return [node if is_float(node.dtype) else literal(False) for node in checked]
 
 
 def _second_of_pair(rule: str, second: str, returned: Any, outputs: Any) -> Any:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from autodiff import planner
 from autodiff.core.execution import unread_rules_alike
 from autodiff.rules.kinds import Cotangents, Tangents, selected, unmasked
@@ -191,7 +193,10 @@ class BackwardRule(UserRule):
             )
         if rule.fault is None:
             return rule.apply([*node.inputs, *cotangents])
-        return rule.program.inline(*node.inputs, *map(build.or_zeros, cotangents, node.types))
+        # A random key has no zero, and no rule can use its cotangent, so the key itself holds the place.
+        keys = [not isinstance(y.dtype, np.dtype) for y in node.types]
+        filled = [y if key else build.or_zeros(g, y.type) for g, y, key in zip(cotangents, node.results, keys)]
+        return rule.program.inline(*node.inputs, *filled)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         self._require_fixed_closure(node, wanted)

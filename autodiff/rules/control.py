@@ -74,13 +74,14 @@ class _Scan(Widening):
         summed = [at for at in range(consts) if pulled[at]]
         sliced = [at for at in range(consts + carries, len(wanted)) if pulled[at]]
         carried = [at for at in range(carries) if live[at]]
+        positions = [*[consts + at for at in carried], *summed, *sliced]
 
         def backward(*inputs: Node) -> list[Node]:
             fixed, flowing, totals, state, given = split(
                 inputs, consts, len(carried), len(summed), len(wanted) - consts
             )
             found = selected(unpack_cotangents(step.inline(*fixed, *state, *flowing, *given), pulled))
-            at_input = list(map(build.or_zeros, found, loop.body.input_types))
+            at_input = {at: build.or_zeros(found[at], loop.body.inputs[at].type) for at in positions}
             return [
                 *[at_input[consts + at] for at in carried],
                 *[elementwise.add(total, at_input[at]) for total, at in zip(totals, summed)],
@@ -94,7 +95,7 @@ class _Scan(Widening):
         xs = [*history, *loop.xs, *[g for g in of_ys if g is not None]]
         params = {"length": node.params["length"], "reverse": not node.params["reverse"]}
         results = Loop.build(params, loop.consts, start, xs, backward).without_unread().bind()
-        at_operand = dict(zip([*[consts + at for at in carried], *summed, *sliced], results, strict=True))
+        at_operand = dict(zip(positions, results, strict=True))
         return unmasked([at_operand.get(at) for at in range(len(wanted))])
 
 

@@ -156,6 +156,14 @@ def test_nested_vmap_of_while_with_its_own_count_for_each_row():
     assert_same(table(X, n), n * X[:, None] ** (n - 1.0))
 
 
+def test_random_keys_pass_through_loops_and_rules():
+    keys, noise = jax.random.split(jax.random.key(0), 3), ad.from_jax(jax.random.normal)
+    step = ad.custom_jvp(lambda c, key: (c * noise(key), key))
+    step.defjvp(lambda primals, tangents: (step(*primals), (tangents[0] * noise(primals[1]), None)))
+    slope = ad.vjp(lambda x: ad.scan(step, x, keys)[0], 1.0)[1](1.0)
+    assert_same(slope, np.prod([jax.random.normal(key) for key in keys]))
+
+
 def test_no_steps():
     f = lambda x: xp.sum(ad.scan(lambda c, u: (c * xp.sqrt(x), u), x, np.zeros((0, 2)))[0])
     assert_same(interpreted(ad.grad(f), X), np.ones(3))
