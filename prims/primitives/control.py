@@ -271,6 +271,18 @@ cond = Primitive(
     "cond", _cond_types, batch=_batch_cond, multiple=True, follow=_follow_cond, kernel=_cond_kernel, lower=_lower_cond
 )
 
+
+def _lower_barrier(*operands: Any) -> Sequence[Any]:
+    ready = list(lax.optimization_barrier(operands))
+    zeros = lambda: _made_varying([jnp.zeros_like(x) for x in ready], [_varies_over(x) for x in ready])
+
+    def through_branch() -> Any:
+        # On the CPU, XLA drops barriers before it merges equal work. A branch that is always taken outlives that.
+        return lax.cond(lax.optimization_barrier(True), lambda: ready, zeros)
+
+    return list(lax.platform_dependent(cpu=through_branch, default=lambda: ready))
+
+
 # Gives its operands back once all are ready. No compiler may tell that the results are the operands.
 barrier: Primitive = Primitive(
     "barrier",
@@ -279,7 +291,7 @@ barrier: Primitive = Primitive(
     multiple=True,
     follow=lambda _, axes: axes,
     kernel=lambda *operands: operands,
-    lower=lambda *operands: lax.optimization_barrier(operands),
+    lower=_lower_barrier,
 )
 
 

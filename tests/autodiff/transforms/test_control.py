@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import jaxpr_as_fun
 from jax.sharding import PartitionSpec
 
 import autodiff as ad
@@ -242,8 +243,9 @@ def test_loops_that_start_alike_and_then_differ_keep_their_results():
 
 def test_checkpoint_computes_again():
     def count(wrap):
-        f = lambda x: (lambda y, back: (y, back(y)))(*ad.vjp(wrap(lambda v: xp.sin(xp.exp(v))), x))
-        return ad.make_program(f)(X).stablehlo().count("stablehlo.exponential")
+        f = lambda x: (lambda y, back: (y, back(y)))(*ad.vjp(wrap(lambda v: xp.sin(xp.exp(v @ v) @ v)), x))
+        run = jaxpr_as_fun(ad.make_program(f)(np.eye(8)).to_jaxpr())
+        return jax.jit(run).lower(np.eye(8)).compile().as_text().count("exponential(")
 
     assert (count(lambda f: f), count(ad.checkpoint)) == (1, 2)
 
@@ -264,6 +266,16 @@ def test_checkpoint_computes_again():
 )
 def test_rows_are_followed_through_bodies(function, axis):
     assert ad.make_program(function, "primitive")(ROWS)._ir.fold([0], follow_axis) == [axis]
+
+
+def test_a_recomputed_gradient_inside_jax():
+    key = jax.random.key(0)
+    layer = ad.checkpoint(lambda x: xp.sum(xp.sin(x)) + 0 * ad.from_jax(jax.random.normal)(key))
+    gradient = lambda x: ad.vjp(layer, x)[1](1.0)[0]
+    assert_same(jax.jacrev(gradient)(X), np.diag(-np.sin(X)))
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("rows",))
+    sharded = jax.shard_map(gradient, mesh=mesh, in_specs=PartitionSpec("rows"), out_specs=PartitionSpec("rows"))
+    assert_same(jax.jit(sharded)(jnp.asarray(X)), np.cos(X))
 
 
 def test_inside_shard_map():
