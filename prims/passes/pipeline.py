@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from prims.ir.graph import Node
 from prims.ir.program import Program, bodies, map_bodies
 from prims.options import current_options
+from prims.passes.fusion import fuse_reductions
 from prims.passes.loops import tidy_loops
 from prims.passes.simplify import simplify
 from prims.passes.target import Target
@@ -18,7 +19,7 @@ def optimize(program: Program, target: Target) -> Program:
         program = _everywhere(tidy_loops(program), simplify)
     if options.tiling:
         program = _everywhere(program, lambda body: tile(body, target))
-    return program
+    return _everywhere(program, lambda body: fuse_reductions(body, target))
 
 
 def _everywhere(program: Program, step: Callable[[Program], Program]) -> Program:
