@@ -1,5 +1,6 @@
 """Errors that end at the user's line."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -12,7 +13,8 @@ import prims
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_OUR_FOLDERS = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(prims.__file__).parent))
+_OUR_FOLDERS = (Path(__file__).parents[1], Path(prims.__file__).parent)
+_HIDDEN = (*[f"{folder}{os.sep}" for folder in _OUR_FOLDERS], contextlib.__file__)
 
 
 class EscapedTensorError(RuntimeError):
@@ -30,7 +32,7 @@ def hide_our_frames(error: BaseException) -> None:
     kept: list[TracebackType] = []
     entry = error.__traceback__
     while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(_OUR_FOLDERS):
+        if not entry.tb_frame.f_code.co_filename.startswith(_HIDDEN):
             kept.append(entry)
         entry = entry.tb_next
     for frame in reversed(kept):

@@ -71,7 +71,7 @@ def positive(x: ArrayLike) -> Array:
 
 @operator
 def abs(x: ArrayLike) -> Array:
-    """The magnitude. Its derivative at 0 is 0."""
+    """The magnitude. Its derivative at 0 is 1, as in JAX, so that `abs(x) ** 4` is right there at every order."""
     return x if (x := as_tensor(x)).dtype == BOOL else apply_pointwise(ew.abs_, x)
 
 
@@ -118,6 +118,6 @@ def _winner_takes_it(loses: Callable[[Tensor, Tensor], Any]) -> General:
     return General(jvp)
 
 
-state_derivative(ew.abs_, Pointwise(sign))
+state_derivative(ew.abs_, Pointwise(lambda x: where(x == 0, 1, sign(x))))
 state_derivative(ew.maximum, _winner_takes_it(lambda own, other: own < other))
 state_derivative(ew.minimum, _winner_takes_it(lambda own, other: own > other))

@@ -54,7 +54,8 @@ def _asked(decision: Decision, order: int) -> str:
     request = decision.request
     types = [str(request.inputs[at].type) for at in request.params["wrt"]]
     name = "vjp" if request.params.get("mode") == requests.PINNED_REVERSE else _NAMES[request.op]
-    return f"{name}{f' nested to order {order}' * (order > 1)} in {', '.join(types) if len(types) < 4 else f'{len(types)} arrays'}"
+    arguments = ", ".join(types) if len(types) < 4 else f"{len(types)} arrays"
+    return f"{name}{f' nested to order {order}' * (order > 1)} in {arguments}"
 
 
 def _why(plan: Plan, nest: Node, decisions: Sequence[Decision]) -> str:

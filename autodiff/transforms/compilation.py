@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from autodiff.core import execution
+from autodiff.core.errors import user_facing
 from autodiff.core.executable import Executable
 from autodiff.core.leaves import CAPTURED
 from autodiff.core.operators import deliver
@@ -106,6 +107,7 @@ def _split_static(fun: Function, positions: set[int], names: set[str], args: Any
     return of_dynamic, dynamic_args, {name: value for name, value in kwargs.items() if name not in named}, key
 
 
+@user_facing
 def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | Sequence[str] = ()) -> Function:
     """Trace `fun` once per signature and compile it as a whole. Static arguments are part of the signature."""
     positions, names = _static_arguments(fun, static_argnums, static_argnames)

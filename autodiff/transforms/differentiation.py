@@ -34,6 +34,7 @@ def _value_and_grad(name: str, fun: Function, argnums: Argnums, has_aux: bool, a
     return value, aux, _per_argument(recording, grads, argnums)
 
 
+@user_facing
 def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The gradient of a scalar function in the arguments `argnums`. The planner chooses the mode.
 
@@ -47,6 +48,7 @@ def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     return transformed(fun, "grad", gradient)
 
 
+@user_facing
 def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the new function returns `(value, gradient)`, or `((value, aux), gradient)`."""
 
@@ -124,21 +126,25 @@ def _jacobian(name: str, mode: str, fun: Function, argnums: Argnums, has_aux: bo
     return transformed(fun, name, matrix)
 
 
+@user_facing
 def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """`jacobian`, column by column unless the planner finds a cheaper way."""
     return _jacobian("jacfwd", requests.FORWARD, fun, argnums, has_aux)
 
 
+@user_facing
 def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """`jacobian`, row by row unless the planner finds a cheaper way."""
     return _jacobian("jacrev", requests.REVERSE, fun, argnums, has_aux)
 
 
+@user_facing
 def jacobian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """All first derivatives. Each block has the axes of an output, then those of an input; unused ones cost nothing."""
     return _jacobian("jacobian", requests.REVERSE, fun, argnums, has_aux)
 
 
+@user_facing
 def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """All second derivatives. Of entries, a diagonal or a trace, only what is used is computed."""
     inner = _jacobian("hessian", requests.REVERSE, fun, argnums, has_aux)

@@ -51,6 +51,7 @@ def _second_derivatives(name: str, f: Function, argnums: Argnums, args: Any, kwa
     )
 
 
+@user_facing
 def hessian_diagonal(f: Function, argnums: Argnums = 0) -> Function:
     """The second derivative of `f` in each entry of the argument. The result is laid out as a Jacobian is."""
 
@@ -65,6 +66,7 @@ def hessian_diagonal(f: Function, argnums: Argnums = 0) -> Function:
     )
 
 
+@user_facing
 def laplacian(f: Function, argnums: Argnums = 0) -> Function:
     """The sum of the second derivatives of `f` in every entry of the arguments `argnums`, for each output."""
 
@@ -80,6 +82,7 @@ def laplacian(f: Function, argnums: Argnums = 0) -> Function:
     return transformed(f, "laplacian", lambda *args, **kwargs: _at_once("laplacian", partial(build, args, kwargs)))
 
 
+@user_facing
 def derivative(f: Function, *axes: Any, argnums: Argnums = 0) -> Function:
     """A partial derivative: `derivative(f, 0, 0, 1)` is ∂³f/∂x₀²∂x₁.
 

@@ -88,6 +88,7 @@ def _stage(program: Program, stage: str, platform: str) -> Program:
     return program
 
 
+@user_facing
 def make_program(f: Function, stage: str = "optimized") -> Callable[..., StagedProgram]:
     """`make_program(f, stage)(*args)` is `f` at a stage: "traced", "planned", "primitive" or "optimized"."""
     if stage not in STAGES:
@@ -103,6 +104,7 @@ def make_program(f: Function, stage: str = "optimized") -> Callable[..., StagedP
     return transformed(f, "make_program", make)
 
 
+@user_facing
 def explain(f: Function) -> Callable[..., str]:
     """`explain(f)(*args)` prints, and returns, how the derivatives in `f` are planned. Nothing is computed.
 

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from autodiff.core import requests
+from autodiff.core.errors import user_facing
 from autodiff.core.operators import deliver
 from autodiff.core.promotion import normal_axis
 from autodiff.core.tensor import Tensor, as_tensor
@@ -55,6 +56,7 @@ def _argument_name(arguments: Any, position: int) -> str:
     return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
 
 
+@user_facing
 def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None) -> Function:
     """Map `fun` over an axis of its arguments. `in_axes` and `out_axes` are as in JAX; keywords map over axis 0."""
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes

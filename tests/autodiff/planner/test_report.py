@@ -1,0 +1,24 @@
+import numpy as np
+
+import autodiff as ad
+import autodiff.numpy as xp
+
+W, XS = np.ones((2, 16)), np.ones((5, 2))
+u = lambda x: xp.tanh(xp.tanh(x @ W) @ np.ones((16, 16))) @ W[0]
+
+
+def test_explain_says_what_travels(capsys):
+    text = ad.explain(ad.vmap(ad.laplacian(u)))(XS)
+    assert capsys.readouterr().out == text + "\n"
+    assert "jacobian nested to order 2 in f64[2]: forward, since the next best plan" in text
+    assert "4 values travel through each layer: u, ∂x0, ∂x1, ∂x0^2 + ∂x1^2" in text
+
+
+def test_explain_names_what_blocks_a_cheaper_plan():
+    slope = lambda f: lambda xs: ad.grad(lambda xs: xp.sum(f(xs)))(xs)[:, 0]
+    assert "its 5 rows are proved independent" in ad.explain(slope(u))(XS)
+    assert "its rows mix in reduce_sum" in ad.explain(slope(lambda xs: u(xs - xs.mean(0))))(XS)
+    assert "vjp is always reverse" in ad.explain(lambda x: ad.vjp(u, x)[1](1.0))(XS[0])
+    doubling = lambda x: ad.while_loop(lambda y: y < 9, lambda y: 2 * y, x)
+    assert "a while_loop pins it to forward" in ad.explain(ad.grad(doubling))(1.0)
+    assert ad.explain(u)(XS) == "No derivatives are asked for."
