@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
 
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.core.tracing import state
@@ -69,7 +69,7 @@ def replay(body: Body, arguments: Sequence[Tensor], caller: Site | None = None) 
         if not isinstance(var, Literal):
             return values[var]
         type_ = type_of(var)
-        if var.aval.dtype == jax.dtypes.float0:
+        if getattr(var.val, "dtype", None) == jax.dtypes.float0:
             return zeros(type_)
         return as_tensor(var.val) if is_key(type_.dtype) else Tensor(literal(var.val, type_.dtype))
 
@@ -92,11 +92,11 @@ def _constant(value: Any) -> Tensor:
 
 def _translate(site: Site, operands: list[Tensor]) -> list[Tensor]:
     equation = site.equation
-    holds_jaxprs = any(True for _ in jax.extend.core.jaxprs_in_params(equation.params))
+    holds_jaxprs = any(True for _ in jaxprs_in_params(equation.params))
     _check(site, holds_jaxprs)
     types = [type_of(var) for var in equation.outvars]
-    on_keys = any(is_key(x.dtype) for x in (*operands, *types))
-    results = NotImplemented
+    on_keys = any(is_key(x.dtype) for x in [*map(type_of, equation.invars), *types])
+    results: Any = NotImplemented
     if site.name in _TRANSLATIONS and (holds_jaxprs or not on_keys):
         results = _TRANSLATIONS[site.name](site, *operands, **equation.params)
     if results is NotImplemented:

@@ -139,7 +139,7 @@ def _fits(array: np.ndarray, expected: ArrayType) -> bool:
 
 def _restored(array: np.ndarray, like: Any) -> Any:
     if _holds_keys(like):
-        return jax.random.wrap_key_data(array, dtype=like.dtype)
+        return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=like.dtype)
     if type(like) in PYTHON_SCALARS:
         return type(like)(array)
     widened = array.astype(like.dtype)

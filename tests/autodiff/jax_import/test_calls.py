@@ -8,7 +8,7 @@ from jax import lax
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.support.against_jax import assert_trees_close, check_import, interpreted
+from tests.support.against_jax import assert_trees_close, check_import, interpreted, value_and_derivatives
 
 X = np.array([0.3, -0.7, 1.1])
 
@@ -47,7 +47,6 @@ CASES = {
     "checkpoint": jax.checkpoint(lambda x: jnp.sin(x * x)),
     "custom_jvp": lambda x: surrogate(x, 2),
     "custom_vjp": lambda x: skewed(x, x * x, 2),
-    "rules in a scan": lambda x: lax.scan(lambda c, a: (surrogate(c, 1)[0], skewed(c, a, 1)), x[0], x),
     "our own functions": lambda x: xp.tanh(jnp.sin(x)),
 }
 
@@ -60,6 +59,21 @@ def test_values_and_second_derivatives(name):
 @pytest.mark.parametrize("name", ["custom_jvp", "custom_vjp"])
 def test_rules_hold_at_fourth_order(name):
     check_import(CASES[name], X, order=4)
+
+
+def test_rules_hold_inside_a_scan():
+    step = lambda c, a: (surrogate(c, 1)[0], skewed(c, a, 1)["value"])
+
+    # The oracle has no scan, because JAX 0.10 loses a rule in one at second order.
+    def unrolled(x):
+        carry, ys = x[0], []
+        for a in x:
+            carry, y = step(carry, a)
+            ys.append(y)
+        return carry, jnp.stack(ys)
+
+    found = interpreted(value_and_derivatives(ad, ad.from_jax(lambda x: lax.scan(step, x[0], x)), 2), X)
+    assert_trees_close(found, jax.jit(value_and_derivatives(jax, unrolled, 2))(X))
 
 
 def test_while_loop_with_a_test_for_each_row():

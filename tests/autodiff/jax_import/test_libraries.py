@@ -26,7 +26,7 @@ class Block(linen.Module):
     @linen.compact
     def __call__(self, x):
         x = linen.gelu(linen.Conv(4, (3,), padding="CIRCULAR", **WIDE)(x))
-        x = x + linen.SelfAttention(2, **WIDE)(linen.LayerNorm(**WIDE)(x), mask=np.tri(4, dtype=bool))
+        x = x + linen.MultiHeadDotProductAttention(2, **WIDE)(linen.LayerNorm(**WIDE)(x), mask=np.tri(4, dtype=bool))
         return linen.Dropout(0.25, deterministic=False)(linen.max_pool(x, (2,), (2,)))
 
 
