@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from prims.ir.graph import Node, next_serial
 from prims.ir.operators import composite
 from prims.ir.types import ArrayType
 
-P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 
 identity = composite("copy", lambda x: x, pointwise=True)
 
@@ -31,11 +31,11 @@ def deliver(tree: Any) -> Any:
     return jax.tree.unflatten(structure, leaves)
 
 
-def operator(function: Callable[P, Any]) -> Callable[P, Any]:
+def operator(function: F) -> F:
     """Make a public operator of a function that builds tensors. Its errors gain its name and its operands' types."""
 
     @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         if state.in_operator:
             return function(*args, **kwargs)
         start = next_serial()
@@ -57,7 +57,7 @@ def operator(function: Callable[P, Any]) -> Callable[P, Any]:
             hide_our_frames(error)
             raise
 
-    return call
+    return cast(F, call)
 
 
 def _describe(args: Any) -> str:
