@@ -54,7 +54,7 @@ def jacobian(w, x):
 def second_order(w, x):
     if w.order < 2:
         return forward(w, x)
-    x = w.at_most(x, 4)
+    x = w.at_most(x, 6)
     f, y = w.function([x.shape], w.pick(_scalar(w), lambda y: w.at_most(y, 3)), order=2, reverse=True)
     matrix = y.shape + x.shape * 2
     forms = [(f"hessian({f})", matrix), (f"hessian({f})", matrix), (f"jacrev(ad.jacfwd({f}))", matrix)]
@@ -63,6 +63,23 @@ def second_order(w, x):
         forms.append((f"derivative({f}, {w.random.randrange(x.size)}, {w.random.randrange(x.size)})", y.shape))
     form, shape = w.pick(*forms)
     return _read(w, w.let(f"ad.{form}({x})", shape), 0.9 if shape == matrix else 0.2)
+
+
+def residual(w, x):
+    """A weighted sum of several derivatives of one function, as in a differential equation."""
+    x = w.at_most(x, 5)
+    if w.order < 2 or not x.size:
+        return forward(w, x)
+    highest = w.random.randint(2, w.order)
+    f, y = w.function([x.shape], lambda y: w.at_most(y, 3), order=highest, reverse=True)
+
+    def term():
+        axes = ", ".join(str(w.random.randrange(x.size)) for _ in range(w.random.randint(1, highest)))
+        along = lambda g: f"lambda z: ad.jvp({g}, (z,), ({w.direction(x.shape)},))[1]"
+        return w.pick(*[f"ad.derivative({f}, {axes})"] * 3, f"ad.laplacian({f})", f"({along(along(f))})", f) + f"({x})"
+
+    weight = lambda: w.pick("1", "-2", "0.5", w.like(()), w.like(y.shape), term())
+    return w.let(" + ".join(f"{weight()} * {term()}" for _ in range(w.pick(2, 3))), y.shape)
 
 
 def _read(w, block, probability):
@@ -156,5 +173,5 @@ def _if_order_is_left(step):
     return lambda w, x: (step if w.order else mapped)(w, x)
 
 
-_DERIVATIVES = [*[gradient, second_order] * 3, *[forward, jacobian, tensor_gradient] * 2, backward]
+_DERIVATIVES = [*[gradient, second_order] * 3, *[forward, jacobian, tensor_gradient, residual] * 2, backward]
 NESTING_STEPS = [*map(_if_order_is_left, _DERIVATIVES), *[mapped] * 4, wrapped, *[branched, scanned, looped] * 2]

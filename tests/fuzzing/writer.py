@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.fuzzing.source import Source
 
-SHAPES = [(), (), (1,), (2,), (2,), (3,), (3,), (4,), (1, 1), (2, 1), (1, 3), (2, 2), (3, 2), (2, 3), (2, 1, 2)]
+SHAPES = [(), (), (1,), (2,), (2,), (3,), (3,), (5,), (5,), (1, 1), (2, 1), (1, 3), (2, 2), (3, 2), (2, 3), (2, 1, 2)]
 EMPTY_SHAPES = [(0,), (0, 2), (2, 0)]
 MOST_ENTRIES = 400
 
@@ -42,7 +42,12 @@ class Writer:
 
     def __init__(self, seed, simple_steps, nesting_steps):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.simple_steps, self.nesting_steps = simple_steps, nesting_steps
+        # Each program draws on a few kinds of step and shape, so that those meet each other often.
+        self.simple_steps, self.nesting_steps = (
+            self.random.sample(simple_steps, 6),
+            self.random.sample(nesting_steps, 4),
+        )
+        self.shapes = [self.pick(*(EMPTY_SHAPES if self.chance(0.06) else SHAPES)) for _ in range(2)]
         self.source, self.scope, self.indent, self.counter = Source(), [], 0, itertools.count()
         # What may still be spent on the way in: levels of nesting, and orders of derivatives.
         self.depth, self.order = self.pick(1, 1, 2, 2, 2, 2, 3), 3
@@ -55,7 +60,7 @@ class Writer:
         return self.random.random() < probability
 
     def shape(self):
-        return self.pick(*(EMPTY_SHAPES if self.chance(0.04) else SHAPES))
+        return self.pick(*self.shapes)
 
     def name(self, letter):
         return f"{letter}{next(self.counter)}"
