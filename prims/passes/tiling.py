@@ -112,7 +112,7 @@ class _Tiler:
         nodes, outside = _block_nodes(self.program, rows, results)
         values = dict(zip(outside, fold([read.node for read in outside], self.whole, copy_equation)))
         # Scalar constants are written into the body, where XLA can fold them.
-        consts = [read for read in outside if read.axis is None and (read.node.level or read.node.size > 1)]
+        consts = [read for read in outside if read.axis is None and (read.node.level or read.node.size != 1)]
         cut = [(read, read.axis) for read in outside if read.axis is not None]
         shares, stacked = ([node for node in results if node in kind] for kind in (rows.reducer, rows.axis))
 
