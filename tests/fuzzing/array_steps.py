@@ -52,6 +52,22 @@ def combined(w, x):
     return w.let(w.pick(*forms).format(x=x, y=y), broadcast(x.shape, y.shape))
 
 
+def guarded(w, x):
+    """The discarded branch is NaN, which must reach no derivative."""
+    kept = w.let(f"{x} > 0.123", x.shape)
+    root = f"xp.{w.pick('sqrt', 'log')}(only_where({kept}, {x})) * {w.like(x.shape)}"
+    return w.let(f"xp.where({kept}, {root}, {w.pick(x, w.like(x.shape), '0.5')})", x.shape)
+
+
+def with_custom_rule(w, x):
+    """The rule is not the true derivative, so ignoring it at any order shows."""
+    f, other = w.name("f"), w.like(x.shape)
+    w.write(f"{f} = ad.custom_jvp(lambda a, b: xp.sin(a) * b)")
+    slope = w.pick("xp.cos(p[0] * p[1])", f"{f}(*p)")
+    w.write(f"{f}.defjvp(lambda p, t: ({f}(*p), {slope} * t[0] + p[0] ** 2 * t[1]))")
+    return w.let(f"{f}({x}, {other})", x.shape)
+
+
 def layer(w, x):
     x = x if x.ndim else w.fit(x, (2,))
     shape = (x.shape[-1], w.pick(1, 2, 3, 4))
@@ -92,4 +108,13 @@ def updated(w, x):
     return w.let(f"xp.asarray({x}).at[{index}].{w.pick('set', 'add')}({w.like(x.shape[1:])})", x.shape)
 
 
-ARRAY_STEPS = [*[recorded] * 6, *[smooth] * 4, *[combined] * 5, *[layer] * 3, *[reduced, rearranged] * 2, updated]
+ARRAY_STEPS = [
+    *[recorded] * 6,
+    *[smooth] * 4,
+    *[combined] * 5,
+    *[layer] * 3,
+    *[reduced, rearranged] * 2,
+    updated,
+    guarded,
+    with_custom_rule,
+]

@@ -20,7 +20,7 @@ from tests.fuzzing.programs import draw
 
 TOLERANCE = 1e-9
 PASSES = ("simplify", "tiling", "layout", "fuse_reductions")
-TINY_BUDGET = 64
+TINY_BUDGETS = (64, 64, 300, 1500)
 _QUICKLY = {"xla_backend_optimization_level": 0}
 
 
@@ -73,6 +73,7 @@ class _Trial:
                 if _rounding_matters(plain, self.values, expected, gap):
                     return "not judged: a kink, or ill-conditioned"
                 raise AssertionError(f"off by {gap:.1e}\nfound    {found}\nexpected {expected}")
+        self.counts["agreed, but on zeros alone"] += not any(y.any() for y in expected)
         return "agreed"
 
     def _interpreted(self, program, primitives_only=False):
@@ -86,7 +87,9 @@ class _Trial:
         self.leg = "primitive"
         primitive = decompose(planned)
         yield self._interpreted(primitive, True)
-        some = {name: self.random.random() < 0.7 for name in PASSES} | {"memory_budget": TINY_BUDGET}
+        some = {name: self.random.random() < 0.7 for name in PASSES} | {
+            "memory_budget": self.random.choice(TINY_BUDGETS)
+        }
         yield from self._optimized(primitive, some)
         if on_xla:
             options = self.random.choice([{}, some, some | {"planner": False}])
@@ -107,8 +110,8 @@ class _Trial:
         seen = {primitive}
         for name, options in choices.items():
             self.leg = f"optimized with {options}"
-            with ad.options(**options | {"memory_budget": TINY_BUDGET}):
-                program = optimize(primitive, Target("cpu"))
+            with ad.options(**options | {"memory_budget": some["memory_budget"]}):
+                program = optimize(primitive, Target("cpu", devices=self.random.choice([1, 1, 2])))
             self.counts[f"optimized by {name}"] += 1
             self.counts[f"optimized by {name}, and changed"] += program != primitive
             if program not in seen:

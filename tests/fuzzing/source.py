@@ -36,6 +36,7 @@ _JAX = SimpleNamespace(
     **{name: getattr(jax.lax, name) for name in ("cond", "switch", "scan", "while_loop", "fori_loop", "stop_gradient")},
     **{name: getattr(jax, name) for name in ("grad", "value_and_grad", "jvp", "vjp", "linearize", "vmap", "jit")},
     **{name: getattr(jax, name) for name in ("jacfwd", "jacrev", "jacobian", "hessian", "checkpoint")},
+    custom_jvp=jax.custom_jvp,
     hessian_diagonal=_jax_hessian_diagonal,
     laplacian=lambda f: lambda x: _jax_hessian_diagonal(f)(x).sum(tuple(range(-x.ndim, 0))),
     derivative=_jax_derivative,
@@ -57,14 +58,18 @@ class Source:
         return names["program"]
 
     def on_engine(self):
-        return self._function(ad=ad, xp=xp, gradients=_gradients, **self.operators)
+        return self._function(ad=ad, xp=xp, gradients=_gradients, only_where=lambda _, x: x, **self.operators)
 
     def on_jax(self):
         """The program, and whether it is all JAX's own: an operator that JAX lacks is borrowed from the engine."""
         found = {name: use.in_jax() for name, use in self.operators.items()}
         gradients = lambda f, x: jax.grad(lambda z: f(z).sum())(x)
         operators = {name: found[name] or use for name, use in self.operators.items()}
-        return self._function(ad=_JAX, xp=jnp, gradients=gradients, **operators), all(found.values())
+        # JAX lets the NaN of a discarded branch into gradients, so there it must not arise.
+        only_where = lambda kept, x: jnp.where(kept, x, 1.0)
+        return self._function(ad=_JAX, xp=jnp, gradients=gradients, only_where=only_where, **operators), all(
+            found.values()
+        )
 
     def __str__(self):
         arrays = [
