@@ -91,3 +91,12 @@ def test_small_programs_and_those_with_heavy_weights_are_left_alone():
     assert not loops_in(ad.make_program(ad.grad(lambda p, xs: xp.sum(network(p, xs))))(heavy, np.ones((1024, 1024))))
     with ad.options(tiling=False):
         assert not loops_in(ad.make_program(PROGRAMS["mean"])(PARAMS, np.ones((10**6, 2))))
+
+
+def test_a_block_may_read_an_empty_constant():
+    x = np.linspace(0, 1, 96).reshape(32, 3)
+    f = lambda x: xp.sum(xp.sin(xp.cos(x) + xp.exp(x)[:, np.zeros(0, int)] @ np.zeros((0, 3))))
+    with ad.options(simplify=False, memory_budget=64):
+        program = ad.make_program(f)(x)
+    assert "scan" in str(program)
+    np.testing.assert_allclose(program.interpret(x), np.sum(np.sin(np.cos(x))), rtol=1e-13)
