@@ -85,6 +85,21 @@ def reduced(w, x):
     return w.let(f"{x} {w.pick(*'-*')} {y}", x.shape) if keep and w.chance(0.6) else y
 
 
+def reduced_twice(w, x):
+    """A reduction of a reduction, or one about a centre that another found: the shapes that are fused."""
+    if not x.size:
+        return reduced(w, x)
+    if w.chance(0.4):
+        inner = reduced(w, x)
+        return reduced(w, w.let(w.pick("{}", "-2 * {}", "{} / 3").format(inner), inner.shape))
+    axes = tuple(axis for axis in range(x.ndim) if w.chance(0.6))
+    first, summand = w.pick(("mean", "({})**2"), ("sum", "({})**2"), ("max", "xp.exp({})"))
+    shape = np.sum(np.zeros(x.shape), axes, keepdims=True).shape
+    centre = w.let(f"xp.{first}({x}, {axes}, keepdims=True)", shape)
+    shift = w.pick(centre, centre, f"xp.sin({centre})", w.like(()), f"xp.sum({centre})")
+    return w.let(f"xp.sum({summand.format(f'{x} - {shift}')}, {axes}, keepdims=True) + {centre}", shape)
+
+
 def rearranged(w, x):
     forms = ["{x}[None]", "{x}[..., None]", "{x}.ravel()", "xp.stack([{x}, {y}], -1)", "xp.stack([{y}, {x}, {x}])"]
     if x.ndim and x.size:
@@ -108,13 +123,5 @@ def updated(w, x):
     return w.let(f"xp.asarray({x}).at[{index}].{w.pick('set', 'add')}({w.like(x.shape[1:])})", x.shape)
 
 
-ARRAY_STEPS = [
-    *[recorded] * 6,
-    *[smooth] * 4,
-    *[combined] * 5,
-    *[layer] * 3,
-    *[reduced, rearranged] * 2,
-    updated,
-    guarded,
-    with_custom_rule,
-]
+_COMMON = [*[recorded] * 6, *[smooth] * 3, *[combined] * 5, *[layer] * 3, *[reduced, rearranged] * 2]
+ARRAY_STEPS = [*_COMMON, updated, guarded, reduced_twice, with_custom_rule]

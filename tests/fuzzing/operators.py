@@ -22,6 +22,8 @@ DIFFERENT_IN_JAX = {
     "linalg.cholesky": "averages the two triangles",
     "linalg.eigvalsh": "averages the two triangles",
 }
+# JAX convolves booleans as numbers, and gives other results for an integer division by zero.
+DIFFERENT_WITHOUT_FLOATS = {"convolve", "correlate", "floor_divide", "divmod"}
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Use:
     def in_jax(self):
         """The same call of JAX's operator, or `None` if JAX has none that takes it."""
         if self.record.function or self.record.name in DIFFERENT_IN_JAX:
+            return None
+        if self.record.name in DIFFERENT_WITHOUT_FLOATS and all(x.dtype.kind != "f" for x in self.call.arrays):
             return None
         for module in (jnp, jax.nn, jax.scipy.special):
             try:

@@ -154,6 +154,11 @@ class Writer:
                 other = other if broadcast(x.shape, other.shape) == x.shape else self.fit(other, x.shape)
                 x = self.let(f"{x} {self.pick(*'+*')} {other}", x.shape)
         result = (body or Writer.body)(self, x)
+        if order and self.chance(0.7):
+            # The higher derivatives of a low polynomial are zero, and prove little.
+            result = self.let(
+                f"xp.sin({result} + {self.fit(parameters[0], result.shape) if self.chance(0.4) else 0.3})", result.shape
+            )
         result = finish(result) if finish else result
         self.write(f"return {result}")
         self.scope, self.indent, self.depth, self.order, self.in_reverse = outside
