@@ -93,10 +93,12 @@ class _Trial:
         yield from self._optimized(primitive, some)
         if on_xla:
             options = self.random.choice([{}, some, some | {"planner": False}])
-            self.leg = f"XLA with {options}"
+            callers = {"ad.jit": ad.jit, "jax.jit": jax.jit, "a plain call": lambda f: f}
+            caller = self.random.choice(["ad.jit", *callers])
+            self.leg = f"XLA through {caller} with {options}"
             self.counts["run on XLA"] += 1
             with ad.options(**options):
-                yield jax.tree.leaves(ad.jit(self.source.on_engine())(*self.arguments))
+                yield jax.tree.leaves(callers[caller](self.source.on_engine())(*self.arguments))
         if on_jax:
             self.leg = "JAX"
             function, is_own = self.source.on_jax()

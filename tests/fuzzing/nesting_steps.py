@@ -51,6 +51,28 @@ def jacobian(w, x):
     return _read(w, w.let(f"ad.{name}({f})({x})", y.shape + x.shape), 0.9)
 
 
+def blocks(w, x):
+    """Two blocks of a derivative of two results in two arguments, which may be one and the same value."""
+    arguments, results = [w.at_most(x, 5), w.at_most(w.pick(x, w.any_value()), 5)], []
+
+    def finish(y):
+        results.extend([w.at_most(y, 3), w.at_most(w.any_value(), 3)])
+        return "{}, {}".format(*results)
+
+    name = w.pick("jacfwd", "jacrev", *["hessian"] * (w.order > 1))
+    order = 1 + (name == "hessian")
+    f, _ = w.function([a.shape for a in arguments], finish, order=order, reverse=name != "jacfwd")
+    tree = w.let(f"ad.{name}({f}, (0, 1))({arguments[0]}, {arguments[1]})", ())
+
+    def block(result):
+        path = [w.pick(0, 1) for _ in range(order)]
+        shape = sum((arguments[at].shape for at in path), results[result].shape)
+        return _read(w, w.let(f"{tree}[{result}]{''.join(f'[{at}]' for at in path)}", shape), 0.9)
+
+    first = block(0)
+    return w.let(f"{first} + {w.fit(block(w.pick(0, 1)), first.shape)}", first.shape)
+
+
 def second_order(w, x):
     if w.order < 2:
         return forward(w, x)
@@ -173,5 +195,5 @@ def _if_order_is_left(step):
     return lambda w, x: (step if w.order else mapped)(w, x)
 
 
-_DERIVATIVES = [*[gradient, second_order] * 3, *[forward, jacobian, tensor_gradient, residual] * 2, backward]
+_DERIVATIVES = [*[gradient, second_order] * 3, *[forward, jacobian, tensor_gradient, residual, blocks] * 2, backward]
 NESTING_STEPS = [*map(_if_order_is_left, _DERIVATIVES), *[mapped] * 4, wrapped, *[branched, scanned, looped] * 2]
