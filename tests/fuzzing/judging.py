@@ -54,6 +54,10 @@ def _rounding_matters(program, values, expected, gap):
         return any(move > min(gap, 1e-3) / 30 for move in moves)
 
 
+def _evaluated(f):
+    return lambda *arguments: ad.evaluate(f(*arguments))
+
+
 class _Trial:
     def __init__(self, seed, source, counts):
         self.source, self.counts, self.random = source, counts, random.Random(f"legs {seed}")
@@ -93,7 +97,7 @@ class _Trial:
         yield from self._optimized(primitive, some)
         if on_xla:
             options = self.random.choice([{}, some, some | {"planner": False}])
-            callers = {"ad.jit": ad.jit, "jax.jit": jax.jit, "a plain call": lambda f: f}
+            callers = {"ad.jit": ad.jit, "jax.jit": lambda f: jax.jit(_evaluated(f)), "a plain call": _evaluated}
             caller = self.random.choice(["ad.jit", *callers])
             self.leg = f"XLA through {caller} with {options}"
             self.counts["run on XLA"] += 1

@@ -12,7 +12,7 @@ import autodiff.numpy as xp
 
 
 def _gradients(f, x):
-    z = xp.copy(x)
+    z = xp.copy(x) if isinstance(x, ad.Tensor) else ad.variable(x)
     return ad.gradients(f(z), z, allow_unused=True)
 
 
