@@ -14,18 +14,21 @@ from prims.lowering import emit, emit_equation
 from prims.options import current_options, using
 from prims.passes.pipeline import optimize
 from prims.passes.target import Target
+from prims.sharding import left_to_the_compiler
 
 
 class Executable:
     def __init__(self, traced: Program) -> None:
         self._options = current_options()
         self._planned = planner.plan(traced)
-        self._optimized = optimize(decompose(self._planned), Target(jax.default_backend(), jax.device_count()))
+        self._primitive = decompose(self._planned)
+        self._optimized = optimize(self._primitive, Target(jax.default_backend(), jax.device_count()))
         self.on_arrays = jax.jit(self._emit)
 
     def _emit(self, *arguments: Any) -> list[Any]:
         with using(self._options):
-            return emit(self._optimized, arguments, emit_equation)
+            run = lambda *values: emit(self._optimized, values, emit_equation)
+            return list(left_to_the_compiler(run, self._primitive, arguments)(*arguments))
 
     @cached_property
     def _on_tracers(self) -> Any:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-import autodiff
+from autodiff.core.package import autodiff
 from autodiff.rules.forward import jvp_program
 from autodiff.rules.reverse import vjp_program
 from autodiff.rules.stated import transposing

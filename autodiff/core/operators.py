@@ -7,8 +7,8 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-import autodiff
 from autodiff.core.errors import hide_our_frames
+from autodiff.core.package import autodiff
 from autodiff.core.tensor import Tensor
 from autodiff.core.tracing import state
 from prims.ir.graph import Node, next_serial

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-import autodiff
 from autodiff.core.errors import EscapedTensorError, user_facing
 from autodiff.core.leaves import PYTHON_SCALARS, canonical_dtype, capture, capture_array, cast_on_host
+from autodiff.core.package import autodiff
 from autodiff.core.tracing import VARIABLE, state
 from prims import build
 from prims.ir.graph import Node

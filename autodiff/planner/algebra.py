@@ -67,6 +67,8 @@ class Split(NamedTuple):
     right: "Operator"
     shared: tuple[Label, ...]
     coefficient: Fraction
+    # The coefficient times the right side's part of the degree.
+    share: Fraction
 
 
 @dataclass(eq=False)
@@ -157,7 +159,13 @@ class Algebra:
             if left in self.lower and right in self.lower:
                 table[left, right, shared] += coefficient
         return [
-            Split(self._operator(self.lower, left), self._operator(self.lower, right), shared, coefficient)
+            Split(
+                self._operator(self.lower, left),
+                self._operator(self.lower, right),
+                shared,
+                coefficient,
+                coefficient * len(right.directions) / len(left.directions + right.directions),
+            )
             for (left, right, shared), coefficient in table.items()
             if coefficient
         ]

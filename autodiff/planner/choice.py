@@ -21,6 +21,8 @@ from prims.ir.program import Program
 _MOST_KINDS = 6
 # A shallow nest stays as it was written unless another plan saves a matrix product, or this factor of other work.
 _WORTH_CHANGING = 4
+# Beyond this many equations, no time is spent on planning a nest as it was written just for that.
+_SMALL_PLAN = 2000
 
 
 @dataclass
@@ -91,7 +93,7 @@ class Planner:
         for nests in kinds:
             free = [decision for nest, decision in first.decisions if nest in nests and decision.reason is None]
             tried = [(heights, best)]
-            for height in self._heights_to_try(nests, free):
+            for height in self._heights_to_try(nests, free, len(first.program.nodes) <= _SMALL_PLAN):
                 changed = heights | dict.fromkeys(nests, height)
                 tried.append((changed, self._best_attempt(program, changed)))
             if len(tried) == 1:
@@ -102,7 +104,7 @@ class Planner:
                     (self.survey.height(d.request) for d in free if d.request.params["mode"] == requests.REVERSE),
                     default=0,
                 )
-                as_written = next(pair for pair in tried if pair[0].get(nests[0], 0) == written)
+                as_written = next((pair for pair in tried if pair[0].get(nests[0], 0) == written), (heights, best))
                 cost = as_written[1].work
                 if cost.products <= best.work.products and cost.other <= _WORTH_CHANGING * best.work.other:
                     heights, best = as_written
@@ -110,12 +112,12 @@ class Planner:
         best.rivals, best.rows = rivals, {decision.request: decision.rows for _, decision in first.decisions}
         return best
 
-    def _heights_to_try(self, nests: list[Node], free: list[Decision]) -> list[int]:
+    def _heights_to_try(self, nests: list[Node], free: list[Decision], small: bool) -> list[int]:
         """Reversing a request pays only if it has several inputs, and then mostly at the innermost level."""
         deepest = max(map(self.survey.height, nests))
         heights = set()
         for decision in free:
             height, width = self.survey.height(decision.request), decision.width or 0
-            if deepest <= 2 or width > FEW_DIRECTIONS or (width > 1 and (height == 1 or deepest == 3)):
+            if (deepest <= 2 and small) or width > FEW_DIRECTIONS or (width > 1 and (height == 1 or deepest == 3)):
                 heights.add(height)
         return sorted(heights)

@@ -147,7 +147,7 @@ class Collapse:
             self.could_contract = True
             inside = [pair for pair in summand.weights if label in self.facts[pair[0]].labels]
             direction, factor = directions[varying[0]], self._product(inside, target)
-            weight = factor and self._crossing(factor, [seed for seed, _ in direction], target)
+            weight = None if factor is None else self._crossing(factor, [seed for seed, _ in direction], target)
             if factor is None or weight is not None:
                 summed = tuple(
                     (seed, self._summed_tangent(tangent, weight, seed, label)) for seed, tangent in direction
@@ -172,7 +172,7 @@ class Collapse:
         if weight.size == 1:
             return Weight(weight, None)
         rows = rows_between(seeds, target, self.facts)
-        return rows and Weight(weight, rows)
+        return None if rows is None else Weight(weight, rows)
 
     def _layers(self, target: Node) -> list[Node]:
         """The costly equations between the marks and the target."""

@@ -101,7 +101,7 @@ class Demand:
                     if inner[0].keys() & parts
                 }
             ]
-        rule, found = axis_map(node), {}
+        rule, found = axis_map(node), dict[Any, tuple[Factor, ...]]()
         for names, blocks in zip(rule.operands, inner) if rule else ():
             found |= {names[axis]: factors for axis, factors in blocks.items() if names[axis] is not None}
         blocks = {axis: found[name] for axis, name in enumerate(rule.result if rule else ()) if name in found}

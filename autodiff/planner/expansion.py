@@ -18,6 +18,7 @@ from autodiff.planner.recursion import Steps, recurse
 from autodiff.rules import kinds
 from autodiff.rules.forward import tangents_of
 from autodiff.rules.kinds import Tangents, passes_derivatives, required_rule
+from autodiff.rules.widening import Widening
 from prims import build
 from prims.ir.graph import PICK, Node, topological
 from prims.ir.operators import Composite
@@ -25,14 +26,17 @@ from prims.ir.program import Program
 
 # A product within Leibniz's rule: its value for each result of the equation, and its coefficient.
 Product = tuple[Tangents, Fraction]
+ONE = Fraction(1)
 
 
 def combination(terms: Iterable[tuple[Node | None, Fraction]]) -> Node | None:
     """The sum of the terms, with one multiplication for each distinct coefficient."""
-    coefficients: dict[Node, Fraction] = defaultdict(Fraction)
+    coefficients: dict[Node, Fraction] = {}
     for node, coefficient in terms:
         if node is not None:
-            coefficients[node] += coefficient
+            coefficients[node] = coefficients[node] + coefficient if node in coefficients else coefficient
+    if all(coefficient == 1 for coefficient in coefficients.values()):
+        return sparse.add(list(coefficients))
     alike: dict[Fraction, list[Node]] = defaultdict(list)
     for node, coefficient in coefficients.items():
         alike[coefficient].append(node)
@@ -121,8 +125,8 @@ class Expansion:
         if isinstance(rule, kinds.Inlined):
             assert isinstance(node.op, Composite)
             return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
-        if hasattr(rule, "widen"):
-            return (yield self._widened, node, family, self._stage(operator))[operator]  # type: ignore[no-any-return]
+        if isinstance(rule, Widening):
+            return (yield self._widened, node, rule, family, self._stage(operator))[operator]  # type: ignore[no-any-return]
         tops = yield from self._values(node.inputs, operator, family)
         if isinstance(rule, kinds.Linear):
             return (yield from self._linear(node, tops))
@@ -193,8 +197,8 @@ class Expansion:
 
         (x, y), (dx, dy) = (yield from self._finals(node.inputs)), tops
         ends = [
-            (dx and sparse.apply_bilinear(node, dx, y), Fraction(1)),
-            (dy and sparse.apply_bilinear(node, x, dy), Fraction(1)),
+            (dx and sparse.apply_bilinear(node, dx, y), ONE),
+            (dy and sparse.apply_bilinear(node, x, dy), ONE),
         ]
         return [sparse.add([combination(ends), *(yield from self._cross_terms(node, operator, product))])]
 
@@ -212,7 +216,7 @@ class Expansion:
         excess = sparse.add([da and times(da, equation), *(yield from self._cross_terms(node, operator, product))])
         if not any(x is not None and x.op is SPIKE for x in (db, excess)):
             return [rule.solve(equation, db, excess, equation.inputs[1])]
-        numerator = combination([(db, Fraction(1)), (excess, Fraction(-1))])
+        numerator = combination([(db, ONE), (excess, -ONE)])
         return [numerator and sparse.apply_linear(equation, (numerator, equation.inputs[1]), [0])[0]]
 
     def _first_order(
@@ -249,8 +253,7 @@ class Expansion:
         # Scale all directions by t and differentiate in t: degree(P) P(f(x)) = Σ left(f') degree(right) right(x).
         def product(split: Split) -> Steps[Product]:
             tangents = yield from self._values(node.inputs, split.right, family)
-            share = Fraction(split.right.degree, split.left.degree + split.right.degree)
-            return (yield from self._first_order(node, tangents, split.left, family)), split.coefficient * share
+            return (yield from self._first_order(node, tangents, split.left, family)), split.share
 
         ends = yield from self._first_order(node, tops, None, family)
         return [sparse.add(pair) for pair in zip(ends, (yield from self._cross_terms(node, operator, product)))]
@@ -268,7 +271,7 @@ class Expansion:
             self._stages[operator] = max([0, *[self._depths[node] for node in read], *map(self._stage, factors)])
         return self._stages[operator]
 
-    def _widened(self, node: Node, family: Family, stage: int) -> Steps[dict[Operator, Tangents]]:
+    def _widened(self, node: Node, rule: Widening, family: Family, stage: int) -> Steps[dict[Operator, Tangents]]:
         """A loop or a branch that carries the family's operators at once. A later stage may need its results."""
         operators = [operator for operator in family.algebra.operators.values() if self._stage(operator) <= stage]
         # A label that is summed inside the body cannot stay a lane outside it, so it becomes a last axis.
@@ -303,9 +306,7 @@ class Expansion:
             columns.append((yield from self._values(node.inputs, operator, family)))
         equation = yield from self._equation(node)
         tails = [tuple(label.size for label in labels) for labels in stored]
-        _, widened = required_rule(node.op).widen(
-            equation, equation.inputs, list(map(pack, zip(*columns))), tails, lift
-        )  # type: ignore[attr-defined]
+        _, widened = rule.widen(equation, equation.inputs, list(map(pack, zip(*columns))), tails, lift)
         unpacked = list(map(unpack, widened))
         return {operator: [values[operator] for values in unpacked] for operator in operators}
 

@@ -11,7 +11,7 @@ from autodiff.planner import rows
 from autodiff.planner.jets import CUT, MARK, Direction, Facts
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, Label, Run, collect_into, unit
 from autodiff.planner.nesting import differentiate
-from autodiff.planner.survey import Survey, specialized
+from autodiff.planner.survey import Survey, specialized, with_known_inputs
 from prims import build
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params
@@ -67,7 +67,9 @@ class Opening:
             if not self._open_marks:
                 self._nest = node
             return self._request(node, inputs)
-        params = map_bodies(node.params, self._plan_nested)
+        params = map_bodies(
+            node.params, lambda body: self._plan_nested(with_known_inputs(node, inputs, body, self.facts))
+        )
         return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
 
     def _plan_nested(self, body: Program) -> Program:

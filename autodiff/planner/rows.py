@@ -66,7 +66,8 @@ def rows_between(seeds: Sequence[Node], target: Node, facts: Facts) -> RowMap | 
 
 def summands(node: Node, factor: float, facts: Facts) -> list[tuple[Node, float]]:
     """Look through sums and constant scales: the sum of `node` times `factor` is that of the pairs returned."""
-    pending, found = [(node, factor)], []
+    pending = [(node, factor)]
+    found: list[tuple[Node, float]] = []
     while pending:
         node, factor = pending.pop()
         scalar = node.size == 1 and len(pending) + len(found) < _MOST_SUMMANDS
@@ -77,7 +78,7 @@ def summands(node: Node, factor: float, facts: Facts) -> list[tuple[Node, float]
         if node.op is reduction.reduce_sum or (scalar and node.op is shape.reshape):
             pending.append((node.inputs[0], factor))
         elif scalar and node.op in (ew.add, ew.sub, ew.neg):
-            signs = {ew.add: (1, 1), ew.sub: (1, -1), ew.neg: (-1,)}[node.op]  # type: ignore[index]
+            signs = {ew.add: (1, 1), ew.sub: (1, -1), ew.neg: (-1,)}[node.op]
             pending += [(x, sign * factor) for x, sign in zip(node.inputs, signs)]
         elif numbers[1]:
             pending.append((node.inputs[0], factor * numbers[1] if node.op is ew.mul else factor / numbers[1]))

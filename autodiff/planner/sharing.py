@@ -10,7 +10,7 @@ from autodiff.planner import lanes, sparse
 from autodiff.planner.jets import CUT, MARK, Direction, Facts, directions_of
 from prims.interpreter import constant_value
 from prims.ir.graph import Node, fold, topological
-from prims.ir.types import DType, float_limits
+from prims.ir.types import DType, float_limits, without
 from prims.primitives import shape
 
 # Larger constants are not searched for a unit direction.
@@ -86,10 +86,8 @@ class Sharing:
         directions = [[pair for pair in d if pair[0] in self.facts[target].marks] for d in directions_of(jet)]
         keep = self._needed_marks(target).intersection(mark for direction in directions for mark, _ in direction)
         done = {} if keep else self._bare
-        copied = lambda node: _copy([node], done, self.facts, keep)[0]
-        return copied(target), [
-            tuple((copied(mark), tangent) for mark, tangent in direction) for direction in directions
-        ]
+        (copied,) = _copy([target], done, self.facts, keep)
+        return copied, [tuple((done[mark], tangent) for mark, tangent in direction) for direction in directions]
 
     def _marked(self, node: Node) -> Node:
         def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
@@ -149,8 +147,8 @@ class Sharing:
             return tangent, Fraction(1)
         if not value.any():
             return tangent, Fraction(0)
-        others = lambda axis: tuple(at for at in range(value.ndim) if at != axis)
-        hit = {axis: np.flatnonzero(value.any(others(axis))) for axis in range(value.ndim) if value.shape[axis] > 1}
+        axes = tuple(range(value.ndim))
+        hit = {axis: np.flatnonzero(value.any(without(axes, (axis,)))) for axis in axes if value.shape[axis] > 1}
         places = {axis: int(found[0]) for axis, found in hit.items() if len(found) == 1}
         entries = np.ravel(value[tuple(places.get(axis, slice(None)) for axis in range(value.ndim))])
         if np.any(entries != entries[0]):

@@ -8,8 +8,10 @@ from autodiff.planner.jets import Facts
 from autodiff.rules.kinds import rule_of
 from autodiff.rules.reverse import active_nodes, vjp_program
 from autodiff.rules.stated import Stated
+from autodiff.rules.widening import Widening
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program, bodies
+from prims.primitives.control import cond
 
 
 class Survey:
@@ -60,3 +62,19 @@ def specialized(body: Program, arguments: Sequence[Node], separate: int, facts: 
 
     remaining = [*arguments[:separate], *passed]
     return Program.build([x.type for x in remaining], build), remaining
+
+
+def with_known_inputs(node: Node, operands: Sequence[Node], body: Program, facts: Facts) -> Program:
+    """A body of `node` that takes the same inputs, but reads constants directly and a repeated operand only once.
+
+    Requests inside need that to see their unit directions and coefficients.
+    """
+    if not isinstance(rule_of(node.op), Widening) or not any(x.op in requests.DERIVATIVES for x in body.walk()):
+        return body
+    fixed = operands[1:] if node.op is cond else operands[: node.params.get("consts")]
+
+    def build(*inputs: Node) -> list[Node]:
+        first = {x: given for x, given in reversed(list(zip(fixed, inputs))) if not facts.is_constant(x)}
+        return body.inline(*fold(fixed, first, copy_equation), *inputs[len(fixed) :])
+
+    return Program.build(body.input_types, build)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import autodiff
+from autodiff.core.package import autodiff
 from autodiff.core.tracing import next_level
 from prims import build
 from prims.ir.graph import Node, Op, placeholder, substitute
@@ -230,7 +230,7 @@ class Inlined(Rule):
     kind = "from its parts"
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        return autodiff.rules.forward.push_forward(_body_of(node), node.inputs, tangents)[1]
+        return list(autodiff.rules.forward.push_forward(_body_of(node), node.inputs, tangents)[1])
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return unmasked(autodiff.rules.reverse.pull_back(_body_of(node), node.inputs, selected(cotangents), wanted)[1])

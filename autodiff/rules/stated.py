@@ -10,7 +10,7 @@ from functools import cache
 from itertools import compress
 from typing import Any
 
-import autodiff
+from autodiff.core.package import autodiff
 from autodiff.rules.forward import jvp_program, push_forward
 from autodiff.rules.kinds import Cotangents, Rule, Tangents, selected, state_derivative, transpose_of, unmasked
 from autodiff.rules.widening import pull_back_body, unpack_cotangents
@@ -94,7 +94,7 @@ class _StatedInReverse(Stated):
     pins = "reverse"
 
     def embed(self, node: Node, operands: list[Any]) -> Sequence[Any]:
-        return autodiff.core.embedding.emit_with_vjp(node, operands)
+        return list(autodiff.core.embedding.emit_with_vjp(node, operands))
 
 
 def _statement(node: Node) -> Statement:

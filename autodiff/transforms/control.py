@@ -232,6 +232,7 @@ def fori_loop(
     return deliver(_scan("fori_loop", lambda state, _: (step(state), None), state, None, steps, False)[0][1])
 
 
+@user_facing
 def checkpoint(fun: Function, *, prevent_cse: bool = True, static_argnums: Argnums = ()) -> Function:
     """`fun`, whose intermediates reverse mode computes again instead of keeping them. Values do not change.
 

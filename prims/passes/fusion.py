@@ -8,7 +8,7 @@ from typing import Any
 from prims import build
 from prims.interpreter import uniform_value
 from prims.ir.axes import axis_map
-from prims.ir.graph import Node, consumers, copy_equation, fold
+from prims.ir.graph import Node, Op, consumers, copy_equation, fold
 from prims.ir.program import Program
 from prims.ir.types import BOOL, is_float, without
 from prims.options import current_options
@@ -17,7 +17,7 @@ from prims.primitives import elementwise as ew, shape
 from prims.primitives.fused_reduction import reduce_many, reduce_max_exp, reduce_moments
 from prims.primitives.reduction import REDUCTIONS, reduce_max, reduce_sum
 
-_REDUCER = {op: reducer for reducer, op in REDUCTIONS.items()}
+_REDUCER: dict[Op, str] = {op: reducer for reducer, op in REDUCTIONS.items()}
 # On the CPU a lone reduction over more entries than this gets a library kernel, which a fused one cannot match.
 _LONGEST_ON_CPU = {"siblings": 32, "dependent": 32}
 

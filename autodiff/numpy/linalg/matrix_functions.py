@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import autodiff
 from autodiff.core.operators import operator
+from autodiff.core.package import autodiff
 from autodiff.core.promotion import apply_pointwise
 from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.arithmetic import maximum

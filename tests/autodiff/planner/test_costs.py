@@ -44,7 +44,7 @@ def values_per_layer(f, dimension):
     """The rows that are multiplied by a hidden layer's weights, per input row."""
     program = ad.make_program(f, "primitive")(weights(ROWS, dimension))._ir
     products = [
-        node for node in program.nodes if node.op.name == "dot" and any(x.shape == (WIDTH, WIDTH) for x in node.inputs)
+        node for node in program.walk() if node.op.name == "dot" and any(x.shape == (WIDTH, WIDTH) for x in node.inputs)
     ]
     return sum(node.size for node in products) / (len(HIDDEN) * ROWS * WIDTH)
 
@@ -315,3 +315,18 @@ def test_a_training_step_on_a_twelfth_derivative_matches_mpmath():
     with mpmath.workdps(40):
         expected = float(exact_loss(0)), float(mpmath.diff(exact_loss, 0))
     np.testing.assert_allclose([value, jax.tree.leaves(grads)[2].sum()], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        ad.checkpoint,
+        lambda f: lambda xs: ad.scan(lambda _, xs: (None, f(xs)), None, xs[None])[1],
+        lambda f: lambda xs: ad.cond(xs[0, 0] > 0, f, lambda xs: xs[:, 0], xs),
+    ],
+    ids=["checkpoint", "scan", "cond"],
+)
+def test_a_nest_inside_a_body_costs_the_same(inside):
+    u = lambda x: plain(x)[..., 0]
+    assert values_per_layer(inside(partial(plate, by_sums, u)), 2) == 9
+    assert values_per_layer(inside(ad.vmap(partial(plate, by_jvp, u))), 2) == 9
