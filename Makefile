@@ -15,6 +15,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+bench: $(VENV)/.bench
+	$(BIN)/python examples/benchmarks/compare.py --chart speedups.png
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m tests.fuzzing --programs 20000
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
