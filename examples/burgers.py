@@ -23,7 +23,7 @@ POINTS = 2000
 
 
 def solution(model, t, x):
-    correction = model(xp.stack([2 * t - 1, x], axis=-1))[..., 0]
+    correction = model(xp.stack([2 * t - 1, 4 * x], axis=-1))[..., 0]  # stretched, for sharp features in x
     return -xp.sin(xp.pi * x) + t * (1 - x**2) * correction  # meets the initial and boundary conditions
 
 
@@ -40,11 +40,17 @@ def loss(model, points):
     return xp.mean(residual(model, points) ** 2)
 
 
+@ad.jit
+def slope(model, points):
+    x = ad.variable(points[:, 1])
+    return ad.gradients(solution(model, points[:, 0], x), x)
+
+
 def sample(model, rng):
-    """Points (t, x), of which half are uniform and half lie where the residual is large."""
-    candidates = rng.uniform([0, -1], [1, 1], (20 * POINTS, 2))
-    sizes = np.abs(residual(model, candidates))
-    return rng.choice(candidates, POINTS, replace=False, p=(sizes / sizes.mean() + 1) / (2 * len(sizes)))
+    """Random points (t, x), denser where the current solution is steep."""
+    candidates = rng.uniform([0, -1], [1, 1], (50 * POINTS, 2))
+    weights = 1 + np.abs(slope(model, candidates))
+    return rng.choice(candidates, POINTS, replace=False, p=weights / weights.sum())
 
 
 def train_by_adam(model, rng, steps):
@@ -68,7 +74,7 @@ def train_by_adam(model, rng, steps):
 def train_by_lbfgs(model, rng, rounds, steps):
     vector, unravel = ad.nn.ravel(model)
     objective = ad.jit(ad.value_and_grad(lambda vector, points: loss(unravel(vector), points)))
-    options = {"maxiter": steps, "maxcor": 50, "ftol": 0, "gtol": 0}
+    options = {"maxiter": steps, "maxcor": 100, "ftol": 0, "gtol": 0}
 
     with tqdm(total=rounds * steps, desc="L-BFGS") as progress:
 
@@ -107,7 +113,7 @@ def plot(t, x, predicted, reference):
 
 
 def main(quick):
-    adam_steps, rounds, lbfgs_steps, tolerance = (200, 1, 100, 0.4) if quick else (1000, 6, 750, 1e-2)
+    adam_steps, rounds, lbfgs_steps, tolerance = (200, 2, 100, 0.4) if quick else (1000, 4, 1500, 1e-2)
     rng = np.random.default_rng(0)
     model = ad.nn.MLP([2, 20, 20, 20, 20, 1], xp.tanh, key=jax.random.key(0))
     model = train_by_adam(model, rng, adam_steps)
