@@ -113,7 +113,7 @@ def plot(t, x, predicted, reference):
 
 
 def main(quick):
-    adam_steps, rounds, lbfgs_steps, tolerance = (200, 2, 100, 0.4) if quick else (1000, 4, 1500, 1e-2)
+    adam_steps, rounds, lbfgs_steps, tolerance = (200, 2, 100, 0.3) if quick else (1000, 4, 1500, 1e-2)
     rng = np.random.default_rng(0)
     model = ad.nn.MLP([2, 20, 20, 20, 20, 1], xp.tanh, key=jax.random.key(0))
     model = train_by_adam(model, rng, adam_steps)
