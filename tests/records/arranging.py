@@ -44,7 +44,9 @@ RECORDS = [
     Record("empty", np.zeros, st.builds(Call, shapes), [Call(0, int)]),
     Record("empty_like", np.zeros_like, st.builds(Call, floats()), [SCALAR, EMPTY]),
     like_numpy(
-        "logspace", st.builds(Call, floats(), floats(()), small, base=st.sampled_from([2, 10.0])), [Call(0, 1, 0)]
+        "logspace",
+        st.builds(Call, floats(), floats(()), small, base=st.sampled_from([2, 10.0])),
+        [Call(0, 1, 0), Call(uniform(), 1.0, 3)],
     ),
     like_numpy(
         "vander",

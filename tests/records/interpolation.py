@@ -25,7 +25,12 @@ RECORDS = [
         "interp",
         np.interp,
         tables(),
-        [Call(uniform(), [-3.0, 3.0], uniform(2)), Call(uniform(0), [0, 1], [1, 2]), Call(ODD, [0, 1, 1], [1, 2, 3])],
+        [
+            Call(uniform(), [-3.0, 3.0], uniform(2)),
+            Call(uniform(0), [0, 1], [1, 2]),
+            Call(ODD, [0, 1, 1], [1, 2, 3]),
+            Call(uniform(), np.array([-3.0, 3.0]), uniform(2), period=7.0),
+        ],
         [
             (Call(0.0, uniform(2), uniform(3)), ValueError, "of one length"),
             (Call(0.0, [0, 1], [1, 2], period=0), ValueError, "period is zero"),

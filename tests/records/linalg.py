@@ -179,7 +179,7 @@ RECORDS = [
     record(
         "matrix_power",
         st.builds(Call, squares(), st.integers(-3, 5)),
-        [Call(uniform(0, 0), 2), Call(whole(2, 2), 3), Call(uniform(2, 3, 3), 0)],
+        [Call(uniform(0, 0), 2), Call(whole(2, 2), 3), Call(uniform(2, 3, 3), 0), Call(uniform(0, 0), -2)],
         [(Call(uniform(2, 2), 0.5), TypeError, "integer"), (Call(uniform(2, 3), 2), ValueError, "must be square")],
     ),
 ]

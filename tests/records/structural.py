@@ -66,7 +66,7 @@ RECORDS = [
         "astype",
         np.astype,
         st.builds(Call, floats(), st.sampled_from([np.float64, np.int32, bool])),
-        [Call(uniform(0), int)],
+        [Call(uniform(0), int), Call(uniform(), float)],
     ),
     *[
         Record(
@@ -85,7 +85,12 @@ RECORDS = [
         [Call((0, 2), uniform(2))],
         [(Call(2, uniform(2, 2)), ValueError, "fit")],
     ),
-    Record("full_like", np.full_like, st.builds(Call, floats(), floats(())), [Call(uniform(0), 2)]),
+    Record(
+        "full_like",
+        np.full_like,
+        st.builds(Call, floats(), floats(())),
+        [Call(uniform(0), 2), Call(uniform(), uniform(seed=1))],
+    ),
     Record(
         "eye", np.eye, st.builds(Call, st.integers(0, 3), st.none() | st.integers(0, 3), st.integers(-2, 2)), [Call(0)]
     ),
@@ -100,7 +105,7 @@ RECORDS = [
         "linspace",
         np.linspace,
         st.builds(Call, floats(), floats(()), st.integers(0, 5), st.booleans(), axis=st.sampled_from([0, -1])),
-        [Call(0, 1, 0), Call(0, 1, 1)],
+        [Call(0, 1, 0), Call(0, 1, 1), Call(uniform(), 3.0, 3)],
     ),
     reduction("sum", np.sum),
     reduction("mean", np.mean),

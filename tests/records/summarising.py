@@ -95,7 +95,11 @@ RECORDS = [
         [EMPTY, Call(TIES > 1), Call(uniform(2, 2), 1, 0, uniform(), uniform(2, 2, seed=1))],
         [(Call(uniform(2), -1), ValueError, "negative"), (SCALAR, AxisError, "0-D")],
     ),
-    like_numpy("trapezoid", on_array(trapezoid_call, solid_shapes), [Call(uniform(0)), Call(whole(3))]),
+    like_numpy(
+        "trapezoid",
+        on_array(trapezoid_call, solid_shapes),
+        [Call(uniform(0)), Call(whole(3)), Call(uniform(0), uniform(0))],
+    ),
     *[
         like_numpy(
             name,

@@ -113,7 +113,7 @@ RECORDS = [
         "bincount",
         lambda x, weights=None, minlength=0, length=0: np.bincount(x, weights, max(minlength, length)),
         st.builds(Call, integers((5,), 0, 3), st.none() | floats((5,)), length=st.just(4)),
-        [Call([2, 0, 2], minlength=5), Call([3, 1]), Call(whole(0), length=2)],
+        [Call([2, 0, 2], minlength=5), Call([3, 1]), Call(whole(0), length=2), Call([1], uniform(1))],
         [(Call([1, -1]), IndexError, "index -1"), (Call(1), ValueError, "a vector")],
     ),
     Record(
