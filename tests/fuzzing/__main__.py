@@ -31,6 +31,7 @@ def main():
             print(f"FAILED {failure}\nAgain: --seed {seed} --programs 1 --xla 1 --jax 1\n", flush=True)
         if seed % 500 == 499:
             jax.clear_caches()
+    print(*report.unjudged, sep="\n")
     print(f"Seeds from {options.seed}, with shares of {options.xla:.0%} on XLA and {options.jax:.0%} on JAX")
     for name in dict.fromkeys(["programs", "agreed", "failed", *sorted(report.counts)]):
         print(f"{report.counts[name]:8,}  {name}")

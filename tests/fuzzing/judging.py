@@ -28,6 +28,7 @@ _QUICKLY = {"xla_backend_optimization_level": 0}
 class Report:
     counts: Counter = field(default_factory=Counter)
     failures: list = field(default_factory=list)
+    unjudged: list = field(default_factory=list)
     operators: set = field(default_factory=set)
 
 
@@ -131,7 +132,10 @@ def judge(seed, report, xla_share=0.0, jax_share=0.0):
     report.counts["programs"] += 1
     report.operators |= {use.record.name for use in source.operators.values()}
     try:
-        report.counts[trial.verdict(xla_share, jax_share)] += 1
+        verdict = trial.verdict(xla_share, jax_share)
+        report.counts[verdict] += 1
+        if verdict != "agreed":
+            report.unjudged.append(f"seed {seed}, {trial.leg}, {verdict}")
     except Exception:
         report.counts["failed"] += 1
         report.failures.append(f"seed {seed}, {trial.leg}\n{source}\n{traceback.format_exc(limit=-4)}")
