@@ -285,7 +285,10 @@ def _axes_to_lay_out(node: Node, blocks: Blocks) -> list[int]:
     if node.op is COLLECT:
         return [node.params["axis"]]
     if node.op in _SLICES:
-        return [axis for axis in node.params["axes"] if axis in blocks]
+        # Entries that cannot be found in the operand are read from the whole, which must then not be made of them.
+        long = {axis: taken for axis, taken in _ranges(node).items() if len(taken) != 1}
+        findable = all(axis in blocks and (long[axis].step == 1 or _is_unrolled(blocks[axis][0])) for axis in long)
+        return list(long) if findable else []
     if node.op.pointwise or node.op is reduction.reduce_sum or node.op in PRODUCTS:
         # Within one lane of rows, terms that came from separate maps meet in one sum.
         return [axis for axis, factors in blocks.items() if [factor.kind for factor in factors] == [ROWS]]
