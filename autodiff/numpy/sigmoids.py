@@ -42,7 +42,12 @@ def tanh_derivative(x: ArrayLike, n: int) -> Tensor:
     return apply_pointwise(_tanh_grad, x, n=n)
 
 
-_next_order = Pointwise(lambda x, n=0: tanh_derivative(x, n + 1), family=True)
+# Through 1 - tanh², order k costs k² products where the family takes k³. Only its value would lose the tails.
+_next_order = Pointwise(
+    lambda x, n=0: tanh_derivative(x, n + 1),
+    family=True,
+    varies_like=lambda x, n=0: -(tanh(x) * tanh(x)) if n == 1 else None,
+)
 _tanh_grad = pointwise("tanh_grad", _tanh_derivative, _next_order)
 state_derivative(ew.tanh, _next_order)
 _sigmoid = pointwise("sigmoid", lambda x: 1 / (1 + exp(-x)), Pointwise(lambda x: 0.25 * tanh_derivative(0.5 * x, 1)))

@@ -12,6 +12,7 @@ from autodiff.planner.demand import Demand
 from autodiff.planner.expansion import Expansion
 from autodiff.planner.lanes import resolve_lanes
 from autodiff.planner.opening import FEW_DIRECTIONS, Decision, Opening
+from autodiff.planner.shortcuts import without_shortcuts
 from autodiff.planner.survey import Survey
 from prims.cost import Work, work
 from prims.ir.graph import Node, interning, placeholder
@@ -39,7 +40,7 @@ class Plan:
 
     @cached_property
     def work(self) -> Work:
-        return work(self.program.nodes)
+        return work(without_shortcuts(self.program).nodes)
 
 
 class Planner:
@@ -47,30 +48,33 @@ class Planner:
 
     def __init__(self) -> None:
         self.survey = Survey()
-        self.plans: dict[Program, Plan] = {}
+        self.plans: dict[tuple[Program, bool], Plan] = {}
 
-    def __call__(self, program: Program) -> Program:
-        if program not in self.plans:
-            self.plans[program] = self._choose(program)
-        return self.plans[program].program
+    def __call__(self, program: Program, to_reverse: bool = False) -> Program:
+        """A program that is planned `to_reverse` holds shortcuts, which reversing it takes out."""
+        if (program, to_reverse) not in self.plans:
+            self.plans[program, to_reverse] = self._choose(program, to_reverse)
+        return self.plans[program, to_reverse].program
 
-    def _attempt(self, program: Program, heights: Mapping[Node, int], contract: bool) -> Plan:
+    def _attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool, contract: bool) -> Plan:
         inputs = [placeholder(type_) for type_ in program.input_types]
         with interning():
             opening = Opening(self.survey, self, lambda nest: heights.get(nest, 0))
             demand = Demand(opening.facts, contract)
             outputs = demand.of(opening.open(program, inputs))
             collapse = Collapse(outputs, opening.facts, contract)
-            expanded = Expansion(opening.facts, collapse.sharing.directions, collapse.recipes).finish(outputs)
+            expanded = Expansion(opening.facts, collapse.sharing.directions, collapse.recipes, to_reverse).finish(
+                outputs
+            )
             symbolic = any(opening.facts[output].symbolic for output in outputs)
             planned = Program(inputs, resolve_lanes(expanded) if symbolic else expanded)
         return Plan(
             planned, opening.decisions, opening.nested, collapse, demand.could_contract or collapse.could_contract
         )
 
-    def _best_attempt(self, program: Program, heights: Mapping[Node, int]) -> Plan:
-        plan = self._attempt(program, heights, contract=True)
-        others = [self._attempt(program, heights, contract=False)] if plan.could_contract else []
+    def _best_attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool) -> Plan:
+        plan = self._attempt(program, heights, to_reverse, contract=True)
+        others = [self._attempt(program, heights, to_reverse, contract=False)] if plan.could_contract else []
         return min([*others, plan], key=lambda plan: plan.work.total) if others else plan
 
     def _kinds(self, program: Program) -> list[list[Node]]:
@@ -85,17 +89,17 @@ class Planner:
                 kinds[tuple(nest.inputs[at].type for at in nest.params["wrt"])].append(nest)
         return list(kinds.values())
 
-    def _choose(self, program: Program) -> Plan:
+    def _choose(self, program: Program, to_reverse: bool) -> Plan:
         kinds = self._kinds(program)
         heights: dict[Node, int] = {}
-        best = first = self._best_attempt(program, heights)
+        best = first = self._best_attempt(program, heights, to_reverse)
         rivals: dict[Node, int] = {}
         for nests in kinds:
             free = [decision for nest, decision in first.decisions if nest in nests and decision.reason is None]
             tried = [(heights, best)]
             for height in self._heights_to_try(nests, free, len(first.program.nodes) <= _SMALL_PLAN):
                 changed = heights | dict.fromkeys(nests, height)
-                tried.append((changed, self._best_attempt(program, changed)))
+                tried.append((changed, self._best_attempt(program, changed, to_reverse)))
             if len(tried) == 1:
                 continue
             heights, best = min(tried, key=lambda pair: pair[1].work.total)

@@ -9,18 +9,20 @@ from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
+from autodiff.core.package import autodiff
 from autodiff.planner import lanes, sparse
 from autodiff.planner.algebra import Operator, Split
 from autodiff.planner.collapse import Family, Recipe, spread
 from autodiff.planner.jets import CUT, JET, MARK, NOTHING, Direction, Facts
 from autodiff.planner.lanes import COLLECT, LANE, SPIKE, Label
 from autodiff.planner.recursion import Steps, recurse
+from autodiff.planner.shortcuts import WITH_PARTIALS
 from autodiff.rules import kinds
 from autodiff.rules.forward import tangents_of
 from autodiff.rules.kinds import Tangents, passes_derivatives, required_rule
 from autodiff.rules.widening import Widening
 from prims import build
-from prims.ir.graph import PICK, Node, topological
+from prims.ir.graph import PICK, Node, next_serial, topological
 from prims.ir.operators import Composite
 from prims.ir.program import Program
 
@@ -47,7 +49,11 @@ def combination(terms: Iterable[tuple[Node | None, Fraction]]) -> Node | None:
 class Expansion:
     """`given` holds the values of all operators at the inputs of a loop's body."""
 
-    def __init__(self, facts: Facts, directions: Sequence[Direction], recipes: dict[Node, Recipe]) -> None:
+    def __init__(
+        self, facts: Facts, directions: Sequence[Direction], recipes: dict[Node, Recipe], to_reverse: bool = False
+    ) -> None:
+        # Shortcuts go on the function's own equations. Those that rules add would go on without end, as in a family.
+        self._shortcuts_before = next_serial() if to_reverse else 0
         self.facts, self.directions, self.recipes = facts, directions, recipes
         self.given: dict[Node, dict[Operator, Node | None]] = {}
         self._stages: dict[Operator, int] = {}
@@ -127,6 +133,8 @@ class Expansion:
             return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
         if isinstance(rule, Widening):
             return (yield self._widened, node, rule, family, self._stage(operator))[operator]  # type: ignore[no-any-return]
+        if isinstance(rule, kinds.Pointwise) and rule.varies_like and (like := (yield self._varies_like, node, rule)):
+            return [(yield from self._value(like, operator, family))]
         tops = yield from self._values(node.inputs, operator, family)
         if isinstance(rule, kinds.Linear):
             return (yield from self._linear(node, tops))
@@ -134,7 +142,49 @@ class Expansion:
             return (yield from self._bilinear(node, tops, operator, family))
         if isinstance(rule, kinds.Inverse):
             return (yield from self._inverse(node, rule, tops, operator, family))
-        return (yield from self._general(node, tops, operator, family))
+        results = yield from self._general(node, tops, operator, family)
+        if (
+            node.serial < self._shortcuts_before
+            and isinstance(rule, kinds.Pointwise)
+            and len(node.inputs) == 1
+            and results[0]
+        ):
+            return [(yield from self._with_partials(node, results[0], operator, family))]
+        return results
+
+    def _varies_like(self, node: Node, rule: kinds.Pointwise) -> Steps[Node | None]:
+        yield from ()
+        return autodiff.core.operators.on_nodes(rule.varies_like)(*node.inputs, **node.params)  # type: ignore[no-any-return]
+
+    def _with_partials(self, node: Node, value: Node, operator: Operator, family: Family) -> Steps[Node]:
+        """The value of an operator at f(z), with its partial derivative in each value of z."""
+        (z,), slope = node.inputs, (yield self._partial, node, 0)
+        if value.op is SPIKE:
+            return value
+        partials = [((yield from self._value(z, operator, family)), (yield self._final, slope))]
+        for (weight, _), splits in zip(operator.parts, operator.splits):
+            by_value: dict[tuple[Node | None, tuple[Label, ...]], list[tuple[Node | None, Fraction]]] = defaultdict(
+                list
+            )
+            for split in splits:
+                factor = yield from self._value(slope, split.left, family)
+                by_value[(yield from self._value(z, split.right, family)), split.shared].append(
+                    (factor, split.coefficient)
+                )
+            for (moved, shared), factors in by_value.items():
+                factor = yield from self._weigh(weight, combination(factors), node)
+                if shared and moved and factor:
+                    if moved.op is SPIKE:
+                        return value
+                    # A zero that carries the differential of each lane into their sum.
+                    moved = lanes.total(WITH_PARTIALS(build.zeros(node.type), moved, factor), shared)
+                    factor = build.full(node.type, 1)
+                partials.append((moved, factor))
+        # The slope's own value may be made of this very one, so it reads the bare value.
+        self._memo[self._results, node, operator, family] = [value]
+        partials.append(((yield self._final, z), (yield from self._value(slope, operator, family))))
+        operands = [x for pair in partials if all(pair) for x in pair]
+        return value if any(x.op is SPIKE for x in operands) else WITH_PARTIALS(value, *operands)
 
     def _at_mark(self, mark: Node, operator: Operator, family: Family) -> Steps[Node | None]:
         if mark in self.given:

@@ -11,6 +11,7 @@ from autodiff.planner import rows
 from autodiff.planner.jets import CUT, MARK, Direction, Facts
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, Label, Run, collect_into, unit
 from autodiff.planner.nesting import differentiate
+from autodiff.planner.shortcuts import without_shortcuts
 from autodiff.planner.survey import Survey, specialized, with_known_inputs
 from prims import build
 from prims.ir.axes import MIXED
@@ -46,7 +47,7 @@ class Opening:
     """`reversed_up_to(nest)` is the height up to which the requests of that outermost request go in reverse."""
 
     survey: Survey
-    plan: Callable[[Program], Program]
+    plan: Callable[..., Program]
     reversed_up_to: Callable[[Node], int]
     facts: Facts = field(default_factory=Facts)
     decisions: list[tuple[Node, Decision]] = field(default_factory=list)
@@ -224,7 +225,7 @@ class Opening:
     def _reverse(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
         arguments, cotangents = requests.split_operands(node, inputs)
         decision.inner, arguments = specialized(node.params["body"], arguments, len(node.params["wrt"]), self.facts)
-        body, of = self.plan(decision.inner), node.params["of"]
+        body, of = self.plan(decision.inner, to_reverse=True), node.params["of"]
         wanted = [at < len(node.params["wrt"]) for at in range(len(arguments))]
 
         def pulled(given: Sequence[int], cotangents: Sequence[Node]) -> list[Node]:
@@ -241,7 +242,7 @@ class Opening:
             for row in pulled([at], [cotangent])[len(body.outputs) :]:
                 empty = build.zeros(ArrayType(y.shape + row.shape, row.dtype))
                 blocks.append(_collected(build.reshape(row, (1,) * y.ndim + row.shape), labels, 0) if y.size else empty)
-        return body.inline(*arguments) + [
+        return without_shortcuts(body).inline(*arguments) + [
             build.convert(b, t.dtype) for b, t in zip(blocks, node.types[len(body.outputs) :])
         ]
 

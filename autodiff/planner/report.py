@@ -25,8 +25,8 @@ def describe(program: Program) -> str:
     return "\n".join(_lines(planner, program, "")) or "No derivatives are asked for."
 
 
-def _lines(planner: Planner, program: Program, indent: str) -> Iterator[str]:
-    plan = planner.plans[program]
+def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = False) -> Iterator[str]:
+    plan = planner.plans[program, reversed_]
     said: Counter[tuple[str, Program | None]] = Counter()
     for nest, group in itertools.groupby(plan.decisions, key=lambda pair: pair[0]):
         decisions = [decision for _, decision in group]
@@ -41,7 +41,7 @@ def _lines(planner: Planner, program: Program, indent: str) -> Iterator[str]:
     for (line, inner), times in said.items():
         yield f"{indent}{line}{f' ({times} times)' * (times > 1)}"
         if inner is not None:
-            yield from _lines(planner, inner, indent + "  ")
+            yield from _lines(planner, inner, indent + "  ", reversed_=True)
     for line in dict.fromkeys(_carried(family, plan.collapse.sharing.directions) for family in plan.collapse.families):
         yield indent + line
     for body in dict.fromkeys(plan.nested):

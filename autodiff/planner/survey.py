@@ -5,8 +5,9 @@ from functools import cache
 
 from autodiff.core import requests
 from autodiff.planner.jets import Facts
+from autodiff.planner.shortcuts import reversed_program
 from autodiff.rules.kinds import rule_of
-from autodiff.rules.reverse import active_nodes, vjp_program
+from autodiff.rules.reverse import active_nodes
 from autodiff.rules.stated import Stated
 from autodiff.rules.widening import Widening
 from prims.ir.graph import Node, copy_equation, fold
@@ -18,7 +19,7 @@ class Survey:
     def __init__(self) -> None:
         self.too_wide: set[Node] = set()
         self.requests_in, self.height, self.pins = cache(self._requests_in), cache(self._height), cache(self._pins)
-        self.reversed = cache(vjp_program)
+        self.reversed = cache(reversed_program)
 
     def _requests_in(self, program: Program) -> list[Node]:
         """The outermost requests for derivatives, those under a `vmap` included."""

@@ -182,13 +182,16 @@ class Inverse(Rule):
 class Pointwise(Rule):
     """Entry by entry. `partials[i](*operands, **params)` is the derivative in operand i, or `None` for zero.
 
-    Partials are written on tensors. In a family, they are the same operator at the next order.
+    Partials are written on tensors. In a family, they are the same operator at the next order. `varies_like`, with
+    the same arguments, may give an expression that differs from the result by a constant and is cheaper to expand.
     """
 
     kind = "pointwise"
 
-    def __init__(self, *partials: Callable[..., Any], family: bool = False) -> None:
-        self.partials, self.family = partials, family
+    def __init__(
+        self, *partials: Callable[..., Any], family: bool = False, varies_like: Callable[..., Any] | None = None
+    ) -> None:
+        self.partials, self.family, self.varies_like = partials, family, varies_like
 
     def partial(self, node: Node, operand: int) -> Node | None:
         factor = autodiff.core.operators.on_nodes(self.partials[operand])(*node.inputs, **node.params)

@@ -121,3 +121,15 @@ def test_planned_equals_plain(seeds):
         np.testing.assert_allclose(
             interpreted(f, x, y), plain, rtol=0, atol=1e-10 * (1 + np.abs(plain).max()), err_msg=f"seed {seed}"
         )
+
+
+@pytest.mark.parametrize("first", [1000, 1030])
+def test_reversing_a_plan_equals_plain(first):
+    """A plan that is to be reversed takes shortcuts of its own."""
+    for seed in range(first, first + 30):
+        maker = Maker(seed)
+        f, x, y = maker.function(1 + seed % 2), maker.array(), maker.array()
+        pulled = lambda x, y, f=f: xp.stack(ad.vjp(f, x, y)[1](y))
+        plain = interpreted(pulled, x, y, planner=False)
+        tolerance = 1e-10 * (1 + np.abs(plain).max())
+        np.testing.assert_allclose(interpreted(pulled, x, y), plain, rtol=0, atol=tolerance, err_msg=f"seed {seed}")

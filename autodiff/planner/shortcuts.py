@@ -1,0 +1,33 @@
+"""A shortcut for reversing the Taylor values of a pointwise function.
+
+The values of y = f(z) change with those of z by a product with the values of f'(z). Transposing that one product is
+about a third of the work of reversing the recurrence that computed them.
+"""
+
+from collections.abc import Sequence
+
+from autodiff.rules.kinds import Pointwise, state_derivative
+from autodiff.rules.reverse import vjp_program
+from prims.ir.graph import Node, Op
+from prims.ir.program import Program
+
+# (value, z₁, c₁, z₂, c₂, ...): the value, whose differential is Σ cᵢ dzᵢ.
+WITH_PARTIALS = Op("with_partials", lambda value, *_: value, pointwise=True)
+
+
+class _Given(Pointwise):
+    def partial(self, node: Node, operand: int) -> Node | None:
+        return node.inputs[operand + 1] if operand % 2 else None
+
+
+state_derivative(WITH_PARTIALS, _Given())
+
+
+def without_shortcuts(program: Program) -> Program:
+    if not any(node.op is WITH_PARTIALS for node in program.nodes):
+        return program
+    return program.rewrite(lambda node, inputs: inputs[:1] if node.op is WITH_PARTIALS else node.rebuild(inputs))
+
+
+def reversed_program(program: Program, given: Sequence[bool], wanted: Sequence[bool]) -> Program:
+    return without_shortcuts(vjp_program(program, given, wanted))
