@@ -19,7 +19,7 @@ from prims.primitives.reduction import REDUCTIONS, reduce_max, reduce_sum
 
 _REDUCER: dict[Op, str] = {op: reducer for reducer, op in REDUCTIONS.items()}
 # On the CPU a lone reduction over more entries than this gets a library kernel, which a fused one cannot match.
-_LONGEST_ON_CPU = {"siblings": 32, "dependent": 32}
+_LONGEST_ON_CPU: dict[Op, int] = {reduce_many: 32, reduce_moments: 16, reduce_max_exp: 4}
 
 
 def fuse_reductions(program: Program, target: Target) -> Program:
@@ -27,14 +27,14 @@ def fuse_reductions(program: Program, target: Target) -> Program:
     if forced is False or sum(node.op in _REDUCER for node in program.nodes) < 2:
         return program
 
-    def pays(form: str, node: Node) -> bool:
+    def pays(form: Op, node: Node) -> bool:
         (x,), axes = node.inputs, node.params["axes"]
         last = axes == tuple(range(x.ndim - len(axes), x.ndim))
         return bool(forced) or (target.tuned and last and 0 < _length(node) <= _LONGEST_ON_CPU[form])
 
     program = _fuse_chains(program)
-    program = _fuse_dependent(program, lambda node: pays("dependent", node))
-    return _fuse_siblings(program, lambda node: pays("siblings", node))
+    program = _fuse_dependent(program, pays)
+    return _fuse_siblings(program, pays)
 
 
 def _length(node: Node) -> int:
@@ -108,16 +108,17 @@ def _centred(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node] | None:
     return x, centre
 
 
-def _fuse_dependent(program: Program, pays: Callable[[Node], bool]) -> Program:
+def _fuse_dependent(program: Program, pays: Callable[[Op, Node], bool]) -> Program:
     """The centre may be any function of the first reduction: the one-pass result is shifted to it afterwards."""
     first = {(node.op, node.inputs[0], node.params["axes"]): node for node in program.nodes if node.op in _REDUCER}
     plans: dict[Node, tuple[Any, Node, Node | None]] = {}
-    for node in (node for node in program.nodes if node.op is reduce_sum and is_float(node.dtype) and pays(node)):
+    for node in (node for node in program.nodes if node.op is reduce_sum and is_float(node.dtype)):
         (summand,), axes = node.inputs, node.params["axes"]
         squared = summand.op is ew.mul and summand.inputs[0] is summand.inputs[1]
         if (squared or summand.op is ew.exp) and (found := _centred(summand.inputs[0], axes)) and node.inputs[0].size:
             fused, inner = (reduce_moments, reduce_sum) if squared else (reduce_max_exp, reduce_max)
-            if (feeder := first.get((inner, found[0], axes))) and plans.get(feeder, (fused, None, None))[2] is None:
+            feeder = first.get((inner, found[0], axes))
+            if feeder and pays(fused, node) and plans.get(feeder, (fused, None, None))[2] is None:
                 plans[feeder], plans[node] = (fused, found[0], None), (fused, *found)
     if not plans:
         return program
@@ -147,13 +148,13 @@ def _fuse_dependent(program: Program, pays: Callable[[Node], bool]) -> Program:
     return Program.build(program.input_types, build_outputs)
 
 
-def _fuse_siblings(program: Program, pays: Callable[[Node], bool]) -> Program:
+def _fuse_siblings(program: Program, pays: Callable[[Op, Node], bool]) -> Program:
     # Reductions with equally many reductions before them cannot depend on each other.
     depth: dict[Node, int] = defaultdict(int)
     alike: dict[Any, list[Node]] = defaultdict(list)
     for node in program.nodes:
         depth[node] = max((depth[x] + (x.op in _REDUCER) for x in node.inputs), default=0)
-        if node.op in _REDUCER and node.dtype != BOOL and node.level and pays(node):
+        if node.op in _REDUCER and node.dtype != BOOL and node.level and pays(reduce_many, node):
             alike[depth[node], node.inputs[0].shape, node.params["axes"]].append(node)
     limit = max(current_options().max_fused_operands, 1)
     groups = [nodes[at : at + limit] for nodes in alike.values() for at in range(0, len(nodes), limit)]

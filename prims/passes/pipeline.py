@@ -6,6 +6,7 @@ from prims.ir.graph import Node
 from prims.ir.program import Program, bodies, map_bodies
 from prims.options import current_options
 from prims.passes.fusion import fuse_reductions
+from prims.passes.layout import lay_out
 from prims.passes.loops import tidy_loops
 from prims.passes.simplify import simplify
 from prims.passes.target import Target
@@ -19,7 +20,10 @@ def optimize(program: Program, target: Target) -> Program:
         program = _everywhere(tidy_loops(program), simplify)
     if options.tiling:
         program = _everywhere(program, lambda body: tile(body, target))
-    return _everywhere(program, lambda body: fuse_reductions(body, target))
+    program = _everywhere(program, lambda body: fuse_reductions(body, target))
+    if options.layout and target.tuned:
+        program = _everywhere(program, lambda body: lay_out(body, target))
+    return program
 
 
 def _everywhere(program: Program, step: Callable[[Program], Program]) -> Program:

@@ -249,6 +249,11 @@ def _reduction(node: Node) -> Node | None:
     (x,), axes = node.inputs, node.params["axes"]
     if all(x.shape[axis] == 1 for axis in axes):
         return build.reshape(x, node.shape)
+    if x.op is shape.transpose:
+        order = x.params["order"]
+        kept = without(order, axes)
+        reduced = node.op(x.inputs[0], axes=tuple(sorted(order[axis] for axis in axes)))
+        return build.transpose(reduced, [sorted(kept).index(axis) for axis in kept])
     repeated = [axis for axis in axes if axis in _new_axes(x)]
     if repeated and x.size and (node.op is not reduction.reduce_sum or is_float(x.dtype)):
         rest = tuple(axis - sum(at < axis for at in repeated) for axis in axes if axis not in repeated)

@@ -18,6 +18,6 @@ class Target(NamedTuple):
 
     @property
     def memory_budget(self) -> int:
-        """On the CPU, scratch that stays in the caches; elsewhere, only a bound that keeps large batches possible."""
+        """On the CPU, scratch that the allocator reuses; elsewhere, only a bound that keeps large batches possible."""
         chosen = current_options().memory_budget
-        return (8 * MIB if self.tuned else 4096 * MIB) if chosen is None else chosen
+        return (20 * MIB if self.tuned else 4096 * MIB) if chosen is None else chosen

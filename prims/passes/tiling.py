@@ -19,7 +19,9 @@ from prims.primitives.control import scan
 
 _COMBINE = {"sum": ew.add, "max": ew.maximum, "min": ew.minimum}
 # Tiling must cut the scratch memory by this factor to be worth a loop.
-_LEAST_GAIN = 2
+_LEAST_GAIN = 1.5
+# The budget may be passed by this factor, if that saves a loop or a partial block.
+_SLACK = 1.25
 # Every block reads the constants and updates the sums. Its own values must outweigh that traffic by this factor.
 _LEAST_SHARE = 4
 # Each loop recomputes, so a program that keeps mixing its rows is left alone.
@@ -30,7 +32,7 @@ _MOST_SEEDS, _MOST_ROUNDS = 3, 4
 
 def tile(program: Program, target: Target, rounds: int = _MOST_ROUNDS) -> Program:
     peak = peak_bytes(program.nodes)
-    if not rounds or peak <= _LEAST_GAIN * target.memory_budget:
+    if not rounds or peak <= _SLACK * target.memory_budget:
         return program
     stored = sorted((node for node in program.nodes if not node.op.multiple), key=stored_bytes, reverse=True)
     seeds = list({node.shape: node for node in reversed(stored) if stored_bytes(node)}.values())
@@ -87,7 +89,7 @@ def _shards(rows: Rows, target: Target) -> int:
 
 def _block_size(count: int, wanted: float) -> int:
     """A size near the wanted one; one that divides the rows saves compiling a second block."""
-    largest = max(1, min(count, int(wanted * 1.25)))
+    largest = max(1, min(count, int(wanted * _SLACK)))
     return next(
         (size for size in range(largest, largest // 2, -1) if count % size == 0), max(1, min(count, int(wanted)))
     )

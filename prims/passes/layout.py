@@ -1,0 +1,127 @@
+"""Layout for the CPU, where only a product of two matrices whose left one has the summed axis last is fast.
+
+A weight gradient sums over the rows, so in the usual layout it takes twice as long as the forward product. Stored
+with the features first and the rows last, all three products of a layer are fast.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jax import lax
+
+from prims import build
+from prims.ir.graph import Node
+from prims.ir.operators import Primitive
+from prims.ir.program import Program
+from prims.passes.rows import find_rows
+from prims.passes.simplify import simplify
+from prims.passes.target import Target
+from prims.primitives import elementwise, reduction
+from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
+
+# A product with a shorter side, or fewer multiplications, does not get the fast kernel anyway.
+_LEAST_SIDE, _LEAST_PRODUCT = 16, 2**14
+_MOST_SLABS, _LEAST_SLAB = 64, 512
+
+# Keeps XLA from folding a transpose back into the product that reads it.
+stored = Primitive("stored", lambda x: x, pointwise=True, kernel=lambda x: x, lower=lax.optimization_barrier)
+
+
+def lay_out(program: Program, target: Target) -> Program:
+    if region := _region_to_turn(program):
+        program = simplify(program.rewrite(lambda node, inputs: _turn_within(region, node, inputs)))
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        return _as_matrices(node, inputs, target) or _unrolled(node, inputs) or node.rebuild(inputs)
+
+    return program.rewrite(visit)
+
+
+class _Groups(NamedTuple):
+    """The names of a product's axes, by their role."""
+
+    batch: str
+    rows: str
+    summed: str
+    columns: str
+
+
+def _groups(node: Node) -> _Groups | None:
+    """The groups of a product that is large enough to be worth laying out."""
+    if node.op is not dot:
+        return None
+    left, right, result = split_spec(node.params["spec"])
+    sizes = dot_sizes(node.params["spec"], *[x.shape for x in node.inputs])
+    groups = _Groups(
+        "".join(name for name in result if name in left and name in right),
+        "".join(name for name in result if name not in right),
+        "".join(name for name in left if name not in result),
+        "".join(name for name in result if name not in left),
+    )
+    sides = [math.prod(sizes[name] for name in group) for group in groups[1:]]
+    return groups if min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_PRODUCT else None
+
+
+def _region_to_turn(program: Program) -> set[Node]:
+    """The matrices that map over the rows of weight gradients, if all large values there can be computed turned."""
+    region: set[Node] = set()
+    seen: set[Node] = set()
+    for node in program.nodes:
+        for x in node.inputs if _groups(node) and node.params["spec"] in ("ab,ac->bc", "ab,ac->cb") else ():
+            if x not in seen:
+                found = find_rows(program, x, 0).axis
+                seen.update(found)
+                matrices = {y for y, axis in found.items() if (y.ndim, axis) == (2, 0)}
+                turnable = {y for y in matrices if y.op.pointwise or y.op is dot}
+                if all(y in turnable or y.size * _LEAST_SIDE <= x.size for y in found):
+                    region |= turnable
+    return region
+
+
+def _turn_within(region: set[Node], node: Node, inputs: list[Node]) -> Sequence[Node]:
+    """Compute the transpose, and turn it back. Between two such equations, the transposes cancel."""
+    if node not in region:
+        return node.rebuild(inputs)
+    if node.op is dot:
+        left, right, result = split_spec(node.params["spec"])
+        return [build.transpose(dot(*inputs, spec=make_spec(left, right, result[::-1])), (1, 0))]
+    return [build.transpose(node.op(*[build.transpose(x, (1, 0)) for x in inputs], **node.params), (1, 0))]
+
+
+def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] | None:
+    """The product in the fast form. Left to itself, XLA would take the slow one, or transpose the larger operand."""
+    # Merging axes could merge one that is sharded.
+    if (groups := _groups(node)) is None or (target.devices > 1 and max(map(len, groups)) > 1):
+        return None
+    (batch, rows, summed, columns), (x, y) = groups, inputs
+    left, right, result = split_spec(node.params["spec"])
+    sizes = dot_sizes(node.params["spec"], x.shape, y.shape)
+    if result == batch + columns + rows:
+        x, y, left, right, rows, columns = y, x, right, left, columns, rows
+
+    def matrix(operand: Node, names: str, order: list[str]) -> Node:
+        moved = build.transpose(operand, [names.index(name) for name in "".join(order)])
+        flat = build.reshape(moved, [math.prod(sizes[name] for name in group) for group in order])
+        return flat if moved is operand else stored(flat)
+
+    lead = [batch] if batch else []
+    first = [*lead, rows, summed]
+    second = [*lead, columns, summed] if right == batch + columns + summed else [*lead, summed, columns]
+    product = dot(
+        matrix(x, left, first), matrix(y, right, second), spec=make_spec(first, second, [*lead, rows, columns])
+    )
+    produced = batch + rows + columns
+    unfolded = build.reshape(product, [sizes[name] for name in produced])
+    return [build.transpose(unfolded, [produced.index(name) for name in result])]
+
+
+def _unrolled(node: Node, inputs: list[Node]) -> list[Node] | None:
+    """A sum of products over a block of directions, as additions. They fuse with the factors; a reduction does not."""
+    if node.op is not reduction.reduce_sum or inputs[0].op is not elementwise.mul or len(node.params["axes"]) != 1:
+        return None
+    (x,), (axis,) = inputs, node.params["axes"]
+    if not 1 < x.shape[axis] <= _MOST_SLABS or math.prod(x.shape[axis + 1 :]) < _LEAST_SLAB:
+        return None
+    return [functools.reduce(elementwise.add, [build.take_one(x, axis, at) for at in range(x.shape[axis])])]

@@ -1,0 +1,62 @@
+import jax
+import numpy as np
+import pytest
+
+import autodiff as ad
+import autodiff.numpy as xp
+from prims.primitives.contraction import split_spec
+from tests.support.counting import interpreted
+
+rng = np.random.default_rng(0)
+PARAMS = [rng.normal(size=shape) / 4 for shape in [(6, 32), (32, 32), (32,)]]
+XS = rng.normal(size=(64, 6))
+
+
+def network(params, x):
+    return xp.tanh(xp.tanh(x @ params[0]) @ params[1]) @ params[2]
+
+
+def adapted(params, xs):
+    error = lambda params: xp.mean(network(params, xs) ** 2)
+    return error([p - 0.1 * g for p, g in zip(params, ad.grad(error)(params))])
+
+
+LOSSES = {
+    "separate directions": lambda params, xs: xp.mean(
+        ad.vmap(ad.derivative(network, 0, 0, 1, argnums=1), (None, 0))(params, xs) ** 2
+    ),
+    "a block of directions": lambda params, xs: xp.mean(ad.vmap(ad.laplacian(network, 1), (None, 0))(params, xs) ** 2),
+    "a product per task": lambda params, xs: xp.mean(ad.vmap(adapted, (None, 0))(params, xs.reshape(2, 32, 6))),
+    "rows that are gathered": lambda params, xs: xp.sum(
+        xp.tanh(xp.tanh(xs @ params[0])[::-1][np.arange(64) // 2] @ params[1])
+    ),
+}
+
+
+def slow_products(program):
+    """The products of hidden layers in which the left operand's summed axis is not its last."""
+    large = [
+        node
+        for node in program._ir.walk()
+        if node.op.name == "dot" and min(node.shape[-2:] + node.inputs[0].shape[-2:], default=0) >= 16
+    ]
+    specs = [split_spec(node.params["spec"]) for node in large if node.ndim > 1]
+    return [left for left, _, result in specs if left[-1] in result]
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_every_large_product_takes_the_fast_form(name):
+    f = ad.value_and_grad(LOSSES[name])
+    with ad.options(layout=False):
+        assert slow_products(ad.make_program(f)(PARAMS, XS))
+    program = ad.make_program(f)(PARAMS, XS)
+    assert not slow_products(program)
+    for got in (program.interpret(PARAMS, XS), ad.jit(f)(PARAMS, XS)):
+        for a, b in zip(*map(jax.tree.leaves, (got, interpreted(f, PARAMS, XS, planner=False))), strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-14)
+
+
+def test_layers_are_turned_without_transposing_their_values():
+    program = ad.make_program(ad.grad(LOSSES["separate directions"]))(PARAMS, XS)
+    assert max(node.size for node in program._ir.nodes if node.op.name == "transpose") <= 32 * 32
+    assert "optimization_barrier" not in program.stablehlo("cuda")
