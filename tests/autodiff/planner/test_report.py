@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 
 import autodiff as ad
@@ -22,3 +25,10 @@ def test_explain_names_what_blocks_a_cheaper_plan():
     doubling = lambda x: ad.while_loop(lambda y: y < 9, lambda y: 2 * y, x)
     assert "a while_loop pins it to forward" in ad.explain(ad.grad(doubling))(1.0)
     assert ad.explain(u)(XS) == "No derivatives are asked for."
+
+
+def test_the_manual_shows_what_is_printed(capsys):
+    page = (Path(__file__).parents[3] / "docs/planner.md").read_text(encoding="utf-8")
+    code, shown = (re.findall(rf"^```{kind}\n(.*?)^```", page, re.DOTALL | re.MULTILINE) for kind in ("python", "text"))
+    exec("\n".join(code), {})
+    assert capsys.readouterr().out == "".join(shown)
