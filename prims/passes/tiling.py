@@ -13,6 +13,7 @@ from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, replaced, without
 from prims.passes.rows import Read, Rows, find_rows, loop_results
+from prims.passes.simplify import simplify
 from prims.passes.target import Target
 from prims.primitives import elementwise as ew, reduction, shape
 from prims.primitives.control import scan
@@ -51,7 +52,8 @@ def tile(program: Program, target: Target, rounds: int = _MOST_ROUNDS) -> Progra
     tiled = Program.build(
         program.input_types, lambda *inputs: _Tiler(program, rows, size, target, rounds, inputs).outputs()
     )
-    return tile(tiled, target, rounds - 1)
+    # Cutting into blocks leaves transposes that move nothing, which the next round would take for large values.
+    return tile(simplify(tiled), target, rounds - 1)
 
 
 def _block_nodes(program: Program, rows: Rows, results: Sequence[Node]) -> tuple[list[Node], list[Read]]:

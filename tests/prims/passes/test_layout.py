@@ -35,13 +35,10 @@ LOSSES = {
 
 def slow_products(program):
     """The products of hidden layers in which the left operand's summed axis is not its last."""
-    large = [
-        node
-        for node in program._ir.walk()
-        if node.op.name == "dot" and min(node.shape[-2:] + node.inputs[0].shape[-2:], default=0) >= 16
-    ]
-    specs = [split_spec(node.params["spec"]) for node in large if node.ndim > 1]
-    return [left for left, _, result in specs if left[-1] in result]
+    products = [node for node in program._ir.walk() if node.op.name == "dot"]
+    large = [node for node in products if all(x.ndim > 1 and min(x.shape[-2:]) >= 16 for x in (node, *node.inputs))]
+    specs = [split_spec(node.params["spec"]) for node in large]
+    return [left for left, _, result in specs if left[-1] in result and not set(left) <= set(result)]
 
 
 @pytest.mark.parametrize("name", LOSSES)
