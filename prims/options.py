@@ -20,7 +20,7 @@ class Options(NamedTuple):
     memory_budget: int | None = None
     matmul_precision: str = "highest"
     max_order: int = 64
-    max_equations: int = 3_000_000
+    max_equations: int = 2_000_000
     max_jacobian_bytes: int = 8 * 2**30
 
 

@@ -159,31 +159,28 @@ class Expansion:
     def _with_partials(self, node: Node, value: Node, operator: Operator, family: Family) -> Steps[Node]:
         """The value of an operator at f(z), with its partial derivative in each value of z."""
         (z,), slope = node.inputs, (yield self._partial, node, 0)
-        if value.op is SPIKE:
+        # The value of a weighted operator also varies with its weights, which these partials would miss.
+        if value.op is SPIKE or any(weight is not None for weight, _ in operator.parts):
             return value
         partials = [((yield from self._value(z, operator, family)), (yield self._final, slope))]
-        for (weight, _), splits in zip(operator.parts, operator.splits):
-            by_value: dict[tuple[Node | None, tuple[Label, ...]], list[tuple[Node | None, Fraction]]] = defaultdict(
-                list
-            )
-            for split in splits:
-                factor = yield from self._value(slope, split.left, family)
-                by_value[(yield from self._value(z, split.right, family)), split.shared].append(
-                    (factor, split.coefficient)
-                )
-            for (moved, shared), factors in by_value.items():
-                factor = yield from self._weigh(weight, combination(factors), node)
-                if shared and moved and factor:
-                    if moved.op is SPIKE:
-                        return value
-                    # A zero that carries the differential of each lane into their sum.
-                    moved = lanes.total(WITH_PARTIALS(build.zeros(node.type), moved, factor), shared)
-                    factor = build.full(node.type, 1)
-                partials.append((moved, factor))
+        by_value: dict[Any, list[tuple[Node | None, Fraction]]] = defaultdict(list)
+        for split in operator.splits[0]:
+            moved = yield from self._value(z, split.right, family)
+            factor = yield from self._value(slope, split.left, family)
+            by_value[moved, split.shared].append((factor, split.coefficient))
+        for (moved, shared), factors in by_value.items():
+            factor = combination(factors)
+            if shared and moved and factor:
+                if moved.op is SPIKE:
+                    return value
+                # A zero that carries the differential of each lane into their sum.
+                moved = lanes.total(WITH_PARTIALS(build.zeros(node.type), moved, factor), shared)
+                factor = build.full(node.type, 1)
+            partials.append((moved, factor))
         # The slope's own value may be made of this very one, so it reads the bare value.
         self._memo[self._results, node, operator, family] = [value]
         partials.append(((yield self._final, z), (yield from self._value(slope, operator, family))))
-        operands = [x for pair in partials if all(pair) for x in pair]
+        operands = [x for moved, factor in partials if moved and factor for x in (moved, factor)]
         return value if any(x.op is SPIKE for x in operands) else WITH_PARTIALS(value, *operands)
 
     def _at_mark(self, mark: Node, operator: Operator, family: Family) -> Steps[Node | None]:

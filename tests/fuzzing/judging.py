@@ -14,6 +14,7 @@ from autodiff import planner
 from prims import interpreter
 from prims.ir.operators import decompose
 from prims.ir.validate import validate
+from prims.passes import layout
 from prims.passes.pipeline import optimize
 from prims.passes.target import Target
 from tests.fuzzing.programs import draw
@@ -117,7 +118,9 @@ class _Trial:
         seen = {primitive}
         for name, options in choices.items():
             self.leg = f"optimized with {options}"
-            with ad.options(**options | {"memory_budget": some["memory_budget"]}):
+            # The layout would pass over programs as small as these.
+            any_size = mock.patch.multiple(layout, _LEAST_SIDE=1, _LEAST_PRODUCT=1, _LEAST_SLAB=1)
+            with ad.options(**options | {"memory_budget": some["memory_budget"]}), any_size:
                 program = optimize(primitive, Target("cpu", devices=self.random.choice([1, 1, 2])))
             self.counts[f"optimized by {name}"] += 1
             self.counts[f"optimized by {name}, and changed"] += program != primitive

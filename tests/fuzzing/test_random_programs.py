@@ -21,7 +21,7 @@ def test_random_programs_agree():
     assert not report.failures, "\n".join(report.failures)
     assert report.counts["agreed"] > 0.9 * report.counts["programs"]
     assert report.counts["run on XLA"] and report.counts["run on JAX"]
-    assert all(report.counts[f"optimized by {name} alone, and changed"] for name in PASSES if name != "layout")
+    assert all(report.counts[f"optimized by {name} alone, and changed"] for name in PASSES)
 
 
 def test_every_operator_can_be_drawn():

@@ -22,6 +22,13 @@ def differentiates_itself(x):
     return ad.grad(differentiates_itself)(x)
 
 
+def along_many_directions():
+    f = xp.sin
+    for v in np.random.default_rng(0).normal(size=(20, 3)):
+        f = lambda x, f=f, v=v: ad.jvp(f, (x,), (v,))[1]
+    return f(X[0])
+
+
 BAD = {
     "shapes": (lambda: ad.jit(lambda x: x + x.T)(X), ValueError, r"add\(f64\[2,3\], f64\[3,2\]\).*broadcast.*reshape"),
     "matmul": (lambda: ad.grad(lambda x: x @ x)(X), ValueError, r"matmul.*size 3.*size 2.*transpose"),
@@ -55,6 +62,7 @@ BAD = {
     "string argument": (lambda: ad.jit(lambda x, name: x)(X, "a"), TypeError, "static_argnums"),
     "not a function": (lambda: ad.grad(xp.sin(1.0)), TypeError, r"grad\(f\)\(x\)"),
     "order": (lambda: differentiates_itself(1.0), ad.LimitError, "nested more than 64.*max_order"),
+    "many directions": (lambda: along_many_directions(), ad.LimitError, "20 different directions.*ad.taylor"),
     "dense Hessian": (
         lambda: ad.hessian(lambda x: xp.sum(xp.sin(x)) ** 2)(np.ones(10**5)),
         ad.LimitError,

@@ -133,3 +133,15 @@ def test_reversing_a_plan_equals_plain(first):
         plain = interpreted(pulled, x, y, planner=False)
         tolerance = 1e-10 * (1 + np.abs(plain).max())
         np.testing.assert_allclose(interpreted(pulled, x, y), plain, rtol=0, atol=tolerance, err_msg=f"seed {seed}")
+
+
+def test_a_coefficient_that_travels_with_the_derivatives_keeps_its_own_gradient():
+    def loss(w, xs):
+        u = lambda x: xp.sum(xp.tanh(xp.tanh(x @ w) @ w))
+        diffusion = lambda x: ad.derivative(u, 1)(x) - xp.exp(u(x)) * ad.derivative(u, 0, 0)(x)
+        return xp.mean(ad.vmap(diffusion)(xs) ** 2)
+
+    w, xs = np.random.default_rng(0).normal(size=(2, 2, 2))
+    gradient = lambda w, xs: ad.vjp(loss, w, xs)[1](1.0)
+    assert "3 values travel" in ad.explain(gradient)(w, xs)
+    np.testing.assert_allclose(interpreted(gradient, w, xs), interpreted(gradient, w, xs, planner=False), rtol=1e-11)
