@@ -61,7 +61,7 @@ def _groups(node: Node) -> _Groups | None:
         "".join(name for name in result if name not in left),
     )
     sides = [math.prod(sizes[name] for name in group) for group in groups[1:]]
-    return groups if min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_PRODUCT else None
+    return groups if all(groups[1:]) and min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_PRODUCT else None
 
 
 def _region_to_turn(program: Program) -> set[Node]:

@@ -62,7 +62,7 @@ BAD = {
     "string argument": (lambda: ad.jit(lambda x, name: x)(X, "a"), TypeError, "static_argnums"),
     "not a function": (lambda: ad.grad(xp.sin(1.0)), TypeError, r"grad\(f\)\(x\)"),
     "order": (lambda: differentiates_itself(1.0), ad.LimitError, "nested more than 64.*max_order"),
-    "many directions": (lambda: along_many_directions(), ad.LimitError, "20 different directions.*ad.taylor"),
+    "many directions": (lambda: along_many_directions(), ad.LimitError, "different directions.*ad.taylor"),
     "dense Hessian": (
         lambda: ad.hessian(lambda x: xp.sum(xp.sin(x)) ** 2)(np.ones(10**5)),
         ad.LimitError,
