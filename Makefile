@@ -8,7 +8,7 @@ demo: $(VENV)/.examples
 	$(BIN)/python examples/poisson.py
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ from autodiff.rules.kinds import Bilinear, Inverse, rule_of
 from prims import build
 from prims.ir.graph import Node, topological
 from prims.ir.program import bodies
-from prims.primitives import elementwise
+from prims.primitives import elementwise, shape
 
 
 class Weight(NamedTuple):
@@ -162,10 +162,15 @@ class Collapse:
             factor = spread(weight, weight.node, seed)
             assert factor is not None
             tangent = sparse.multiply(factor, tangent)
-        tangent = lanes.total(tangent, [label])
-        fact = self.facts[tangent]
-        # Without its label, the same weights give the same direction in every sum.
-        return tangent if fact.pending or fact.labels else lanes.resolve_lanes([tangent], [label])[0]
+        if self.facts[tangent].pending:
+            return lanes.total(tangent, [label])
+        # Without its label and its wrappings, the direction is the very node that the user may also have passed.
+        (core,) = lanes.resolve_lanes([lanes.total(tangent, [label])], [label])
+        while len(rest := [x for x in core.inputs if core.op is not elementwise.mul or self.facts.number(x) != 1]) == 1:
+            if core.op not in (elementwise.mul, shape.reshape, shape.broadcast) or rest[0].size != core.size:
+                break
+            (core,) = rest
+        return build.reshape(core, tangent.shape)
 
     def _crossing(self, weight: Node, seeds: Sequence[Node], target: Node) -> Weight | None:
         """A weight can move from the target to the seeds if it is constant along every axis that is mixed between."""

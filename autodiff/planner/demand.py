@@ -9,14 +9,17 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from autodiff.planner import lanes
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, SPIKE, Label, Place, Run
 from autodiff.planner.opening import FEW_DIRECTIONS
 from autodiff.planner.recursion import Steps, recurse
-from autodiff.rules import joining, slicing
+from autodiff.rules import gathering, joining, slicing
 from autodiff.rules.products import PRODUCTS
 from prims import build
+from prims.interpreter import constant_value
 from prims.ir.axes import AxisMap, axis_map, resized
 from prims.ir.graph import PICK, Node, fold
 from prims.primitives import elementwise, reduction, shape
@@ -112,6 +115,10 @@ class Demand:
             own = {node.params["axis"]: _LISTED}
         elif node.op in _SLICES:
             own = {axis: DIRECTIONS for axis in node.params["axes"] if inner[0].get(axis, _NO_BLOCK)[0].kind != ROWS}
+        elif (listed := self._coordinates(node)) is not None and inner[0]:
+            # Consecutive coordinates, as in H[arange(d), arange(d)], are a diagonal.
+            consecutive = np.all(np.diff(listed, axis=0) == 1)
+            own = {node.params["axis"]: DIRECTIONS} if consecutive or len(listed) <= FEW_DIRECTIONS else {}
         elif node.op is slicing.diagonal:
             pair = [inner[0][axis] for axis in (node.ndim - 1, node.ndim) if axis in inner[0]]
             blocks |= {node.ndim - 1: max(pair, key=lambda factors: factors[0].kind != ROWS)} if pair else {}
@@ -124,6 +131,12 @@ class Demand:
             own = {axis: DIRECTIONS for axis in range(node.ndim) if axis not in blocks}
         blocks |= {axis: (Factor(kind, node.shape[axis]),) for axis, kind in own.items()}
         return [{axis: factors for axis, factors in blocks.items() if node.shape[axis] > 1}]
+
+    def _coordinates(self, node: Node) -> np.ndarray | None:
+        """The rows of coordinates that a gather reads, if they are a known list."""
+        if node.op is not gathering.gather or node.params["batch"] or node.inputs[1].ndim != 2:
+            return None
+        return constant_value(node.inputs[1]) if self.facts.is_constant(node.inputs[1]) else None
 
     def _pull(self, node: Node, index: Index, bound: Bound) -> tuple[Any, ...]:
         free = self.facts[node].labels
@@ -194,6 +207,8 @@ class Demand:
             )
         elif op is slicing.diagonal and axis in index:
             return x, {**index, axis + 1: index[axis]}, bound
+        elif isinstance(place, int | Run) and (listed := self._coordinates(node)) is not None:
+            return _before_gather(node, listed, place, index, bound)
         elif op is joining.stack.op and isinstance(place, int):
             return node.inputs[place], removed, bound
         elif op in _JOINS and isinstance(place, int):
@@ -316,6 +331,17 @@ def _narrowed(node: Node, rule: AxisMap, inputs: list[Node], index: Index) -> No
             build.reshape(x, result.shape) if in_order else build.broadcast_along(squeezed, result.shape, kept)
         )
     return elementwise.mul(*factors) if len(factors) == 2 else factors[0]
+
+
+def _before_gather(
+    node: Node, listed: np.ndarray, place: Place, index: Index, bound: Bound
+) -> tuple[Node, Index, Bound] | None:
+    if isinstance(place, Run) and np.any(np.diff(listed, axis=0) != 1):
+        return None
+    axis, first = node.params["axis"], listed[place.start if isinstance(place, Run) else place].tolist()
+    moved = {at + (len(first) - 1) * (at > axis): where for at, where in index.items() if at != axis}
+    moved |= {at: Run(place.label, start) if isinstance(place, Run) else start for at, start in enumerate(first, axis)}
+    return node.inputs[0], moved, bound
 
 
 def _before_slice(node: Node, index: Index) -> Index | None:

@@ -47,9 +47,19 @@ def _scaled(form: Form, factor: Fraction) -> Form:
     return {summand: value * factor for summand, value in form.items()}
 
 
+def _keeps_entries(node: Node) -> bool:
+    """Whether the node has its operand's entries in the same order."""
+    if node.op is shape.transpose:
+        long = [axis for axis in node.params["order"] if node.inputs[0].shape[axis] != 1]
+        return long == sorted(long)
+    return (
+        node.op in (shape.reshape, identity, shape.broadcast, reduction.reduce_sum) and node.size == node.inputs[0].size
+    )
+
+
 def _form_of(node: Node, forms: dict[Node, Form], facts: Facts) -> Form | None:
     op, parts = node.op, [forms.get(x) or {Summand(x): Fraction(1)} for x in node.inputs]
-    if op in (shape.reshape, identity, shape.broadcast, reduction.reduce_sum) and node.size == node.inputs[0].size:
+    if _keeps_entries(node):
         return parts[0]
     if op is ew.neg:
         return _scaled(parts[0], Fraction(-1))

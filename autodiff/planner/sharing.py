@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from autodiff.planner import lanes, sparse
-from autodiff.planner.jets import CUT, MARK, Direction, Facts, directions_of
+from autodiff.planner.jets import CUT, MARK, Direction, Facts, directions_of, repeated_core
 from prims.interpreter import constant_value
 from prims.ir.graph import Node, fold, topological
 from prims.ir.types import DType, float_limits, without
@@ -138,11 +138,17 @@ class Sharing:
             )
         return key, factor
 
+    def _searched(self, node: Node) -> np.ndarray | None:
+        return constant_value(node) if self.facts.is_constant(node) and 0 < node.size <= _MOST_ENTRIES else None
+
     def _as_unit(self, tangent: Node) -> tuple[Node, Fraction]:
         """A constant that is a multiple of a coordinate direction, as that direction and the multiple."""
-        value = (
-            constant_value(tangent) if self.facts.is_constant(tangent) and 0 < tangent.size <= _MOST_ENTRIES else None
-        )
+        row = repeated_core(tangent)
+        if row.op is lanes.LANE and row.shape == tangent.shape == (row.params["label"].size,):
+            matrix = self._searched(row.inputs[0])
+            if matrix is not None and np.array_equal(matrix, np.eye(tangent.size)):
+                return lanes.unit(tangent.type, {0: lanes.Run(row.params["label"])}), Fraction(1)
+        value = self._searched(tangent)
         if value is None or not np.all(np.isfinite(value)):
             return tangent, Fraction(1)
         if not value.any():

@@ -75,6 +75,8 @@ class Maker:
             lambda f, x, y: ad.jvp(f, (x,), (v,))[1],
             lambda f, x, y: xp.multiply(*ad.jvp(f, (x,), (y,))),
             lambda f, x, y: ad.vjp(f, x)[1](y)[0],
+            lambda f, x, y: square(ad.jacfwd(f)(x)).T[np.arange(j, size), np.arange(size - j)].sum() * y,
+            lambda f, x, y: square(ad.jacfwd(f)(x))[[j, 0, j]][:, j].sum() * y,
             lambda f, x, y: xp.diagonal(square(ad.jacfwd(f)(x))).reshape(shape),
             lambda f, x, y: xp.trace(square(ad.jacrev(f)(x))) * y,
             lambda f, x, y: square(ad.jacobian(f)(x))[j].reshape(shape),

@@ -206,6 +206,10 @@ LAPLACIANS = {
     "laplacian": lambda u, x: ad.laplacian(u)(x),
     "hessian_diagonal": lambda u, x: xp.sum(ad.hessian_diagonal(u)(x)),
     "mapped directions": along_each,
+    "transposed": lambda u, x: xp.trace(ad.hessian(u)(x).T),
+    "index arrays": lambda u, x: ad.hessian(u)(x)[np.arange(x.size), np.arange(x.size)].sum(),
+    "mapped products": lambda u, x: ad.vmap(lambda v: v @ ad.hvp(u, x, v))(np.eye(x.size)).sum(),
+    "linearized": lambda u, x: xp.trace(ad.vmap(ad.linearize(ad.grad(u), x)[1])(xp.eye(x.size))),
     "with the squared gradient": lambda u, x: ad.laplacian(u)(x) + xp.sum(ad.grad(u)(x) ** 2),
     "of a matrix": lambda u, x: xp.trace(ad.hessian(lambda y: u(y.ravel()))(x.reshape(2, -1)).reshape(x.size, x.size)),
 }
@@ -214,7 +218,9 @@ LAPLACIANS = {
 @pytest.mark.parametrize("dimension", [2, 12])
 @pytest.mark.parametrize("name", LAPLACIANS)
 def test_a_laplacian_carries_d_plus_2(name, dimension):
-    assert values_per_layer(ad.vmap(partial(LAPLACIANS[name], lambda x: plain(x)[0])), dimension) == dimension + 2
+    f, x = partial(LAPLACIANS[name], lambda x: plain(x)[0]), weights(dimension)
+    assert values_per_layer(ad.vmap(f), dimension) == dimension + 2
+    np.testing.assert_allclose(interpreted(f, x), interpreted(f, x, planner=False), rtol=1e-11)
 
 
 def test_the_divergence_of_a_flux_collapses():
