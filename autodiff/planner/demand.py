@@ -22,10 +22,12 @@ from prims import build
 from prims.interpreter import constant_value
 from prims.ir.axes import AxisMap, axis_map, resized
 from prims.ir.graph import PICK, Node, fold
+from prims.options import LimitError, current_options
 from prims.primitives import elementwise, reduction, shape
 
 # An axis whose entries come from separate nodes, as after `stack`.
 _LISTED = "listed"
+_EQUATIONS_PER_ENTRY = 16
 _SLICES = (slicing.strided_slice, shape.slice_)
 _JOINS = (joining.stack.op, joining.concatenate.op, shape.concatenate)
 
@@ -232,6 +234,7 @@ class Demand:
     def _lay_out(self, node: Node, axis: int, factor: Factor, index: Index, bound: Bound) -> Steps[Node]:
         """The whole of an axis, from its entries."""
         if _is_unrolled(factor):
+            _refuse_too_many_entries([f for at, fs in self.blocks(node).items() if at not in index for f in fs])
             parts = []
             for position in range(factor.size):
                 parts.append((yield self._pull(node, {**index, axis: position}, bound)))
@@ -308,6 +311,15 @@ def _axes_to_lay_out(node: Node, blocks: Blocks) -> list[int]:
         # Within one lane of rows, terms that came from separate maps meet in one sum.
         return [axis for axis, factors in blocks.items() if [factor.kind for factor in factors] == [ROWS]]
     return []
+
+
+def _refuse_too_many_entries(factors: Sequence[Factor]) -> None:
+    entries = math.prod(factor.size for factor in factors if factor.kind == DIRECTIONS and _is_unrolled(factor))
+    if entries * _EQUATIONS_PER_ENTRY > current_options().max_equations:
+        raise LimitError(
+            f"all {entries:,} entries of a tensor of derivatives are asked for. Index it inside the transform, use "
+            "ad.derivative or ad.taylor, or raise the limit with ad.options(max_equations=...)"
+        )
 
 
 def _is_unrolled(factor: Factor) -> bool:

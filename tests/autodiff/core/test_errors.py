@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -63,6 +64,11 @@ BAD = {
     "not a function": (lambda: ad.grad(xp.sin(1.0)), TypeError, r"grad\(f\)\(x\)"),
     "order": (lambda: differentiates_itself(1.0), ad.LimitError, "nested more than 64.*max_order"),
     "many directions": (lambda: along_many_directions(), ad.LimitError, "different directions.*ad.taylor"),
+    "a whole tensor": (
+        lambda: reduce(lambda f, _: ad.jacfwd(f), range(12), xp.prod)(np.ones(4)),
+        ad.LimitError,
+        "entries.*ad.derivative",
+    ),
     "dense Hessian": (
         lambda: ad.hessian(lambda x: xp.sum(xp.sin(x)) ** 2)(np.ones(10**5)),
         ad.LimitError,
