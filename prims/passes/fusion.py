@@ -19,7 +19,7 @@ from prims.primitives.reduction import REDUCTIONS, reduce_max, reduce_sum
 
 _REDUCER: dict[Op, str] = {op: reducer for reducer, op in REDUCTIONS.items()}
 # On the CPU a lone reduction over more entries than this gets a library kernel, which a fused one cannot match.
-_LONGEST_ON_CPU: dict[Op, int] = {reduce_many: 32, reduce_moments: 16, reduce_max_exp: 4}
+_LONGEST_ON_CPU: dict[Op, int] = {reduce_many: 32, reduce_moments: 16, reduce_max_exp: 0}
 
 
 def fuse_reductions(program: Program, target: Target) -> Program:

@@ -23,7 +23,7 @@ from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
 
 # A product with a shorter side, or fewer multiplications, does not get the fast kernel anyway.
 _LEAST_SIDE, _LEAST_PRODUCT = 16, 2**14
-_MOST_SLABS, _LEAST_SLAB = 64, 512
+_MOST_SLABS, _MOST_FEATURES, _LEAST_SLAB = 64, 16, 512
 
 # Keeps XLA from folding a transpose back into the product that reads it.
 stored = Primitive("stored", lambda x: x, pointwise=True, kernel=lambda x: x, lower=lax.optimization_barrier)
@@ -118,10 +118,12 @@ def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] |
 
 
 def _unrolled(node: Node, inputs: list[Node]) -> list[Node] | None:
-    """A sum of products over a block of directions, as additions. They fuse with the factors; a reduction does not."""
-    if node.op is not reduction.reduce_sum or inputs[0].op is not elementwise.mul or len(node.params["axes"]) != 1:
+    """A sum over a block of directions or a few features, as additions. They fuse with what computes the terms."""
+    if node.op is not reduction.reduce_sum or len(node.params["axes"]) != 1:
         return None
     (x,), (axis,) = inputs, node.params["axes"]
-    if not 1 < x.shape[axis] <= _MOST_SLABS or math.prod(x.shape[axis + 1 :]) < _LEAST_SLAB:
+    slabs = x.op is elementwise.mul and x.shape[axis] <= _MOST_SLABS and math.prod(x.shape[axis + 1 :]) >= _LEAST_SLAB
+    features = x.op.pointwise and axis == x.ndim - 1 and x.shape[axis] <= _MOST_FEATURES and node.size >= _LEAST_SLAB
+    if x.shape[axis] < 2 or not (slabs or features):
         return None
     return [functools.reduce(elementwise.add, [build.take_one(x, axis, at) for at in range(x.shape[axis])])]
