@@ -50,8 +50,7 @@ def _scaled(form: Form, factor: Fraction) -> Form:
 def _keeps_entries(node: Node) -> bool:
     """Whether the node has its operand's entries in the same order."""
     if node.op is shape.transpose:
-        long = [axis for axis in node.params["order"] if node.inputs[0].shape[axis] != 1]
-        return long == sorted(long)
+        return shape.moves_only_unit_axes(node)
     return (
         node.op in (shape.reshape, identity, shape.broadcast, reduction.reduce_sum) and node.size == node.inputs[0].size
     )

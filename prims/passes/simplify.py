@@ -161,8 +161,7 @@ def _reshape(node: Node) -> Node | None:
 @_rule(shape.transpose)
 def _transpose(node: Node) -> Node | None:
     (x,), order = node.inputs, node.params["order"]
-    long = [axis for axis in order if x.shape[axis] != 1]
-    if long == sorted(long):
+    if shape.moves_only_unit_axes(node):
         return build.reshape(x, node.shape)
     if x.op is shape.transpose:
         return build.transpose(x.inputs[0], [x.params["order"][axis] for axis in order])

@@ -45,6 +45,12 @@ def _transpose_type(x: ArrayType, *, order: Axes) -> ArrayType:
     return ArrayType(tuple(x.shape[axis] for axis in order), x.dtype)
 
 
+def moves_only_unit_axes(transposed: Node) -> bool:
+    """Whether a transpose leaves the entries in their order, as a reshape does."""
+    long = [axis for axis in transposed.params["order"] if transposed.inputs[0].shape[axis] != 1]
+    return long == sorted(long)
+
+
 def _batch_transpose(inputs: Sequence[Node], *_: Any, order: Axes) -> tuple[list[Node], list[bool]]:
     return [transpose(inputs[0], order=(0, *[axis + 1 for axis in order]))], [True]
 
