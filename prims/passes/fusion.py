@@ -1,17 +1,17 @@
 """Reduce fuses with reduce: chains, siblings, and a reduction that feeds another over the same axes."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from prims import build
 from prims.interpreter import uniform_value
 from prims.ir.axes import axis_map
-from prims.ir.graph import Node, Op, consumers, copy_equation, fold
+from prims.ir.graph import Node, Op, consumers, fold
 from prims.ir.program import Program
 from prims.ir.types import BOOL, is_float, without
 from prims.options import current_options
+from prims.passes.siblings import merge_siblings
 from prims.passes.target import Target
 from prims.primitives import elementwise as ew, shape
 from prims.primitives.fused_reduction import reduce_many, reduce_max_exp, reduce_moments
@@ -149,25 +149,12 @@ def _fuse_dependent(program: Program, pays: Callable[[Op, Node], bool]) -> Progr
 
 
 def _fuse_siblings(program: Program, pays: Callable[[Op, Node], bool]) -> Program:
-    # Reductions with equally many reductions before them cannot depend on each other.
-    depth: dict[Node, int] = defaultdict(int)
-    alike: dict[Any, list[Node]] = defaultdict(list)
-    for node in program.nodes:
-        depth[node] = max((depth[x] + (x.op in _REDUCER) for x in node.inputs), default=0)
-        if node.op in _REDUCER and node.dtype != BOOL and node.level and pays(reduce_many, node):
-            alike[depth[node], node.inputs[0].shape, node.params["axes"]].append(node)
-    limit = max(current_options().max_fused_operands, 1)
-    groups = [nodes[at : at + limit] for nodes in alike.values() for at in range(0, len(nodes), limit)]
-    groups = sorted((group for group in groups if len(group) > 1), key=lambda group: depth[group[0]])
-    if not groups:
-        return program
+    def kind(node: Node) -> Any:
+        fits = node.dtype != BOOL and node.level and pays(reduce_many, node)
+        return (node.inputs[0].shape, node.params["axes"]) if fits else None
 
-    def build_outputs(*inputs: Node) -> list[Node]:
-        new: dict[Node, Node] = dict(zip(program.inputs, inputs))
-        for group in groups:
-            operands = fold([node.inputs[0] for node in group], new, copy_equation)
-            params = {"axes": group[0].params["axes"], "reducers": tuple(_REDUCER[node.op] for node in group)}
-            new.update(zip(group, reduce_many.bind(operands, params)))
-        return fold(program.outputs, new, copy_equation)
+    def fused(group: list[Node], operands: list[list[Node]]) -> Sequence[Node]:
+        params = {"axes": group[0].params["axes"], "reducers": tuple(_REDUCER[node.op] for node in group)}
+        return reduce_many.bind([x for (x,) in operands], params)
 
-    return Program.build(program.input_types, build_outputs)
+    return merge_siblings(program, _REDUCER, kind, fused, max(current_options().max_fused_operands, 1))

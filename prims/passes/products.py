@@ -1,0 +1,139 @@
+"""Merge matrix products, where joining small operands saves passes over a large matrix.
+
+- `a @ w`, `b @ w` become `[a; b] @ w`, which reads `w` once.
+- `aᵀ @ c + bᵀ @ d` becomes `[a; b]ᵀ @ [c; d]`, which writes the result once.
+
+A product of many rows is bound by its arithmetic, and there the joining is only one more copy.
+"""
+
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from prims import build
+from prims.ir.graph import Node, consumers
+from prims.ir.program import Program
+from prims.passes.siblings import merge_siblings
+from prims.primitives import elementwise as ew
+from prims.primitives.contraction import dot, make_spec, split_spec
+
+# The matrix must have this many entries, and this many times those of what is joined for its sake.
+_LEAST_ENTRIES, _LEAST_RATIO = 2**12, 16
+_MOST_MERGED = 32
+
+
+def merge_products(program: Program) -> Program:
+    return _merge_sums(merge_siblings(program, (dot,), _shared_operand, _side_by_side, _MOST_MERGED))
+
+
+def _outweighs(large: Node, *small: Node) -> bool:
+    return large.size >= max(_LEAST_ENTRIES, _LEAST_RATIO * max(x.size for x in small))
+
+
+def _gathered(x: Node, names: str, kept: Sequence[str]) -> Node:
+    """`x` with its other axes made into one, in front of those that are `kept`."""
+    others = [at for at, name in enumerate(names) if name not in kept]
+    moved = build.transpose(x, [*others, *map(names.index, kept)])
+    return build.reshape(moved, (math.prod(moved.shape[: len(others)]), *moved.shape[len(others) :]))
+
+
+class _Sides(NamedTuple):
+    """The names in a product, with the position of its larger operand."""
+
+    at: int
+    large: str
+    small: str
+    result: str
+
+    @staticmethod
+    def of(node: Node) -> "_Sides":
+        *names, result = split_spec(node.params["spec"])
+        at = int(node.inputs[1].size > node.inputs[0].size)
+        return _Sides(at, names[at], names[1 - at], result)
+
+
+def _shared_operand(node: Node) -> Hashable:
+    """The large operand, and what the product does with each of its axes."""
+    at, large, small, result = _Sides.of(node)
+    if not _outweighs(node.inputs[at], node.inputs[1 - at], node):
+        return None
+    return node.inputs[at], *[(name in small, name in result) for name in large]
+
+
+def _side_by_side(group: list[Node], operands: list[list[Node]]) -> list[Node]:
+    sides = list(map(_Sides.of, group))
+    parts = [
+        _gathered(pair[1 - at], small, [name for name in large if name in small])
+        for pair, (at, large, small, _) in zip(operands, sides)
+    ]
+    at, large, small, result = sides[0]
+    spec = make_spec(["*", *filter(small.count, large)], large, ["*", *filter(result.count, large)])
+    product = dot(build.concatenate(parts, 0), operands[0][at], spec=spec)
+    edges = itertools.pairwise(itertools.accumulate([part.shape[0] for part in parts], initial=0))
+    results = []
+    for node, (_, large, small, result), edge in zip(group, sides, edges):
+        names = [name for name in small if name not in large] + [name for name in large if name in result]
+        own = build.reshape(build.slice_axis(product, 0, *edge), [node.shape[result.index(name)] for name in names])
+        results.append(build.transpose(own, [names.index(name) for name in result]))
+    return results
+
+
+def _merge_sums(program: Program) -> Program:
+    readers, outputs = consumers(program.nodes), set(program.outputs)
+    inner = {node for node in program.nodes if [x.op for x in readers[node]] == [ew.add] and node not in outputs}
+    thin = {node for node in inner if node.op is dot and _outweighs(node, *node.inputs)}
+    if len(thin) < 2:
+        return program
+    new: dict[Node, Node] = {}
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        results = node.rebuild(inputs)
+        new.update(zip(node.inputs, inputs))
+        if node.op is not ew.add or node in inner:
+            return results
+        alike: dict[Hashable, list[Node]] = {}
+        for at, term in enumerate(terms := _terms(node, inner)):
+            alike.setdefault(_result_axes(term) if term in thin else at, []).append(new[term])
+        return results if len(alike) == len(terms) else [reduce(ew.add, map(_end_to_end, alike.values()))]
+
+    return program.rewrite(visit)
+
+
+def _terms(total: Node, inner: set[Node]) -> list[Node]:
+    terms, pending = [], list(total.inputs)
+    while pending:
+        node = pending.pop()
+        if node.op is ew.add and node in inner:
+            pending += node.inputs
+        else:
+            terms.append(node)
+    return terms[::-1]
+
+
+def _kept_names(node: Node) -> list[tuple[Node, str, list[str]]]:
+    """Each operand, its names, and those of them that reach the result. The two are in the order of the result."""
+    *names, result = split_spec(node.params["spec"])
+    sides = [(x, own, [name for name in result if name in own]) for x, own in zip(node.inputs, names)]
+    return sorted(sides, key=lambda side: list(map(result.index, side[2])))
+
+
+def _result_axes(node: Node) -> tuple[tuple[int, ...], ...]:
+    result = split_spec(node.params["spec"])[2]
+    return tuple(tuple(map(result.index, kept)) for _, _, kept in _kept_names(node))
+
+
+def _end_to_end(products: list[Node]) -> Node:
+    if len(products) == 1:
+        return products[0]
+    lefts, rights = [], []
+    for node in products:
+        (x, left, x_kept), (y, right, y_kept) = _kept_names(node)
+        # Both operands must run through the summed axes in one order.
+        order = [name for name in left if name not in x_kept] + y_kept
+        lefts.append(_gathered(x, left, x_kept))
+        rights.append(_gathered(build.transpose(y, list(map(right.index, order))), "".join(order), y_kept))
+    left_axes, right_axes = _result_axes(products[0])
+    spec = make_spec(["*", *left_axes], ["*", *right_axes], range(products[0].ndim))
+    return dot(build.concatenate(lefts, 0), build.concatenate(rights, 0), spec=spec)
