@@ -18,6 +18,7 @@ class Options(NamedTuple):
     fuse_reductions: bool | None = None
     max_fused_operands: int = 8
     memory_budget: int | None = None
+    threads: int | None = None
     matmul_precision: str = "highest"
     max_order: int = 64
     max_equations: int = 2_000_000
@@ -37,6 +38,7 @@ def options(**changes: Any) -> Iterator[None]:
     fuse_reductions: `None` leaves it to the platform's cost rule; true fuses wherever that is legal.
     max_fused_operands: the most reductions that become one.
     memory_budget: bytes of scratch memory that tiling aims at; `None` is the platform's default.
+    threads: the most CPU cores among which tiling shares out a batch; `None` is all of them.
     matmul_precision: a `jax.lax.Precision` by name. "default" allows TF32 on a GPU.
     max_order: the deepest nest of derivatives.
     max_equations: the most equations that one stage of compilation may build.
@@ -44,6 +46,8 @@ def options(**changes: Any) -> Iterator[None]:
     """
     if unknown := changes.keys() - set(Options._fields):
         raise TypeError(f"options: there is no option {min(unknown)!r}; choose from {', '.join(Options._fields)}")
+    if (threads := changes.get("threads")) is not None and not (isinstance(threads, int) and threads > 0):
+        raise ValueError(f"options: threads must be a positive integer or None, not {threads!r}")
     with using(current_options()._replace(**changes)):
         yield
 

@@ -15,24 +15,40 @@ from prims.options import current_options, using
 from prims.passes.pipeline import optimize
 from prims.passes.target import Target
 from prims.sharding import left_to_the_compiler
+from prims.threads import Function, compile_with_threads, has_threads
 
 
 class Executable:
     def __init__(self, traced: Program) -> None:
-        self._options = current_options()
+        self._options, self._target = current_options(), Target(jax.default_backend(), jax.device_count())
         self._planned = planner.plan(traced)
         self._primitive = decompose(self._planned)
-        self._optimized = optimize(self._primitive, Target(jax.default_backend(), jax.device_count()))
-        self.on_arrays = jax.jit(self._emit)
 
-    def _emit(self, *arguments: Any) -> list[Any]:
-        with using(self._options):
-            run = lambda *values: emit(self._optimized, values, emit_equation)
-            return list(left_to_the_compiler(run, self._primitive, arguments)(*arguments))
+    def _optimized(self, target: Target) -> Program:
+        with using(self._options), jax.ensure_compile_time_eval():
+            return optimize(self._primitive, target)
+
+    def _as_jax(self, program: Program, untiled: Program | None = None) -> Function:
+        def compiled(*arguments: Any) -> list[Any]:
+            with using(self._options):
+                run = lambda *values: emit(program, values, emit_equation)
+                return list(left_to_the_compiler(run, untiled or program, arguments)(*arguments))
+
+        return compiled
 
     @cached_property
-    def _on_tracers(self) -> Any:
-        return jax.jit(embedding.differentiable(self._planned, self._emit, self._options))
+    def on_arrays(self) -> Function:
+        with using(self._options):
+            program = self._optimized(self._target.with_threads())
+        if has_threads(program):
+            return compile_with_threads(program, self._as_jax)
+        return jax.jit(self._as_jax(program, self._primitive))
+
+    @cached_property
+    def _on_tracers(self) -> Function:
+        """Inside JAX the program becomes part of one executable, which has no threads of ours."""
+        fast = self._as_jax(self._optimized(self._target), self._primitive)
+        return jax.jit(embedding.differentiable(self._planned, fast, self._options))
 
     def __call__(self, *arguments: Any) -> list[Any]:
         inside_jax = any(isinstance(argument, jax.core.Tracer) for argument in arguments)

@@ -80,7 +80,7 @@ class StagedProgram:
 
 
 def _stage(program: Program, stage: str, platform: str) -> Program:
-    target = Target(platform, jax.device_count())
+    target = Target(platform, jax.device_count()).with_threads()
     steps: list[Callable[[Program], Program]] = [planner.plan, decompose, lambda program: optimize(program, target)]
     for step in steps[: STAGES.index(stage)]:
         program = step(program)

@@ -19,7 +19,7 @@ def optimize(program: Program, target: Target) -> Program:
     if options.simplify:
         program = _everywhere(tidy_loops(program), simplify)
     if options.tiling:
-        program = _everywhere(program, lambda body: tile(body, target))
+        program = tile(_in_bodies(program, lambda body: tile(body, target._replace(threads=1))), target)
     program = _everywhere(program, lambda body: fuse_reductions(body, target))
     if options.layout and target.tuned:
         program = _everywhere(program, lambda body: lay_out(body, target))
@@ -28,9 +28,12 @@ def optimize(program: Program, target: Target) -> Program:
 
 def _everywhere(program: Program, step: Callable[[Program], Program]) -> Program:
     """Run a pass on the nested bodies, and then on the program."""
+    return step(_in_bodies(program, step))
 
+
+def _in_bodies(program: Program, step: Callable[[Program], Program]) -> Program:
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         params = map_bodies(node.params, lambda body: _everywhere(body, step))
         return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
 
-    return step(program.rewrite(visit) if any(bodies(node.params) for node in program.nodes) else program)
+    return program.rewrite(visit) if any(bodies(node.params) for node in program.nodes) else program

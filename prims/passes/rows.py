@@ -52,10 +52,10 @@ class Rows:
         return [(read, node in self.derived or self.axis.get(read.node, -1) == read.axis) for read in reads]
 
 
-def find_rows(program: Program, seed: Node, axis: int) -> Rows:
+def find_rows(program: Program, seed: Node, axis: int, *, light_too: bool = False) -> Rows:
     """Follow an axis of `seed` forward through all that reads it, and back through all that is large."""
     rows, readers = Rows(seed.shape[axis]), consumers(program.nodes)
-    heavy, queue = seed.type.nbytes // _LIGHTER, deque[Node]()
+    heavy, queue = 0 if light_too else seed.type.nbytes // _LIGHTER, deque[Node]()
 
     def claim(node: Node, operand: int | None, axis: int) -> None:
         """The rows are along `axis` of that operand, or of the result."""
@@ -110,3 +110,15 @@ def loop_results(program: Program, rows: Rows) -> Sequence[list[Node]]:
         if node in whole and node in rows.reads:
             loops[stage[node]].append(node)
     return [loops[number] for number in sorted(loops)]
+
+
+def block_nodes(program: Program, rows: Rows, results: Sequence[Node]) -> tuple[list[Node], list[Read]]:
+    """The nodes of one loop's body, and what they read from outside it."""
+    needed, outside = set(results), dict[Read, None]()
+    for node in reversed(program.nodes):
+        for read, same in rows.sources(node) if node in needed else ():
+            if same:
+                needed.add(read.node)
+            else:
+                outside[read] = None
+    return [node for node in program.nodes if node in needed], list(outside)

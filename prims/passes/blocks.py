@@ -1,0 +1,105 @@
+"""The choices of tiling: which rows to cut into blocks, how many make a block, and how many threads share them."""
+
+import math
+from typing import NamedTuple
+
+from prims.cost import peak_bytes, stored_bytes, work
+from prims.ir.graph import Node
+from prims.ir.program import Program
+from prims.passes.rows import Rows, block_nodes, find_rows, loop_results
+from prims.passes.target import Target
+
+# Tiling must cut the scratch memory by this factor to be worth a loop.
+_LEAST_GAIN = 1.5
+# The budget may be passed by this factor, if that saves a loop or a partial block.
+_SLACK = 1.25
+# Every block reads the constants and updates the sums. Its own values must outweigh that traffic by this factor.
+_LEAST_SHARE = 4
+# Each loop recomputes, so a program that keeps mixing its rows is left alone.
+_MOST_LOOPS = 3
+# The largest values whose axes are tried.
+_MOST_SEEDS = 3
+# Launching one more thread and joining its results takes as long as this much `work`.
+_WORK_PER_LAUNCH = 2**24
+
+
+class Blocks(NamedTuple):
+    rows: Rows
+    # A block takes `size` rows from each of the `shards` that devices hold, so that no row has to move.
+    size: int
+    shards: int
+    threads: int
+
+
+class _Appraisal(NamedTuple):
+    blocks: Blocks
+    loops: int
+    # The scratch memory that one thread's loop would leave.
+    scratch: int
+
+
+def choose_blocks(program: Program, target: Target) -> Blocks | None:
+    """The blocks that leave the least scratch memory, or `None` if they would neither save memory nor time."""
+    peak = peak_bytes(program.nodes)
+    too_large = peak > _SLACK * target.memory_budget()
+    if not too_large and _threads_for(program.nodes, target) == 1:
+        return None
+    stored = sorted((node for node in program.nodes if not node.op.multiple), key=stored_bytes, reverse=True)
+    seeds = list({node.shape: node for node in reversed(stored) if stored_bytes(node)}.values())
+    seeds.sort(key=stored_bytes, reverse=True)
+    best: _Appraisal | None = None
+    for seed in seeds[:_MOST_SEEDS]:
+        for axis in (axis for axis, size in enumerate(seed.shape) if size > 1):
+            found = _appraise(program, find_rows(program, seed, axis), target, too_large)
+            if found and (best is None or found.scratch < best.scratch):
+                best, start = found, (seed, axis)
+        if best and best.scratch * _LEAST_GAIN <= peak:
+            break
+    if best is None or best.scratch >= peak:
+        return None
+    if best.blocks.threads > 1:
+        # What stays outside the loops runs on one thread, however light it is.
+        fuller = _appraise(program, find_rows(program, *start, light_too=True), target, too_large)
+        if fuller and fuller.loops <= best.loops and fuller.blocks.threads >= best.blocks.threads:
+            return fuller.blocks
+    return best.blocks
+
+
+def _threads_for(nodes: list[Node], target: Target) -> int:
+    """The shares shrink with each further thread, but the launches come one after another."""
+    return 1 if target.threads == 1 else max(1, min(target.threads, math.isqrt(work(nodes).total // _WORK_PER_LAUNCH)))
+
+
+def _appraise(program: Program, rows: Rows, target: Target, too_large: bool) -> _Appraisal | None:
+    """The best blocks of these rows; `None` if they would not pay."""
+    loops = loop_results(program, rows)
+    if not 0 < len(loops) <= (_MOST_LOOPS if too_large else 1):
+        return None
+    results = {node for loop in loops for node in loop}
+    reads = {read for loop in loops for read in block_nodes(program, rows, loop)[1]}
+    whole = {read.node for read in reads if read.axis is None} | (results & rows.reducer.keys())
+    least = _LEAST_SHARE * sum(node.type.nbytes for node in whole)
+    blocked = peak_bytes([node for node in program.nodes if node in rows.axis])
+    # What is cut or stacked is copied, to hand each thread its share.
+    copied = sum(node.type.nbytes for node in ({read.node for read in reads} | results) - whole)
+    useful = _threads_for([node for node in program.nodes if node in rows.reads], target)
+    threads = min(useful, rows.count, (blocked - _LEAST_SHARE * copied) // max(least, 1))
+    # Rather than leave most cores idle, let XLA spread each operation over them.
+    threads = threads if 2 * threads >= useful else 1
+    if threads == 1 and not too_large:
+        return None
+    shards = math.gcd(rows.count, target.devices)
+    wanted = max(target.memory_budget(threads), least) * rows.count / max(blocked, 1)
+    size = _block_size(rows.count // (shards * threads), wanted / shards)
+    left = peak_bytes([node for node in program.nodes if node not in rows.reads or node in results])
+    scratch = left + blocked * size * shards // rows.count
+    pays = scratch * _LEAST_GAIN <= left + blocked
+    return _Appraisal(Blocks(rows, size, shards, threads), len(loops), scratch) if pays else None
+
+
+def _block_size(count: int, wanted: float) -> int:
+    """A size near the wanted one; one that divides the rows saves compiling a second block."""
+    largest = max(1, min(count, int(wanted * _SLACK)))
+    return next(
+        (size for size in range(largest, largest // 2, -1) if count % size == 0), max(1, min(count, int(wanted)))
+    )
