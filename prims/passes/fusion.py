@@ -151,7 +151,8 @@ def _fuse_dependent(program: Program, pays: Callable[[Op, Node], bool]) -> Progr
 def _fuse_siblings(program: Program, pays: Callable[[Op, Node], bool]) -> Program:
     def kind(node: Node) -> Any:
         fits = node.dtype != BOOL and node.level and pays(reduce_many, node)
-        return (node.inputs[0].shape, node.params["axes"]) if fits else None
+        # XLA refuses floats of two precisions in one reduction.
+        return (node.inputs[0].type, node.params["axes"]) if fits else None
 
     def fused(group: list[Node], operands: list[list[Node]]) -> Sequence[Node]:
         params = {"axes": group[0].params["axes"], "reducers": tuple(_REDUCER[node.op] for node in group)}

@@ -55,8 +55,8 @@ def combined(w, x):
 def guarded(w, x):
     """The discarded branch is NaN, which must reach no derivative."""
     kept = w.let(f"{x} > 0.123", x.shape)
-    root = f"xp.{w.pick('sqrt', 'log')}(only_where({kept}, {x})) * {w.like(x.shape)}"
-    return w.let(f"xp.where({kept}, {root}, {w.pick(x, w.like(x.shape), '0.5')})", x.shape)
+    unsafe = f"xp.{w.pick('sqrt', 'log')}(only_where({kept}, {x})) * {w.like(x.shape)}"
+    return w.let(f"xp.where({kept}, {unsafe}, {w.pick(x, w.like(x.shape), '0.5')})", x.shape)
 
 
 def with_custom_rule(w, x):
@@ -66,6 +66,39 @@ def with_custom_rule(w, x):
     slope = w.pick("xp.cos(p[0] * p[1])", f"{f}(*p)")
     w.write(f"{f}.defjvp(lambda p, t: ({f}(*p), {slope} * t[0] + p[0] ** 2 * t[1]))")
     return w.let(f"{f}({x}, {other})", x.shape)
+
+
+def with_backward_rule(w, x):
+    """Again not the true derivative. Such a rule pins reverse mode, which a `while_loop` does not have."""
+    if w.pinned == "forward":
+        return with_custom_rule(w, x)
+    w.pinned, slope = "reverse", w.pick("xp.cos(a * b)", "xp.sin(a) + b")
+    f = f"with_vjp(lambda a, b: xp.sin(a) * b, lambda a, b: ({slope}, a**2))"
+    return w.let(f"{f}(xp.asarray({x}), xp.asarray({w.like(x.shape)}))", x.shape)
+
+
+def root(w, x):
+    """The solution of z + c sin z = x, by Newton's method."""
+    c, target = w.let(f"0.3 * xp.sin({w.like(x.shape)})", x.shape), w.let(f"2 * xp.sin({x})", x.shape)
+    solve = f"lambda f, z: ad.fori_loop(0, 6, lambda _, z: z - f(z) / (1 + {c} * xp.cos(z)), z)"
+    divide = "lambda g, y: y / g(xp.ones_like(y))"
+    return w.let(f"ad.custom_root(lambda z: z + {c} * xp.sin(z) - {target}, {target}, {solve}, {divide})", x.shape)
+
+
+def at_kinks(w, x):
+    """Values on a coarse grid with a slope of one, so that zeros and ties are exact in every way of running."""
+    a, b = (w.let(f"on_grid(xp.sin({y} + 0.1))", x.shape) for y in (x, w.like(x.shape)))
+    forms = ["xp.abs({a})", "xp.maximum({a}, {b})", "xp.minimum({a}, 0.0)", "xp.where({a} >= {b}, {a}, 2 * {b})"]
+    forms += ["xp.max(xp.stack([{a}, {b}, {a}]), 0)", *["{b} * xp.min({a})"] * bool(x.size)]
+    return w.let(f"xp.sin({w.pick(*forms).format(a=a, b=b)} + {x})", x.shape)
+
+
+def in_float32(w, x):
+    w.source.has_float32 = True
+    a, b = (w.let(f"xp.asarray({y}).astype('float32')", x.shape) for y in (x, w.like(x.shape)))
+    forms = ["xp.tanh({a}) * {b}", "xp.sin({a}) * {x}", "{a} / (2 + {b}**2)", "xp.sum({a} * {b}) * xp.cos({a})"]
+    forms += ["ad.grad(lambda z: xp.sum(xp.sin(z * {x})))({a})"] * bool(w.order and w.pinned != "forward")
+    return w.let(f"({w.pick(*forms).format(a=a, b=b, x=x)}).astype('float64')", x.shape)
 
 
 def layer(w, x):
@@ -124,4 +157,14 @@ def updated(w, x):
 
 
 _COMMON = [*[recorded] * 6, *[smooth] * 3, *[combined] * 5, *[layer] * 3, *[reduced, rearranged] * 2]
-ARRAY_STEPS = [*_COMMON, updated, guarded, reduced_twice, with_custom_rule]
+ARRAY_STEPS = [
+    *_COMMON,
+    updated,
+    guarded,
+    reduced_twice,
+    with_custom_rule,
+    with_backward_rule,
+    root,
+    at_kinks,
+    in_float32,
+]

@@ -3,6 +3,7 @@
 import random
 import traceback
 from collections import Counter
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from unittest import mock
 
@@ -14,12 +15,13 @@ from autodiff import planner
 from prims import interpreter
 from prims.ir.operators import decompose
 from prims.ir.validate import validate
-from prims.passes import layout
+from prims.passes import blocks, layout, products
 from prims.passes.pipeline import optimize
 from prims.passes.target import Target
+from prims.threads import has_threads
 from tests.fuzzing.programs import draw
 
-TOLERANCE = 1e-9
+TOLERANCE, FLOAT32_TOLERANCE = 1e-9, 2e-5
 PASSES = ("simplify", "tiling", "layout", "fuse_reductions")
 TINY_BUDGETS = (64, 64, 300, 1500)
 _QUICKLY = {"xla_backend_optimization_level": 0}
@@ -47,13 +49,27 @@ def _rounding_matters(program, values, expected, gap):
 
     def shaken(node, operands):
         results = run_equation(node, operands)
-        if not node.level or node.op.multiple or node.dtype != np.float64:
+        if not node.level or node.op.multiple or node.dtype not in (np.float32, np.float64):
             return results
-        return [np.asarray(y + (np.abs(y) + 0.1) * noise.normal(0, 1e-15, y.shape)) for y in results]
+        # What lies on the grid is at a kink on purpose, and is exact.
+        (y,), size = results, 4 * np.finfo(node.dtype).eps
+        return [np.asarray(y + (y % 0.25 != 0) * (np.abs(y) + 0.1) * noise.normal(0, size, y.shape), y.dtype)]
 
     with mock.patch.object(interpreter, "run_equation", shaken), np.errstate(all="ignore"):
         moves = (distance(interpreter.interpret(program, values), expected) for _ in range(6))
         return any(move > min(gap, 1e-3) / 30 for move in moves)
+
+
+@contextmanager
+def _passes_at_any_size():
+    """They would pass over programs as small as these."""
+    sums = {"_LEAST_SLAB": 1, "_LEAST_ROWS": 8, "_SUMMED_IN_CACHE": range(4, 10**6)}
+    with (
+        mock.patch.multiple(layout, _LEAST_SIDE=1, _LEAST_PRODUCT=1, **sums),
+        mock.patch.multiple(products, _LEAST_ENTRIES=1, _LEAST_RATIO=0),
+        mock.patch.multiple(blocks, _WORK_PER_LAUNCH=1, _LEAST_SHARE=1),
+    ):
+        yield
 
 
 def _evaluated(f):
@@ -75,7 +91,7 @@ class _Trial:
         if not all(np.isfinite(y).all() for y in expected):
             return "not judged: not finite"
         for found in self._legs(traced._ir, on_xla, on_jax):
-            if (gap := distance(found, expected)) > TOLERANCE:
+            if (gap := distance(found, expected)) > (FLOAT32_TOLERANCE if self.source.has_float32 else TOLERANCE):
                 if _rounding_matters(plain, self.values, expected, gap):
                     return "not judged: a kink, or ill-conditioned"
                 raise AssertionError(f"off by {gap:.1e}\nfound    {found}\nexpected {expected}")
@@ -94,17 +110,20 @@ class _Trial:
         primitive = decompose(planned)
         yield self._interpreted(primitive, True)
         some = {name: self.random.random() < 0.7 for name in PASSES} | {
-            "memory_budget": self.random.choice(TINY_BUDGETS)
+            "memory_budget": self.random.choice(TINY_BUDGETS),
+            "threads": self.random.choice([1, 2, 3]),
         }
         yield from self._optimized(primitive, some)
         if on_xla:
-            options = self.random.choice([{}, some, some | {"planner": False}])
+            options = self.random.choice([{}, some, some, some | {"planner": False}])
             callers = {"ad.jit": ad.jit, "jax.jit": lambda f: jax.jit(_evaluated(f)), "a plain call": _evaluated}
             caller = self.random.choice(["ad.jit", *callers])
             self.leg = f"XLA through {caller} with {options}"
             self.counts["run on XLA"] += 1
-            with ad.options(**options):
-                yield jax.tree.leaves(callers[caller](self.source.on_engine())(*self.arguments))
+            self.counts.update(f"run on XLA, without {name}" for name, on in options.items() if on is False)
+            with ad.options(**options), _passes_at_any_size() if options else nullcontext():
+                found = jax.tree.leaves(callers[caller](self.source.on_engine())(*self.arguments))
+            yield found
         if on_jax:
             self.leg = "JAX"
             function, is_own = self.source.on_jax()
@@ -118,10 +137,9 @@ class _Trial:
         seen = {primitive}
         for name, options in choices.items():
             self.leg = f"optimized with {options}"
-            # The layout would pass over programs as small as these.
-            any_size = mock.patch.multiple(layout, _LEAST_SIDE=1, _LEAST_PRODUCT=1, _LEAST_SLAB=1)
-            with ad.options(**options | {"memory_budget": some["memory_budget"]}), any_size:
-                program = optimize(primitive, Target("cpu", devices=self.random.choice([1, 1, 2])))
+            with ad.options(**some | options), _passes_at_any_size():
+                program = optimize(primitive, Target("cpu", devices=self.random.choice([1, 1, 1, 2])).with_threads())
+            self.counts["optimized, and shared among threads"] += has_threads(program)
             self.counts[f"optimized by {name}"] += 1
             self.counts[f"optimized by {name}, and changed"] += program != primitive
             if program not in seen:

@@ -87,6 +87,18 @@ def second_order(w, x):
     return _read(w, w.let(f"ad.{form}({x})", shape), 0.9 if shape == matrix else 0.2)
 
 
+def along_a_direction(w, x):
+    if w.order < 2:
+        return forward(w, x)
+    if w.chance(0.5):
+        f, _ = w.function([x.shape], _scalar(w), order=2, reverse=True)
+        return w.let(f"ad.hvp({f}, {x}, {w.direction(x.shape)})", x.shape)
+    order = w.random.randint(2, w.order)
+    f, y = w.function([x.shape], order=order)
+    series = w.let(f"ad.taylor({f}, {x}, {w.direction(x.shape)}, {order})", ())
+    return w.let(f"{series}[-1] {w.pick(*'+*')} {series}[{w.random.randrange(order)}]", y.shape)
+
+
 def residual(w, x):
     """A weighted sum of several derivatives of one function, as in a differential equation."""
     x = w.at_most(x, 5)
@@ -183,8 +195,9 @@ def scanned(w, x):
 def looped(w, x):
     f, _ = w.function([x.shape], _shaped(w, x.shape), counter=True)
     # A loop of unknown length has no reverse mode.
-    if w.in_reverse or w.chance(0.2):
+    if w.in_reverse or w.pinned == "reverse" or w.chance(0.2):
         return w.let(f"ad.fori_loop({w.pick(0, 1)}, {w.pick(1, 2, 3)}, {f}, {x})", x.shape)
+    w.pinned = "forward"
     limit = f"(2.1 + 2 * xp.sin(9 * xp.sum({w.pick(x, w.any_value())})))"
     if w.chance(0.3):
         return w.let(f"ad.fori_loop(0, {limit}.astype(int), {f}, {x})", x.shape)
@@ -195,5 +208,6 @@ def _if_order_is_left(step):
     return lambda w, x: (step if w.order else mapped)(w, x)
 
 
-_DERIVATIVES = [*[gradient, second_order] * 3, *[forward, jacobian, tensor_gradient, residual, blocks] * 2, backward]
+_DERIVATIVES = [*[gradient, second_order] * 3, *[forward, jacobian, tensor_gradient, residual, blocks] * 2]
+_DERIVATIVES += [backward, along_a_direction]
 NESTING_STEPS = [*map(_if_order_is_left, _DERIVATIVES), *[mapped] * 4, wrapped, *[branched, scanned, looped] * 2]

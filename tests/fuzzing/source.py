@@ -16,6 +16,32 @@ def _gradients(f, x):
     return ad.gradients(f(z), z, allow_unused=True)
 
 
+def _with_vjp(f, slopes):
+    wrapped = ad.custom_vjp(f)
+    wrapped.defvjp(lambda a, b: (wrapped(a, b), slopes(a, b)), lambda saved, g: tuple(g * slope for slope in saved))
+    return wrapped
+
+
+def _jax_with_vjp(f, slopes):
+    """JAX has no forward mode for a backward rule, so it is given the transposed one."""
+    wrapped = jax.custom_jvp(f)
+    wrapped.defjvp(lambda p, t: (wrapped(*p), sum(map(jnp.multiply, slopes(*p), t))))
+    return wrapped
+
+
+def _on_grid(engine):
+    rounded = engine.custom_jvp(lambda x: engine.numpy.round(x * 2) / 2)
+    rounded.defjvp(lambda p, t: (rounded(*p), t[0]))
+    return rounded
+
+
+def _jax_taylor(f, x, v, order):
+    series = [lambda t: f(x + t * v)]
+    for _ in range(order):
+        series.append(lambda t, g=series[-1]: jax.jvp(g, (t,), (np.float64(1),))[1])
+    return [g(np.float64(0)) for g in series]
+
+
 def _jax_hessian_diagonal(f):
     def diagonal(x):
         hessian = jax.hessian(f)(x)
@@ -37,6 +63,9 @@ _JAX = SimpleNamespace(
     **{name: getattr(jax, name) for name in ("grad", "value_and_grad", "jvp", "vjp", "linearize", "vmap", "jit")},
     **{name: getattr(jax, name) for name in ("jacfwd", "jacrev", "jacobian", "hessian", "checkpoint")},
     custom_jvp=jax.custom_jvp,
+    custom_root=jax.lax.custom_root,
+    hvp=lambda f, x, v: jax.jvp(jax.grad(f), (x,), (v,))[1],
+    taylor=_jax_taylor,
     hessian_diagonal=_jax_hessian_diagonal,
     laplacian=lambda f: lambda x: _jax_hessian_diagonal(f)(x).sum(tuple(range(-x.ndim, 0))),
     derivative=_jax_derivative,
@@ -51,6 +80,7 @@ class Source:
     arguments: dict = field(default_factory=dict)
     constants: dict = field(default_factory=dict)
     operators: dict = field(default_factory=dict)
+    has_float32: bool = False
 
     def _function(self, **names):
         names |= self.constants
@@ -58,7 +88,13 @@ class Source:
         return names["program"]
 
     def on_engine(self):
-        return self._function(ad=ad, xp=xp, gradients=_gradients, only_where=lambda _, x: x, **self.operators)
+        helpers = {
+            "gradients": _gradients,
+            "only_where": lambda _, x: x,
+            "with_vjp": _with_vjp,
+            "on_grid": _on_grid(ad),
+        }
+        return self._function(ad=ad, xp=xp, **helpers, **self.operators)
 
     def on_jax(self):
         """The program, and whether it is all JAX's own: an operator that JAX lacks is borrowed from the engine."""
@@ -67,9 +103,13 @@ class Source:
         operators = {name: found[name] or use for name, use in self.operators.items()}
         # JAX lets the NaN of a discarded branch into gradients, so there it must not arise.
         only_where = lambda kept, x: jnp.where(kept, x, 1.0)
-        return self._function(ad=_JAX, xp=jnp, gradients=gradients, only_where=only_where, **operators), all(
-            found.values()
-        )
+        helpers = {
+            "gradients": gradients,
+            "only_where": only_where,
+            "with_vjp": _jax_with_vjp,
+            "on_grid": _on_grid(jax),
+        }
+        return self._function(ad=_JAX, xp=jnp, **helpers, **operators), all(found.values())
 
     def __str__(self):
         arrays = [

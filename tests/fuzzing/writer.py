@@ -51,7 +51,8 @@ class Writer:
         self.source, self.scope, self.indent, self.counter = Source(), [], 0, itertools.count()
         # What may still be spent on the way in: levels of nesting, and orders of derivatives.
         self.depth, self.order = self.pick(1, 1, 2, 2, 2, 2, 3), 3
-        self.in_reverse = False
+        # The mode that some step insists on.
+        self.in_reverse, self.pinned = False, None
 
     def pick(self, *choices):
         return self.random.choice(choices)

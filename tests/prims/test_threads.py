@@ -100,13 +100,17 @@ w, xs = np.linspace(0, 1, 64), np.linspace(0, 1, 40_000)
 f = ad.grad(lambda w, xs: xp.sum(xp.sin(xp.sin(xs[:, None] * w))))
 
 def train():
-    threading.main_thread().join()
     with jax.enable_x64(True), ad.options(threads=2):
         assert "parallel" in str(ad.make_program(f)(w, xs))
+        f(w, xs)
+        begun.set()
+        threading.main_thread().join()
         angles = xs[:, None] * w
         print(np.abs(np.asarray(f(w, xs)) / (xs @ (np.cos(np.sin(angles)) * np.cos(angles))) - 1).max())
 
+begun = threading.Event()
 threading.Thread(target=train).start()
+begun.wait(60)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120, check=True)
     assert float(result.stdout or "nan") < 1e-12, result.stderr

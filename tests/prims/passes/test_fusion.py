@@ -91,3 +91,10 @@ def test_the_cost_rule_decides_by_platform_and_length():
     assert len(reductions_in(optimized(siblings, np.ones((4, 512))))) == 3
     assert len(reductions_in(optimized(siblings, X, fuse_reductions=False))) == 3
     assert optimized(siblings, X).stablehlo("cuda").count("stablehlo.reduce(") == 3
+
+
+def test_siblings_of_two_precisions_stay_apart():
+    f = lambda x: (xp.sum(x, -1), xp.max(x, -1), xp.sum(x.astype(np.float32) ** 2, -1))
+    total, peak, squares = ad.jit(f)(X)
+    np.testing.assert_allclose([total, peak], [X.sum(-1), X.max(-1)], rtol=1e-12)
+    np.testing.assert_allclose(squares, np.sum(X**2, -1), rtol=1e-6)
