@@ -21,6 +21,7 @@ class Options(NamedTuple):
     threads: int | None = None
     matmul_precision: str = "highest"
     max_order: int = 64
+    max_operations: int = 250_000
     max_equations: int = 2_000_000
     max_jacobian_bytes: int = 8 * 2**30
 
@@ -41,7 +42,8 @@ def options(**changes: Any) -> Iterator[None]:
     threads: the most CPU cores among which tiling shares out a batch; `None` is all of them.
     matmul_precision: a `jax.lax.Precision` by name. "default" allows TF32 on a GPU.
     max_order: the deepest nest of derivatives.
-    max_equations: the most equations that one stage of compilation may build.
+    max_operations: the most operators that a function may apply while it is traced.
+    max_equations: the most equations that one stage of compilation may build, or is foreseen to.
     max_jacobian_bytes: the largest dense Jacobian or Hessian.
     """
     if unknown := changes.keys() - set(Options._fields):

@@ -10,7 +10,7 @@ import numpy as np
 from autodiff.core.errors import hide_our_frames
 from autodiff.core.package import autodiff
 from autodiff.core.tensor import Tensor
-from autodiff.core.tracing import state
+from autodiff.core.tracing import count_operations, state
 from prims.ir.graph import Node, next_serial
 from prims.ir.operators import composite
 from prims.ir.types import ArrayType
@@ -38,6 +38,7 @@ def operator(function: F) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         if state.in_operator:
             return function(*args, **kwargs)
+        count_operations(1)
         start = next_serial()
         try:
             try:

@@ -42,7 +42,8 @@ class _State(threading.local):
         # Inside an operator, results stay tensors. Inside a rule, arrays become literals as well.
         self.in_operator = False
         self.in_rule = False
-        # Both live as long as the outermost trace.
+        # These live as long as the outermost trace.
+        self.operations = 0
         self.peeked: dict[Node, Any] = {}
         self.copies: dict[int, Any] = {}
 
@@ -56,7 +57,7 @@ def tracing(transform: str, *, differentiates: bool = False) -> Iterator[Trace]:
     before = state.traces, state.in_operator, state.in_rule, state.peeked, state.copies
     try:
         if not state.traces:
-            state.peeked, state.copies = {}, {}
+            state.operations, state.peeked, state.copies = 0, {}, {}
         state.traces = {**state.traces, trace.level: trace}
         state.in_operator = state.in_rule = False
         check_order(sum(open_.differentiates for open_ in state.traces.values()))
@@ -71,6 +72,15 @@ def check_order(order: int) -> None:
         raise LimitError(
             f"derivatives are nested more than {limit} deep. If that is meant, raise the limit with "
             "ad.options(max_order=...); if a function differentiates itself, end the recursion"
+        )
+
+
+def count_operations(count: int) -> None:
+    state.operations += count
+    if state.traces and state.operations > (limit := current_options().max_operations):
+        raise LimitError(
+            f"the function has applied more than {limit:,} operators while it was traced. Python loops are unrolled: "
+            "use ad.scan, ad.while_loop or ad.vmap, or raise the limit with ad.options(max_operations=...)"
         )
 
 

@@ -14,7 +14,6 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from autodiff.planner.lanes import Label
-from prims.options import LimitError, current_options
 
 Labels = frozenset[Label]
 
@@ -86,18 +85,6 @@ class Operator:
         return max(len(term.directions) for _, polynomial in self.parts for term in polynomial)
 
 
-def _refuse_too_many_products(polynomials: Sequence[Polynomial]) -> None:
-    """Each further distinct direction triples the terms of Leibniz's rule, so count them before building any."""
-    for term in (term for polynomial in polynomials for term in polynomial):
-        counts = Counter(term.directions).values()
-        products, limit = math.prod(math.comb(count + 2, 2) for count in counts), current_options().max_equations
-        if products > limit:
-            raise LimitError(
-                f"a derivative along {len(counts)} different directions takes {products:,} products at each equation. "
-                "Repeat directions where you can, as ad.taylor does, or raise ad.options(max_equations=...)"
-            )
-
-
 class Algebra:
     """The operators that must travel for some polynomials to be known at the end.
 
@@ -109,7 +96,6 @@ class Algebra:
         self.lower, self.upper = Echelon(), Echelon()
         self.operators: dict[Any, Operator] = {}
         pending = [part for polynomial in polynomials for part in self._pieces(polynomial, by_degree=True)]
-        _refuse_too_many_products(pending)
         while pending:
             rows: dict[Any, Polynomial] = defaultdict(dict)
             for left, right, shared, coefficient in self._leibniz(pending.pop()):

@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import reduce
 from typing import NamedTuple
 
-from autodiff.planner import lanes, sparse
+from autodiff.planner import lanes, limits, sparse
 from autodiff.planner.algebra import Algebra, Echelon, Labels, Operator, Polynomial, Term, add_into
 from autodiff.planner.forms import Form, Summand, linear_forms
 from autodiff.planner.jets import CUT, JET, Direction, Facts, repeated_core
@@ -69,6 +69,7 @@ class Collapse:
     def __init__(self, outputs: Sequence[Node], facts: Facts, contract: bool) -> None:
         self.facts, self.contract = facts, contract
         self.could_contract = False
+        self._moving_to: dict[Node, list[Node]] = {}
         forms = self._roots(outputs, linear_forms(outputs, facts))
         self.sharing = Sharing(
             list(dict.fromkeys(s.atom for form in forms.values() for s in form if s.atom.op is JET)), facts
@@ -179,12 +180,18 @@ class Collapse:
         rows = rows_between(seeds, target, self.facts)
         return None if rows is None else Weight(weight, rows)
 
+    def _moving(self, target: Node) -> list[Node]:
+        """The equations between the marks and the target."""
+        if target not in self._moving_to:
+            enter = lambda node: bool(self.facts[node].marks) and node.op is not CUT
+            self._moving_to[target] = topological([target], enter=enter)
+        return self._moving_to[target]
+
     def _layers(self, target: Node) -> list[Node]:
-        """The costly equations between the marks and the target."""
-        moving = topological([target], enter=lambda node: bool(self.facts[node].marks) and node.op is not CUT)
+        """The costly ones among those."""
         return [
             x
-            for x in moving
+            for x in self._moving(target)
             if bodies(x.params) or (isinstance(rule_of(x.op), Bilinear | Inverse) and not x.op.pointwise)
         ]
 
@@ -209,6 +216,8 @@ class Collapse:
 
     def _solve(self, needs: Sequence[Need]) -> Family:
         labels_of = lambda number: self.labels_of(self.sharing.directions[number])
+        for need in needs:
+            limits.foresee_products([term for part in need.parts.values() for term in part], self._moving(need.target))
         algebra = Algebra([polynomial for need in needs for polynomial in need.parts.values()], labels_of)
         targets = list(dict.fromkeys(need.target for need in needs))
         family = Family(algebra, _summed_labels(needs), frozenset().union(*[self.facts[y].labels for y in targets]))

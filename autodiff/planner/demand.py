@@ -6,12 +6,13 @@ in `bound` replaced by places.
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.planner import lanes
+from autodiff.planner import lanes, limits
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, SPIKE, Label, Place, Run
 from autodiff.planner.opening import FEW_DIRECTIONS
@@ -22,12 +23,12 @@ from prims import build
 from prims.interpreter import constant_value
 from prims.ir.axes import AxisMap, axis_map, resized
 from prims.ir.graph import PICK, Node, fold
-from prims.options import LimitError, current_options
 from prims.primitives import elementwise, reduction, shape
 
 # An axis whose entries come from separate nodes, as after `stack`.
 _LISTED = "listed"
-_EQUATIONS_PER_ENTRY = 16
+# Under this many placed directions, the sums around a sum multiply its terms.
+_DEEP_NEST = 8
 _SLICES = (slicing.strided_slice, shape.slice_)
 _JOINS = (joining.stack.op, joining.concatenate.op, shape.concatenate)
 
@@ -86,6 +87,7 @@ class Demand:
         self.could_contract = False
         self._memo: dict[tuple[Any, ...], Any] = {}
         self._blocks: dict[Node, Any] = {}
+        self._times_summed: Counter[Node] = Counter()
 
     def of(self, outputs: Sequence[Node]) -> list[Node]:
         return [recurse(self._pull(output, {}, {}), self._memo) for output in outputs]
@@ -234,7 +236,8 @@ class Demand:
     def _lay_out(self, node: Node, axis: int, factor: Factor, index: Index, bound: Bound) -> Steps[Node]:
         """The whole of an axis, from its entries."""
         if _is_unrolled(factor):
-            _refuse_too_many_entries([f for at, fs in self.blocks(node).items() if at not in index for f in fs])
+            left = [f for at, factors in self.blocks(node).items() if at not in index for f in factors]
+            limits.foresee_entries(math.prod(f.size for f in left if f.kind == DIRECTIONS and _is_unrolled(f)))
             parts = []
             for position in range(factor.size):
                 parts.append((yield self._pull(node, {**index, axis: position}, bound)))
@@ -280,6 +283,9 @@ class Demand:
                 runs.append(self._fresh(factor, [*index.values(), *bound.values(), *runs]))
                 choices.append(runs[-1:])
         terms = []
+        if summed and len(bound) >= _DEEP_NEST:
+            self._times_summed[node] += 1
+            limits.check_summands(self._times_summed[node])
         for chosen in map(iter, itertools.product(*choices)):
             places: dict[Any, Any] = {rule.result[axis]: place for axis, place in index.items()}
             for name, parts in summed.items():
@@ -311,15 +317,6 @@ def _axes_to_lay_out(node: Node, blocks: Blocks) -> list[int]:
         # Within one lane of rows, terms that came from separate maps meet in one sum.
         return [axis for axis, factors in blocks.items() if [factor.kind for factor in factors] == [ROWS]]
     return []
-
-
-def _refuse_too_many_entries(factors: Sequence[Factor]) -> None:
-    entries = math.prod(factor.size for factor in factors if factor.kind == DIRECTIONS and _is_unrolled(factor))
-    if entries * _EQUATIONS_PER_ENTRY > current_options().max_equations:
-        raise LimitError(
-            f"all {entries:,} entries of a tensor of derivatives are asked for. Index it inside the transform, use "
-            "ad.derivative or ad.taylor, or raise the limit with ad.options(max_equations=...)"
-        )
 
 
 def _is_unrolled(factor: Factor) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autodiff.core import requests
-from autodiff.planner import rows
+from autodiff.planner import limits, rows
 from autodiff.planner.jets import CUT, MARK, Direction, Facts
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, Label, Run, collect_into, unit
 from autodiff.planner.nesting import differentiate
@@ -130,6 +130,7 @@ class Opening:
         marked = self._marked(node, inputs)
         arguments, extra = requests.split_operands(node, marked)
         self._open_marks.append({x for x in marked if x.op in (MARK, CUT)})
+        start = len(self.facts)
         values = self.open(node.params["body"], arguments)
         self._open_marks.pop()
         sources, outputs = [arguments[at] for at in node.params["wrt"]], [values[at] for at in node.params["of"]]
@@ -137,9 +138,11 @@ class Opening:
         operands = set(marked).union(*[self.facts[x].marks for x in marked[: len(arguments)]], *self._open_marks)
 
         def push(targets: Sequence[Node], direction: Direction) -> list[Node]:
-            return list(
-                map(build.or_zeros, differentiate(targets, direction, operands, self.facts), [y.type for y in targets])
-            )
+            before = self._facts_known(targets) - start
+            found = differentiate(targets, direction, operands, self.facts)
+            tangents = list(map(build.or_zeros, found, [y.type for y in targets]))
+            limits.foresee_growth(before, self._facts_known(tangents) - start, self._orders_around())
+            return tangents
 
         if node.op is requests.derivative:
             return values + push(outputs, tuple(zip(sources, extra)))
@@ -161,6 +164,15 @@ class Opening:
             decision.reason, decision.rows = _many_inputs(node), None
             return None
         return values + [self._gradient(x, *found, push) for x, found in zip(sources, per_row)]
+
+    def _orders_around(self) -> int:
+        return self.survey.orders_around + len(self._open_marks)
+
+    def _facts_known(self, nodes: Sequence[Node]) -> int:
+        """How large the graph is, with these nodes in it."""
+        for node in nodes:
+            self.facts[node]
+        return len(self.facts)
 
     def _basis(self, type_: ArrayType, skip: Sequence[int] = ()) -> tuple[Node, dict[int, Label]]:
         """A unit array with a label for each axis that is not in `skip`."""
@@ -225,13 +237,15 @@ class Opening:
     def _reverse(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
         arguments, cotangents = requests.split_operands(node, inputs)
         decision.inner, arguments = specialized(node.params["body"], arguments, len(node.params["wrt"]), self.facts)
+        outer, self.survey.orders_around = self.survey.orders_around, self._orders_around() + 1
         body, of = self.plan(decision.inner, to_reverse=True), node.params["of"]
+        self.survey.orders_around = outer
         wanted = [at < len(node.params["wrt"]) for at in range(len(arguments))]
 
         def pulled(given: Sequence[int], cotangents: Sequence[Node]) -> list[Node]:
-            return self.survey.reversed(
-                body, tuple(at in given for at in range(len(body.outputs))), tuple(wanted)
-            ).inline(*arguments, *cotangents)
+            back = self.survey.reversed(body, tuple(at in given for at in range(len(body.outputs))), tuple(wanted))
+            limits.foresee_growth(len(body.nodes), len(back.nodes), self._orders_around())
+            return back.inline(*arguments, *cotangents)
 
         if node.op is requests.gradient:
             return pulled(of, cotangents)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from autodiff.core import requests
+from autodiff.planner import limits
 from autodiff.rules.forward import jvp_program, push_forward
 from autodiff.rules.reverse import vjp_program
 from prims import build
 from prims.batching import batch_inline
 from prims.ir.graph import Node, Params
-from prims.ir.program import Program, map_bodies
+from prims.ir.program import Program, bodies, map_bodies
 from prims.ir.types import ArrayType
 from prims.primitives import elementwise
 
@@ -18,12 +19,18 @@ Planner = Callable[[Program], Program]
 def expand_plainly(program: Program) -> Program:
     done: dict[Program, Program] = {}
 
-    def expanded(body: Program) -> Program:
+    def expanded(body: Program, orders_around: int) -> Program:
+        def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+            around = orders_around + (node.op in requests.DERIVATIVES)
+            return carry_out(node, inputs, map_bodies(node.params, lambda inner: expanded(inner, around)))
+
         if body not in done:
-            done[body] = body.rewrite(lambda node, inputs: carry_out(node, inputs, map_bodies(node.params, expanded)))
+            done[body] = body.rewrite(visit)
+            inner = sum(len(done[part].nodes) for node in body.nodes for part in bodies(node.params))
+            limits.foresee_growth(len(body.nodes) + inner, len(done[body].nodes), orders_around)
         return done[body]
 
-    return expanded(program)
+    return expanded(program, 0)
 
 
 def carry_out(node: Node, inputs: Sequence[Node], params: Params) -> Sequence[Node]:

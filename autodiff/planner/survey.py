@@ -18,6 +18,8 @@ from prims.primitives.control import cond
 class Survey:
     def __init__(self) -> None:
         self.too_wide: set[Node] = set()
+        # The orders of derivative around the body that is being planned.
+        self.orders_around = 0
         self.requests_in, self.height, self.pins = cache(self._requests_in), cache(self._height), cache(self._pins)
         self.reversed = cache(reversed_program)
 

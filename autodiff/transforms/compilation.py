@@ -15,7 +15,7 @@ from autodiff.core.leaves import CAPTURED
 from autodiff.core.operators import deliver
 from autodiff.core.promotion import int_tuple
 from autodiff.core.tensor import Tensor
-from autodiff.core.tracing import VARIABLE, state, tracing
+from autodiff.core.tracing import VARIABLE, count_operations, state, tracing
 from autodiff.transforms.recording import Argnums, Function, TreeDef, flatten, transformed
 from prims.ir.graph import Node, topological
 from prims.ir.operators import x64_enabled
@@ -33,8 +33,11 @@ class TracedCall:
     captured: list[Node]
     output_tree: TreeDef
     weak: list[bool]
+    # How many operators a call stands for.
+    operations: int = 0
 
     def apply(self, arguments: Sequence[Tensor]) -> Any:
+        count_operations(self.operations)
         results = self.body.inline(*[x._node for x in arguments], *self.captured)
         return self.output_tree.unflatten(list(map(Tensor, results, self.weak)))
 
@@ -63,11 +66,13 @@ class TracedCall:
 def trace_call(transform: str, function: Function, arguments: Sequence[Tensor], structure: TreeDef) -> TracedCall:
     """Trace `function(*args, **kwargs)`, where `structure` is that of `(args, kwargs)`."""
     with tracing(transform) as trace:
-        inputs = [Tensor(trace.input(x._node.type), x._weak) for x in arguments]
+        inputs, before = [Tensor(trace.input(x._node.type), x._weak) for x in arguments], state.operations
         args, kwargs = structure.unflatten(inputs)
         outputs, output_tree = flatten(transform, "the output", function(*args, **kwargs))
         body, captured = trace.close([x._node for x in inputs], [y._node for y in outputs])
-    return TracedCall(body, captured, output_tree, [y._weak for y in outputs])
+        # They count where the call is applied.
+        operations, state.operations = state.operations - before, before
+    return TracedCall(body, captured, output_tree, [y._weak for y in outputs], operations)
 
 
 def flatten_call(transform: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Tensor], TreeDef]:

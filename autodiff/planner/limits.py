@@ -1,0 +1,101 @@
+"""Refuse a program that is going to pass a limit, before the time and the memory are spent on it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from autodiff.core import requests
+from autodiff.planner.algebra import Term
+from autodiff.rules.kinds import Bilinear, Linear, passes_derivatives, rule_of
+from prims.ir.graph import Node
+from prims.ir.program import Program, bodies
+from prims.options import LimitError, current_options
+
+# A product, its addition, and as much again for the slope that it is multiplied by.
+_EQUATIONS_PER_PRODUCT = 4
+# The least that one entry of a tensor of derivatives takes.
+_EQUATIONS_PER_ENTRY = 16
+# About what a term of a deep nest of sums takes.
+_EQUATIONS_PER_SUMMAND = 1024
+# Growth is extrapolated once a program has reached this share of the limit. Before, it says little and costs little.
+_TELLING_SHARE = 1 / 50
+
+
+def foresee_products(terms: Sequence[Term], moving: Sequence[Node]) -> None:
+    """Count the terms of Leibniz's rule at the nonlinear equations. Each further direction triples them."""
+
+    def products(term: Term) -> int:
+        counts = Counter(term.directions).values()
+        # Those in which both factors are differentiated.
+        return math.prod(math.comb(n + 2, 2) for n in counts) - 2 * math.prod(n + 1 for n in counts) + 1
+
+    worst = max(terms, key=products, default=None)
+    if worst is None or not products(worst):
+        return
+    nonlinear = max(_count_nonlinear(moving, set(moving)), 1)
+    if (foreseen := _EQUATIONS_PER_PRODUCT * products(worst) * nonlinear) > current_options().max_equations:
+        raise LimitError(
+            f"a derivative of order {len(worst.directions)} along {len(set(worst.directions))} different directions, "
+            f"through {nonlinear:,} nonlinear operators, would take about {foreseen:,} equations. Repeat directions "
+            "where you can, as ad.taylor does, roll Python loops into ad.scan, or raise ad.options(max_equations=...)"
+        )
+
+
+def _count_nonlinear(nodes: Sequence[Node], moving: set[Node]) -> int:
+    count = 0
+    for node in filter(passes_derivatives, nodes):
+        rule = rule_of(node.op)
+        if inner := bodies(node.params):
+            count += sum(
+                _count_nonlinear(body.nodes, {x for x in (*body.inputs, *body.nodes) if x.level}) for body in inner
+            )
+        elif isinstance(rule, Bilinear):
+            count += moving.issuperset(node.inputs)
+        else:
+            count += rule is not None and not isinstance(rule, Linear) and not moving.isdisjoint(node.inputs)
+    return count
+
+
+def foresee_entries(entries: int) -> None:
+    if entries * _EQUATIONS_PER_ENTRY > current_options().max_equations:
+        raise LimitError(
+            f"all {entries:,} entries of a tensor of derivatives are asked for. Index it inside the transform, use "
+            "ad.derivative or ad.taylor, or raise the limit with ad.options(max_equations=...)"
+        )
+
+
+def check_summands(count: int) -> None:
+    if count * _EQUATIONS_PER_SUMMAND > current_options().max_equations:
+        raise LimitError(
+            f"nested sums of derivatives have come to {count:,} terms. Write each distinct term once with "
+            "ad.derivative, or raise the limit with ad.options(max_equations=...)"
+        )
+
+
+def foresee_growth(before: int, size: int, orders_left: int) -> None:
+    """Where first-order rules are applied again and again, each order multiplies the size by about the same factor."""
+    limit = current_options().max_equations
+    if not orders_left or size < _TELLING_SHARE * limit:
+        return
+    factor = size / max(before, 1)
+    if math.log(size) + orders_left * math.log(factor) > math.log(limit):
+        remedy = "Take fewer derivatives of derivatives" if current_options().planner else "Leave the planner on"
+        raise LimitError(
+            f"the program has {size:,} equations and grows {factor:.1f} times with each order, with {orders_left} "
+            f"to go. {remedy}, or raise the limit with ad.options(max_equations=...)"
+        )
+
+
+def refuse_huge_jacobians(traced: Program, planned: Program) -> None:
+    limit = current_options().max_jacobian_bytes
+    blocks = [
+        type_ for node in traced.walk() if node.op is requests.jacobian for type_ in node.types if type_.nbytes > limit
+    ]
+    # A trace or an entry of a huge matrix is fine, as long as the plan never holds the matrix.
+    if blocks and (largest := max(type_.size for node in planned.walk() for type_ in node.types)):
+        for block in blocks:
+            if block.size <= largest:
+                raise LimitError(
+                    f"a dense Jacobian or Hessian {block} would take {block.nbytes / 2**30:,.1f} GiB. Use ad.hvp, "
+                    "ad.laplacian or ad.hessian_diagonal, or raise the limit with ad.options(max_jacobian_bytes=...)"
+                )
