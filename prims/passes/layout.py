@@ -9,14 +9,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from jax import lax
 
 from prims import build
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.program import Program
-from prims.ir.types import ArrayType
 from prims.passes.products import merge_products
 from prims.passes.rows import find_rows
 from prims.passes.simplify import simplify
@@ -28,10 +26,6 @@ from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
 _LEAST_SIDE, _LEAST_PRODUCT = 16, 2**14
 _MOST_SLABS, _LEAST_SLAB = 64, 512
 _MOST_FEATURES, _LEAST_ROWS = 16, 128
-# The entries of a formula that is worth storing before it is summed.
-_SUMMED_IN_CACHE = range(2**12, 2**18)
-# A product adds its terms in turn, which costs digits over a longer axis.
-_LONGEST_PRODUCT_SUM = 4096
 
 # Keeps XLA from folding a transpose back into the product that reads it.
 stored = Primitive("stored", lambda x: x, pointwise=True, kernel=lambda x: x, lower=lax.optimization_barrier)
@@ -44,9 +38,7 @@ def lay_out(program: Program, target: Target) -> Program:
     program = merge_products(program) if target.devices == 1 else program
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        if node.op is reduction.reduce_sum:
-            return _unrolled(node, inputs) or _times_ones(node, inputs) or node.rebuild(inputs)
-        return _as_matrices(node, inputs, target) or node.rebuild(inputs)
+        return _as_matrices(node, inputs, target) or _unrolled(node, inputs) or node.rebuild(inputs)
 
     return program.rewrite(visit)
 
@@ -131,7 +123,7 @@ def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] |
 
 def _unrolled(node: Node, inputs: list[Node]) -> list[Node] | None:
     """A sum over a block of directions or a few features, as additions. They fuse with what computes the terms."""
-    if len(node.params["axes"]) != 1:
+    if node.op is not reduction.reduce_sum or len(node.params["axes"]) != 1:
         return None
     (x,), (axis,) = inputs, node.params["axes"]
     slabs = x.op is elementwise.mul and x.shape[axis] <= _MOST_SLABS and math.prod(x.shape[axis + 1 :]) >= _LEAST_SLAB
@@ -139,15 +131,3 @@ def _unrolled(node: Node, inputs: list[Node]) -> list[Node] | None:
     if x.shape[axis] < 2 or not (slabs or features):
         return None
     return [functools.reduce(elementwise.add, [build.take_one(x, axis, at) for at in range(x.shape[axis])])]
-
-
-def _times_ones(node: Node, inputs: list[Node]) -> list[Node] | None:
-    """The sum of a formula, as a product. The kernel for sums would run the formula one operator at a time."""
-    (x,), (axis, *others) = inputs, node.params["axes"]
-    is_formula = x.op.pointwise and any(operand.op.pointwise for operand in x.inputs)
-    if others or x.ndim != 2 or not is_formula or x.dtype not in (np.float32, np.float64):
-        return None
-    if x.size not in _SUMMED_IN_CACHE or x.shape[axis] > _LONGEST_PRODUCT_SUM:
-        return None
-    ones = build.full(ArrayType((x.shape[axis],), x.dtype), 1)
-    return [dot(x, ones, spec=make_spec((0, 1), (axis,), (1 - axis,)))]

@@ -41,10 +41,15 @@ def _pointwise(
     return Primitive(name, infer, pointwise=True, commutative=commutative, kernel=kernel, lower=lower)
 
 
-def _lower_div(x: Any, y: Any) -> Any:
-    """XLA turns (a / b) / c into a / (b * c), which overflows. Rounding that changes nothing hides the pattern."""
+def opaque_to_xla(x: Any) -> Any:
+    """The same floats, through a rounding that changes nothing. XLA matches no pattern across it."""
     info = float_limits(x.dtype)
-    return lax.reduce_precision(lax.div(x, y), info.nexp, info.nmant)
+    return lax.reduce_precision(x, info.nexp, info.nmant)
+
+
+def _lower_div(x: Any, y: Any) -> Any:
+    """XLA would turn (a / b) / c into a / (b * c), which overflows."""
+    return opaque_to_xla(lax.div(x, y))
 
 
 neg = _pointwise("neg", "numeric", np.negative, lax.neg)

@@ -1,6 +1,7 @@
 """Primitives that combine or order the entries along axes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +11,10 @@ from jax import lax
 from prims.ir.axes import AxisMap, along_axis
 from prims.ir.operators import Primitive
 from prims.ir.types import BOOL, INT32, ArrayType, DType, is_float, without
+from prims.primitives.elementwise import opaque_to_xla
 from prims.primitives.shape import Axes, require_axes
+
+_LEAST_FOR_LIBRARY = 4096
 
 
 def identity_of(reducer: str, dtype: DType) -> np.ndarray:
@@ -28,6 +32,16 @@ def reduced_type(x: ArrayType, *, axes: Axes) -> ArrayType:
     return ArrayType(without(x.shape, axes), x.dtype)
 
 
+def _lower_alone(lower: Callable[..., Any], x: Any, *, axes: Axes) -> Any:
+    """On the CPU, XLA hands a large reduction to YNNPACK together with the operators around it.
+
+    In jaxlib 0.10.2 such a group can give wrong numbers or crash, and any version runs its operators one at a time.
+    """
+    if x.size < _LEAST_FOR_LIBRARY or not is_float(x.dtype):
+        return lower(x, axes)
+    return opaque_to_xla(lower(opaque_to_xla(x), axes))
+
+
 def _reduction(reducer: str, ufunc: np.ufunc, lower: Callable[..., Any]) -> Primitive:
     def axis_rule(x: ArrayType, *, axes: Axes) -> AxisMap:
         names = tuple(range(x.ndim))
@@ -38,7 +52,7 @@ def _reduction(reducer: str, ufunc: np.ufunc, lower: Callable[..., Any]) -> Prim
         reduced_type,
         axis_rule,
         kernel=lambda x, *, axes: ufunc.reduce(x, axes, x.dtype, initial=identity_of(reducer, x.dtype)),
-        lower=lambda x, *, axes: lower(x, axes),
+        lower=partial(_lower_alone, lower),
     )
 
 

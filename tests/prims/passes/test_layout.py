@@ -53,14 +53,6 @@ def test_every_large_product_takes_the_fast_form(name):
             np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-14)
 
 
-def test_the_sum_of_a_formula_is_a_product():
-    f, x = lambda x: xp.sum(xp.sin(x) * x, 1), rng.normal(size=(64, 128))
-    program = ad.make_program(f)(x)
-    assert "reduce_sum" not in str(program)
-    np.testing.assert_allclose(ad.jit(f)(x), np.sum(np.sin(x) * x, 1), rtol=1e-13)
-    assert "reduce_sum" in str(ad.make_program(f)(np.ones((2, 10_000))))
-
-
 def test_layers_are_turned_without_transposing_their_values():
     program = ad.make_program(ad.grad(LOSSES["separate directions"]))(PARAMS, XS)
     assert max(node.size for node in program._ir.nodes if node.op.name == "transpose") <= 32 * 32
