@@ -61,7 +61,7 @@ def guarded(w, x):
 
 def with_custom_rule(w, x):
     """The rule is not the true derivative, so ignoring it at any order shows."""
-    f, other = w.name("f"), w.like(x.shape)
+    f, other, w.source.has_false_rule = w.name("f"), w.like(x.shape), True
     w.write(f"{f} = ad.custom_jvp(lambda a, b: xp.sin(a) * b)")
     slope = w.pick("xp.cos(p[0] * p[1])", f"{f}(*p)")
     w.write(f"{f}.defjvp(lambda p, t: ({f}(*p), {slope} * t[0] + p[0] ** 2 * t[1]))")
@@ -72,7 +72,8 @@ def with_backward_rule(w, x):
     """Again not the true derivative. Such a rule pins reverse mode, which a `while_loop` does not have."""
     if w.pinned == "forward":
         return with_custom_rule(w, x)
-    w.pinned, slope = "reverse", w.pick("xp.cos(a * b)", "xp.sin(a) + b")
+    w.pinned, w.source.has_false_rule = "reverse", True
+    slope = w.pick("xp.cos(a * b)", "xp.sin(a) + b")
     f = f"with_vjp(lambda a, b: xp.sin(a) * b, lambda a, b: ({slope}, a**2))"
     return w.let(f"{f}(xp.asarray({x}), xp.asarray({w.like(x.shape)}))", x.shape)
 
@@ -87,6 +88,7 @@ def root(w, x):
 
 def at_kinks(w, x):
     """Values on a coarse grid with a slope of one, so that zeros and ties are exact in every way of running."""
+    w.source.has_false_rule = True
     a, b = (w.let(f"on_grid(xp.sin({y} + 0.1))", x.shape) for y in (x, w.like(x.shape)))
     forms = ["xp.abs({a})", "xp.maximum({a}, {b})", "xp.minimum({a}, 0.0)", "xp.where({a} >= {b}, {a}, 2 * {b})"]
     forms += ["xp.max(xp.stack([{a}, {b}, {a}]), 0)", *["{b} * xp.min({a})"] * bool(x.size)]

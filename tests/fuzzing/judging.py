@@ -63,9 +63,8 @@ def _rounding_matters(program, values, expected, gap):
 @contextmanager
 def _passes_at_any_size():
     """They would pass over programs as small as these."""
-    sums = {"_LEAST_SLAB": 1, "_LEAST_ROWS": 8, "_SUMMED_IN_CACHE": range(4, 10**6)}
     with (
-        mock.patch.multiple(layout, _LEAST_SIDE=1, _LEAST_PRODUCT=1, **sums),
+        mock.patch.multiple(layout, _LEAST_SIDE=1, _LEAST_PRODUCT=1, _LEAST_SLAB=1, _LEAST_ROWS=8),
         mock.patch.multiple(products, _LEAST_ENTRIES=1, _LEAST_RATIO=0),
         mock.patch.multiple(blocks, _WORK_PER_LAUNCH=1, _LEAST_SHARE=1),
     ):
@@ -90,7 +89,7 @@ class _Trial:
         expected = self._interpreted(plain)
         if not all(np.isfinite(y).all() for y in expected):
             return "not judged: not finite"
-        for found in self._legs(traced._ir, on_xla, on_jax):
+        for found in self._large_legs() if self.source.is_large else self._legs(traced._ir, on_xla, on_jax):
             if (gap := distance(found, expected)) > (FLOAT32_TOLERANCE if self.source.has_float32 else TOLERANCE):
                 if _rounding_matters(plain, self.values, expected, gap):
                     return "not judged: a kink, or ill-conditioned"
@@ -129,6 +128,16 @@ class _Trial:
             function, is_own = self.source.on_jax()
             self.counts["run on JAX" if is_own else "run on JAX, with a borrowed operator"] += 1
             yield jax.tree.leaves(jax.jit(function, compiler_options=_QUICKLY)(*self.arguments))
+
+    def _large_legs(self):
+        """What these test is XLA's library kernels, and the passes at the sizes that they were made for."""
+        self.counts["large, and run on XLA"] += 1
+        some = {name: self.random.random() < 0.5 for name in (*PASSES, "planner")}
+        for options, caller in [({"threads": 2}, ad.jit), (some, self.random.choice([ad.jit, jax.jit]))]:
+            self.leg = f"XLA through {caller.__module__} with {options}"
+            with ad.options(**options):
+                found = jax.tree.leaves(caller(self.source.on_engine())(*self.arguments))
+            yield found
 
     def _optimized(self, primitive, some):
         """One pass alone, which shows whether it acts, and a random choice of them."""

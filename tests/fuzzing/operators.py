@@ -19,6 +19,8 @@ BY_NAME = {record.name: record for record in RECORDS}
 # JAX has a function of this name, with other conventions.
 DIFFERENT_IN_JAX = {
     "gelu": "approximates by default",
+    "fmax": "gives a tie's slope to one operand",
+    "fmin": "gives a tie's slope to one operand",
     "linalg.cholesky": "averages the two triangles",
     "linalg.eigvalsh": "averages the two triangles",
 }

@@ -3,8 +3,11 @@
 import numpy as np
 
 from tests.fuzzing.array_steps import ARRAY_STEPS, layer
+from tests.fuzzing.large_programs import draw_large
 from tests.fuzzing.nesting_steps import NESTING_STEPS, mapped
 from tests.fuzzing.writer import Value, Writer
+
+LARGE_EVERY = 25
 
 
 def _over_rows(w, x):
@@ -26,6 +29,8 @@ def _over_rows(w, x):
 
 
 def draw(seed):
+    if seed % LARGE_EVERY == LARGE_EVERY - 1:
+        return draw_large(seed)
     w = Writer(seed, ARRAY_STEPS, NESTING_STEPS)
     width, has_rows = w.pick(1, 2, 3), w.chance(0.2)
     shapes = [(w.pick(24, 31, 36, 50), width), (width, 3), w.shape()] if has_rows else [w.shape(), w.shape()]

@@ -1,6 +1,7 @@
 """A program as Python text, which runs on this engine or on JAX."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 from types import SimpleNamespace
 
 import jax
@@ -42,6 +43,22 @@ def _jax_taylor(f, x, v, order):
     return [g(np.float64(0)) for g in series]
 
 
+def _unrolled_scan(f, carry, xs, reverse=False):
+    """JAX's own forgets a custom rule after one reverse pass, which shows if the rule is not the true derivative."""
+    if not len(xs):
+        return jax.lax.scan(f, carry, xs)
+    ys = [None] * len(xs)
+    for at in range(len(xs))[:: -1 if reverse else 1]:
+        carry, ys[at] = f(carry, xs[at])
+    return carry, jnp.stack(ys)
+
+
+def _unrolled_fori_loop(low, high, f, x):
+    if not isinstance(high, int):
+        return jax.lax.fori_loop(low, high, f, x)
+    return reduce(lambda x, at: f(at, x), range(low, high), x)
+
+
 def _jax_hessian_diagonal(f):
     def diagonal(x):
         hessian = jax.hessian(f)(x)
@@ -70,6 +87,7 @@ _JAX = SimpleNamespace(
     laplacian=lambda f: lambda x: _jax_hessian_diagonal(f)(x).sum(tuple(range(-x.ndim, 0))),
     derivative=_jax_derivative,
 )
+_JAX_UNROLLED = SimpleNamespace(**vars(_JAX) | {"scan": _unrolled_scan, "fori_loop": _unrolled_fori_loop})
 
 
 @dataclass
@@ -81,6 +99,8 @@ class Source:
     constants: dict = field(default_factory=dict)
     operators: dict = field(default_factory=dict)
     has_float32: bool = False
+    has_false_rule: bool = False
+    is_large: bool = False
 
     def _function(self, **names):
         names |= self.constants
@@ -109,7 +129,8 @@ class Source:
             "with_vjp": _jax_with_vjp,
             "on_grid": _on_grid(jax),
         }
-        return self._function(ad=_JAX, xp=jnp, **helpers, **operators), all(found.values())
+        engine = _JAX_UNROLLED if self.has_false_rule else _JAX
+        return self._function(ad=engine, xp=jnp, **helpers, **operators), all(found.values())
 
     def __str__(self):
         arrays = [

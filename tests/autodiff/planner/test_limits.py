@@ -59,7 +59,10 @@ RUNAWAYS = {
     "a high order without the planner": (without_the_planner, "Leave the planner on.*max_equations"),
     "a high order of a long chain": (lambda: nest(ad.grad, chain, 40)(1.0), "order 40.*ad.scan.*max_equations"),
     "a high mixed order": (lambda: ad.derivative(network(2), *[0, 1] * 30)(ones(2)), "order 60.*max_equations"),
-    "many directions": (lambda: nest(along_a_new_direction, network(20), 13)(ones(20)), "different directions.*ad.taylor"),
+    "many directions": (
+        lambda: nest(along_a_new_direction, network(20), 13)(ones(20)),
+        "different directions.*ad.taylor",
+    ),
     "norms of gradients of norms": (
         lambda: nest(lambda f: lambda x: xp.sum(ad.grad(f)(x) ** 2), network(200), 20)(ones(200)),
         "grows.*max_equations",
