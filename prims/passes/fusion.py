@@ -19,7 +19,7 @@ from prims.primitives.reduction import REDUCTIONS, reduce_max, reduce_sum
 
 _REDUCER: dict[Op, str] = {op: reducer for reducer, op in REDUCTIONS.items()}
 # On the CPU a lone reduction over more entries than this gets a library kernel, which a fused one cannot match.
-_LONGEST_ON_CPU: dict[Op, int] = {reduce_many: 32, reduce_moments: 16, reduce_max_exp: 0}
+_LONGEST_ON_CPU: dict[Op, int] = {reduce_many: 32, reduce_moments: 16, reduce_max_exp: 16}
 
 
 def fuse_reductions(program: Program, target: Target) -> Program:
@@ -111,14 +111,16 @@ def _centred(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node] | None:
 def _fuse_dependent(program: Program, pays: Callable[[Op, Node], bool]) -> Program:
     """The centre may be any function of the first reduction: the one-pass result is shifted to it afterwards."""
     first = {(node.op, node.inputs[0], node.params["axes"]): node for node in program.nodes if node.op in _REDUCER}
-    plans: dict[Node, tuple[Any, Node, Node | None]] = {}
+    readers, plans = consumers(program.nodes), dict[Node, tuple[Any, Node, Node | None]]()
     for node in (node for node in program.nodes if node.op is reduce_sum and is_float(node.dtype)):
         (summand,), axes = node.inputs, node.params["axes"]
         squared = summand.op is ew.mul and summand.inputs[0] is summand.inputs[1]
         if (squared or summand.op is ew.exp) and (found := _centred(summand.inputs[0], axes)) and node.inputs[0].size:
             fused, inner = (reduce_moments, reduce_sum) if squared else (reduce_max_exp, reduce_max)
             feeder = first.get((inner, found[0], axes))
-            if feeder and pays(fused, node) and plans.get(feeder, (fused, None, None))[2] is None:
+            # Exponentials that are wanted themselves, as in a softmax, would be computed twice.
+            wasteful = not squared and len(readers[summand]) > 1 and not current_options().fuse_reductions
+            if feeder and not wasteful and pays(fused, node) and plans.get(feeder, (fused, None, None))[2] is None:
                 plans[feeder], plans[node] = (fused, found[0], None), (fused, *found)
     if not plans:
         return program

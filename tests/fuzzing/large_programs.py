@@ -1,4 +1,4 @@
-"""Programs over many rows, in one precision. XLA gives large sums and products to kernels that small ones never meet."""
+"""Programs over many rows, in one precision. Only large sums and products meet XLA's library kernels."""
 
 import numpy as np
 

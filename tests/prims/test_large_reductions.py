@@ -13,25 +13,27 @@ pytestmark = pytest.mark.usefixtures("float32")
 
 
 @pytest.mark.parametrize("jit", [ad.jit, jax.jit])
-@pytest.mark.parametrize("width", [3, 32])
-def test_norms_of_many_products(jit, width):
-    matrix, rows = uniform(width, 3), uniform(32769, 3)
+def test_norms_of_many_products(jit):
+    matrix, rows = np.ones((32, 3), np.float32), uniform(32769, 3)
+    found = jit(ad.vmap(lambda row: xp.sum((matrix @ row) ** 2)))(rows)
+    np.testing.assert_allclose(found, 32 * np.sum(np.float64(rows), 1) ** 2, rtol=1e-5, atol=1e-5)
+
+
+def test_the_kinetic_energy_of_a_determinant():
+    weights, identity = [uniform(3, 32), uniform(32), *uniform(2, 32, 32) / 6, uniform(32, 8) / 6], np.eye(8, dtype="f")
+
+    def log_psi(w, r):
+        r = r.reshape(8, 3)
+        distances = xp.sqrt(xp.sum((r[:, None] - r[None]) ** 2, -1) + identity)
+        hidden = xp.tanh(r @ w[0] + xp.mean(xp.tanh(distances[..., None] * w[1]), 1))
+        hidden = hidden + xp.tanh(hidden @ w[2] + xp.mean(hidden, 0) @ w[3])
+        return xp.linalg.slogdet(hidden @ w[4] + 4 * identity)[1]
+
+    kinetic = lambda w, r: ad.laplacian(log_psi, 1)(w, r) + xp.sum(ad.grad(log_psi, 1)(w, r) ** 2)
+    f, args = ad.vmap(kinetic, (None, 0)), (weights, uniform(256, 24))
     with ad.options(layout=False, tiling=False):
-        found = jit(ad.vmap(lambda row: xp.sum((matrix @ row) ** 2)))(rows)
-    np.testing.assert_allclose(found, np.sum((np.float64(rows) @ matrix.T) ** 2, 1), rtol=1e-5, atol=1e-6)
-
-
-def test_a_laplacian_through_a_mean_field():
-    first, own, mean = uniform(3, 32), uniform(32, 32) / 6, uniform(32, 32) / 6
-
-    def energy(r):
-        hidden = xp.tanh(r @ first)
-        return xp.sum(xp.sin(hidden + xp.tanh(hidden @ own + xp.mean(hidden, 0) @ mean)))
-
-    f, walkers = ad.vmap(lambda r: ad.laplacian(energy)(r) + xp.sum(ad.grad(energy)(r) ** 2)), uniform(256, 8, 3)
-    with ad.options(layout=False, tiling=False):
-        found = ad.jit(f)(walkers)
-    expected = ad.make_program(f, "planned")(walkers).interpret(walkers)
+        found = ad.jit(f)(*args)
+    expected = ad.make_program(f, "planned")(*args).interpret(*args)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 

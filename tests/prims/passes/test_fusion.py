@@ -89,6 +89,8 @@ def test_the_operand_limit_bounds_each_group():
 def test_the_cost_rule_decides_by_platform_and_length():
     assert reductions_in(optimized(siblings, X)) == ["reduce_many"]
     assert len(reductions_in(optimized(siblings, np.ones((4, 512))))) == 3
+    assert reductions_in(optimized(log_sum_exp, X)) == ["reduce_max_exp"]
+    assert "reduce_max_exp" not in reductions_in(optimized(lambda xp, x: xp.softmax(x), X))
     assert len(reductions_in(optimized(siblings, X, fuse_reductions=False))) == 3
     assert optimized(siblings, X).stablehlo("cuda").count("stablehlo.reduce(") == 3
 
