@@ -21,6 +21,8 @@ _MOST_LOOPS = 3
 _MOST_SEEDS = 3
 # Launching one more thread and joining its results takes as long as this much `work`.
 _WORK_PER_LAUNCH = 2**24
+# Where blocks cannot be made small, memory must not grow with the number of cores.
+_MOST_BYTES_OF_ALL_THREADS = 2**30
 
 
 class Blocks(NamedTuple):
@@ -29,6 +31,8 @@ class Blocks(NamedTuple):
     size: int
     shards: int
     threads: int
+    # The bytes that a block was allowed. Only one that takes more, as a single row may, is worth cutting further.
+    budget: int
 
 
 class _Appraisal(NamedTuple):
@@ -84,17 +88,19 @@ def _appraise(program: Program, rows: Rows, target: Target, too_large: bool) -> 
     copied = sum(node.type.nbytes for node in ({read.node for read in reads} | results) - whole)
     useful = _threads_for([node for node in program.nodes if node in rows.reads], target)
     threads = min(useful, rows.count, (blocked - _LEAST_SHARE * copied) // max(least, 1))
+    threads = min(threads, _MOST_BYTES_OF_ALL_THREADS // max(least, blocked // max(rows.count, 1), 1))
     # Rather than leave most cores idle, let XLA spread each operation over them.
     threads = threads if 2 * threads >= useful else 1
     if threads == 1 and not too_large:
         return None
     shards = math.gcd(rows.count, target.devices)
-    wanted = max(target.memory_budget(threads), least) * rows.count / max(blocked, 1)
+    budget = max(target.memory_budget(threads), least)
+    wanted = budget * rows.count / max(blocked, 1)
     size = _block_size(rows.count // (shards * threads), wanted / shards)
     left = peak_bytes([node for node in program.nodes if node not in rows.reads or node in results])
     scratch = left + blocked * size * shards // rows.count
     pays = scratch * _LEAST_GAIN <= left + blocked
-    return _Appraisal(Blocks(rows, size, shards, threads), len(loops), scratch) if pays else None
+    return _Appraisal(Blocks(rows, size, shards, threads, budget), len(loops), scratch) if pays else None
 
 
 def _block_size(count: int, wanted: float) -> int:

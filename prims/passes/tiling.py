@@ -5,7 +5,6 @@ shared out among threads, and each has a loop of its own.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import reduce
 
 from prims import build
@@ -41,7 +40,7 @@ def tile(program: Program, target: Target, rounds: int = _MOST_ROUNDS) -> Progra
 class _Tiler:
     def __init__(self, program: Program, blocks: Blocks, target: Target, rounds: int, inputs: Sequence[Node]) -> None:
         self.program, self.target, self.rounds = program, target, rounds
-        self.rows, self.size, self.shards, self.threads = blocks
+        self.rows, self.size, self.shards, self.threads, self.budget = blocks
         self.steps = self.rows.count // (self.shards * self.size * self.threads) * self.threads
         self.left_over = self.rows.count // self.shards - self.steps * self.size
         self.whole: dict[Node, Node] = dict(zip(program.inputs, inputs))
@@ -77,7 +76,7 @@ class _Tiler:
         xs = [self._blocks(values[read], axis) for read, axis in cut]
         types = [*[x.type for x in fixed + shares], *[ArrayType(x.shape[1:], x.dtype) for x in xs]]
         body = Program.build(types, lambda *inputs: step(self.size, *inputs))
-        with options(memory_budget=self.target.memory_budget(self.threads)) if self.threads > 1 else nullcontext():
+        with options(memory_budget=self.budget):
             body = tile(body, Target(self.target.platform), self.rounds - 1)
 
         def loop(fixed: Sequence[Node], xs: Sequence[Node]) -> Sequence[Node]:
