@@ -14,8 +14,6 @@ from prims.ir.types import BOOL, INT32, ArrayType, DType, is_float, without
 from prims.primitives.elementwise import opaque_to_xla
 from prims.primitives.shape import Axes, require_axes
 
-_LEAST_FOR_LIBRARY = 4096
-
 
 def identity_of(reducer: str, dtype: DType) -> np.ndarray:
     """The value that `reducer` gives for no entries."""
@@ -36,10 +34,9 @@ def _lower_alone(lower: Callable[..., Any], x: Any, *, axes: Axes) -> Any:
     """On the CPU, XLA hands a large reduction to YNNPACK together with the operators around it.
 
     In jaxlib 0.10.2 such a group can give wrong numbers or crash, and any version runs its operators one at a time.
+    A small reduction is kept apart too, because an outer `jax.vmap` may make it large.
     """
-    if x.size < _LEAST_FOR_LIBRARY or not is_float(x.dtype):
-        return lower(x, axes)
-    return opaque_to_xla(lower(opaque_to_xla(x), axes))
+    return opaque_to_xla(lower(opaque_to_xla(x), axes)) if is_float(x.dtype) else lower(x, axes)
 
 
 def _reduction(reducer: str, ufunc: np.ufunc, lower: Callable[..., Any]) -> Primitive:

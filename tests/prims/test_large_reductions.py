@@ -19,6 +19,12 @@ def test_norms_of_many_products(jit):
     np.testing.assert_allclose(found, 32 * np.sum(np.float64(rows), 1) ** 2, rtol=1e-5, atol=1e-5)
 
 
+def test_a_small_sum_that_jax_maps_over_many_rows():
+    matrix, rows = uniform(3, 3), uniform(32769, 3)
+    found = jax.vmap(ad.jit(lambda row: xp.sum((matrix @ row) ** 2)))(rows)
+    np.testing.assert_allclose(found, np.sum((np.float64(rows) @ matrix.T) ** 2, 1), rtol=1e-5, atol=1e-5)
+
+
 def test_the_kinetic_energy_of_a_determinant():
     weights, identity = [uniform(3, 32), uniform(32), *uniform(2, 32, 32) / 6, uniform(32, 8) / 6], np.eye(8, dtype="f")
 
