@@ -1,4 +1,4 @@
-"""Measure the back end on its own: fused reductions, call overhead, and memory at scale."""
+"""Measure the back end on its own: threads, merged products and reductions, call overhead, memory at scale."""
 
 import argparse
 import statistics
@@ -8,7 +8,7 @@ from functools import partial
 import jax
 import numpy as np
 from compare import peak_bytes
-from workloads import plate, uniform
+from workloads import WORKLOADS, layers, plate, poisson, uniform
 
 import autodiff as ad
 import autodiff.numpy as xp
@@ -31,6 +31,27 @@ def peak_memory():
     return f"{peak_bytes() / 1e9:.2f} GB"
 
 
+def with_options(f, *args, **options):
+    with ad.options(**options):
+        return f(*args)
+
+
+def threads():
+    for name in ("poisson_2d", "plate", "forces"):
+        load = WORKLOADS[name]()
+        step, args = ad.jit(load.step(ad)), jax.device_put(load.args)
+        alone, inside = medians([partial(f, *args) for f in (step, jax.jit(step))])
+        print(f"{name}: {alone * 1e3:.1f} ms, and {inside / alone:.2f} times that under jax.jit")
+
+
+def products():
+    for count in (1, 8, 32):
+        load = poisson(2, count)
+        step, args = ad.jit(load.step(ad)), jax.device_put((layers(2, 1024, 1024, 1024, 1), load.args[1]))
+        apart, merged = medians([partial(with_options, step, *args, layout=choice) for choice in (False, True)])
+        print(f"a Poisson step on {count} points, with layers of 1,024: {apart / merged:.2f} times as fast with layout")
+
+
 def reductions():
     forms = {
         "sum, sum of squares, max": lambda x: (xp.sum(x, -1), xp.sum(x * x, -1), xp.max(x, -1)),
@@ -39,16 +60,13 @@ def reductions():
         "mean of scaled sums": lambda x: xp.mean(3 * xp.sum(x, -1)),
     }
 
-    def call(f, choice, x):
-        with ad.options(fuse_reductions=choice):
-            return f(x)
-
     print("speed-up over separate reductions: by default (and when forced)")
     for name, f in forms.items():
         cells = []
         for length in (4, 8, 16, 32, 64, 512):
             x, compiled = jax.device_put(uniform(2**21 // length, length)), ad.jit(f)
-            separate, default, forced = medians([partial(call, compiled, choice, x) for choice in (False, None, True)])
+            calls = [partial(with_options, compiled, x, fuse_reductions=choice) for choice in (False, None, True)]
+            separate, default, forced = medians(calls)
             cells.append(f"{length}: {separate / default:.2f} ({separate / forced:.2f})")
         print(f"  {name:30}", "  ".join(cells))
 
@@ -80,7 +98,7 @@ def hessian():
 
 
 if __name__ == "__main__":
-    measurements = {f.__name__: f for f in (reductions, overhead, points, hessian)}
+    measurements = {f.__name__: f for f in (threads, products, reductions, overhead, points, hessian)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurement", choices=measurements)
     measurements[parser.parse_args().measurement]()
