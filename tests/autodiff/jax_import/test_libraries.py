@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
+from flax import linen
 
 import autodiff as ad
 from tests.support.against_jax import check_import, interpreted
@@ -45,6 +45,9 @@ def test_linen(model):
 
 
 def test_nnx():
+    # It uses private names of JAX, and cannot always be imported with the newest one: Flax 0.12.12 with jax 0.12.2.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
     def make():
         options = {"rngs": nnx.Rngs(0), **WIDE}
         attention = nnx.MultiHeadAttention(2, 4, decode=False, keep_rngs=False, **options)
