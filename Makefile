@@ -19,12 +19,12 @@ bench: $(VENV)/.bench
 	$(BIN)/python examples/benchmarks/compare.py --chart speedups.png
 
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m tests.fuzzing --programs 20000
+	$(BIN)/python -m tests.fuzzing --programs 20000 --xla 0.15 --jax 0.05
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra of pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

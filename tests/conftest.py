@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -5,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 jax.config.update("jax_enable_x64", True)
+# Programs are many small objects; frequent collections would take a tenth of the time.
+gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile(
     "quick", max_examples=8, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
