@@ -25,6 +25,10 @@ class UnknownValueError(TypeError):
     """Python asked for the value of a tensor that has none yet, or must not give it up."""
 
 
+def is_our_file(file: str) -> bool:
+    return file.startswith(_HIDDEN)
+
+
 def hide_our_frames(error: BaseException) -> None:
     """Cut the engine's frames from a traceback, unless AUTODIFF_FULL_TRACEBACK is set."""
     if os.environ.get("AUTODIFF_FULL_TRACEBACK"):
@@ -32,7 +36,7 @@ def hide_our_frames(error: BaseException) -> None:
     kept: list[TracebackType] = []
     entry = error.__traceback__
     while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(_HIDDEN):
+        if not is_our_file(entry.tb_frame.f_code.co_filename):
             kept.append(entry)
         entry = entry.tb_next
     for frame in reversed(kept):

@@ -49,6 +49,7 @@ class Signature:
     rule: Callable[[tuple[Any, ...], Any, Any], Sequence[Node]]
     backward: bool = False
     exact: bool = False
+    source: str = ""
 
 
 @dataclass
@@ -137,6 +138,7 @@ class _Definition:
         signature = self.signature
         common = signature.name, len(self.leaves), len(self.body.captured), signature.exact
         rule = BackwardRule(*common, len(self.body.weak)) if signature.backward else ForwardRule(*common)
+        rule.source = signature.source
         return _Call(signature, self.body, rule, list(environment))
 
     def _traced(self, key: Hashable | None) -> _Call:

@@ -11,6 +11,7 @@ from autodiff import numpy as xp, planner
 from autodiff.core.errors import user_facing
 from autodiff.core.operators import deliver
 from autodiff.core.promotion import as_float, int_tuple
+from autodiff.core.sources import defined_at
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.extending.calls import Signature, call_with_rule, static_key
 from autodiff.rules.linearity import LinearMap
@@ -69,6 +70,9 @@ def _forward_rule(name: str, jvp: Function | None) -> Function:
 
 
 class _Decorator:
+    # The file and line of the rule.
+    source = ""
+
     def __init__(self, fun: Function) -> None:
         if not callable(fun):
             raise TypeError(f"{type(self).__name__}: expected a function, got {type(fun).__name__}")
@@ -127,7 +131,7 @@ class custom_jvp(_WithStaticArguments):
 
     def defjvp(self, jvp: Function) -> Function:
         """`jvp(*nondiff_args, primals, tangents)` returns `(output, tangent)`, and is linear in `tangents`."""
-        self._jvp = jvp
+        self._jvp, self.source = jvp, defined_at(jvp)
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
@@ -142,7 +146,7 @@ class custom_jvp(_WithStaticArguments):
             terms = [rule(tangent, output, *primals) for rule, tangent in zip(jvps, tangents) if rule is not None]
             return output, jax.tree.map(lambda *parts: functools.reduce(xp.add, parts), *terms) if terms else None
 
-        self.defjvp(jvp)
+        self._jvp, self.source = jvp, defined_at(*filter(None, jvps))
 
     @user_facing
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -153,6 +157,7 @@ class custom_jvp(_WithStaticArguments):
             (self, static_key(static)),
             lambda values: self._function(*merged(values)),
             _forward_rule(self._name, self._jvp and functools.partial(self._jvp, *static)),
+            source=self.source,
         )
         return call_with_rule(signature, *flatten(self._name, "args", dynamic))
 
@@ -170,7 +175,7 @@ class custom_vjp(_WithStaticArguments):
 
         That tuple has a cotangent for each differentiable argument, or `None` for zero.
         """
-        self._rules = fwd, bwd
+        self._rules, self.source = (fwd, bwd), defined_at(bwd, fwd)
 
     @user_facing
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -185,7 +190,8 @@ class custom_vjp(_WithStaticArguments):
             return _per_argument(f"the bwd rule of {name}", bwd(*static, residuals, cotangent), primals)
 
         function = lambda values: self._function(*merged(values))
-        signature = Signature(stated("custom_vjp", True), name, (self, static_key(static)), function, rule, True)
+        key = (self, static_key(static))
+        signature = Signature(stated("custom_vjp", True), name, key, function, rule, True, source=self.source)
         return call_with_rule(signature, *flatten(name, "args", dynamic))
 
 
@@ -214,19 +220,19 @@ class composite(_Decorator):
     def defjvp(self, jvp: Function) -> Function:
         """`jvp(primals, tangents, **static)` returns `(output, tangent)`, and is linear in `tangents`."""
         self._require_no_rule()
-        self._jvp = jvp
+        self._jvp, self.source = jvp, defined_at(jvp)
         return jvp
 
     def defgrad(self, gradient: Function) -> Function:
         """`gradient(cotangent, *args, **static)` returns the only argument's cotangent, or a tuple for several."""
         self._require_no_rule()
-        self._gradient = gradient
+        self._gradient, self.source = gradient, defined_at(gradient)
         return gradient
 
     def deftranspose(self, transpose: Function) -> Function:
         """For a linear function: `transpose(cotangent, **static)` returns what the rule of `defgrad` would."""
         self.defgrad(lambda cotangent, *_, **static: transpose(cotangent, **static))
-        self._linear = True
+        self._linear, self.source = True, defined_at(transpose)
         return transpose
 
     @user_facing
@@ -249,7 +255,8 @@ class composite(_Decorator):
             return _per_argument(f"the gradient rule of {name}", (pulled,) if len(primals) == 1 else pulled, primals)
 
         rule = _forward_rule(name, functools.partial(self._jvp, **static)) if self._jvp else backward
-        signature = Signature(stated(name), name, (self, static_key(static)), function, rule, not self._jvp, exact=True)
+        key = (self, static_key(static))
+        signature = Signature(stated(name), name, key, function, rule, not self._jvp, exact=True, source=self.source)
         return call_with_rule(signature, leaves, structure)
 
 
@@ -286,6 +293,6 @@ def elementwise(value: Function, derivative: Function) -> Function:
 
     if not callable(derivative):
         raise TypeError(f"elementwise: expected a function as the derivative, got {type(derivative).__name__}")
-    signature = Signature(stated("elementwise"), name, checked, checked, jvp, exact=True)
+    signature = Signature(stated("elementwise"), name, checked, checked, jvp, exact=True, source=defined_at(derivative))
     one_array = jax.tree.structure((0,))
     return transformed(value, "elementwise", lambda x: call_with_rule(signature, [as_float(as_argument(x))], one_array))

@@ -78,6 +78,7 @@ def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int,
 
     function = custom_jvp(_named_function(site, body_of(call_jaxpr)))
     function.defjvp(rule)
+    function.source = jaxprs.rule_source(site.equation) or site.line
     return _guarded(site, function(*operands), operands[:num_consts])
 
 
@@ -99,4 +100,5 @@ def _custom_vjp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int,
 
     function = custom_vjp(_named_function(site, body_of(call_jaxpr)))
     function.defvjp(forward, backward)
+    function.source = jaxprs.rule_source(site.equation) or site.line
     return _guarded(site, function(*operands), operands[:num_consts])

@@ -123,6 +123,16 @@ def is_users_function(body: Body) -> bool:
     return _is_users(body.jaxpr.debug_info.func_filename)
 
 
+def rule_source(equation: Equation) -> str:
+    """The file and line of a custom rule. Where JAX's own code wraps the rule, those of the function."""
+    rules = [equation.params[name] for name in ("jvp_jaxpr_fun", "bwd", "fwd_jaxpr_thunk") if name in equation.params]
+    for functions in (rules, [body_of(equation.params["call_jaxpr"]).jaxpr]):
+        found = [function.debug_info for function in functions if _is_users(function.debug_info.func_filename)]
+        if found:
+            return ", ".join(dict.fromkeys(f"{info.func_filename}:{info.func_lineno}" for info in found))
+    return ""
+
+
 def users_line(equation: Equation) -> str | None:
     """The innermost line outside any library that led to the equation."""
     traceback = equation.source_info.traceback

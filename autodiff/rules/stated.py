@@ -51,6 +51,9 @@ def alone(node: Node) -> Program:
 class Statement:
     """The param `rule`. Its methods are those of `Rule`, and statements that compare equal mean the same."""
 
+    # The file and line where the user wrote it. That is for reports, and no part of its meaning.
+    source = ""
+
     @property
     def distinct(self) -> bool:
         """Whether two calls on the same operands must stay two."""

@@ -9,6 +9,7 @@ from autodiff.core.leaves import capture
 from autodiff.core.tensor import Tensor
 from autodiff.extending.statements import UserRule
 from autodiff.rules.kinds import INLINED, rule_of
+from autodiff.rules.stated import Statement
 from prims.interpreter import run_equation
 from prims.ir.graph import PICK, Node, fold
 from prims.ir.operators import Composite, Primitive
@@ -63,6 +64,17 @@ def _plausible(types: Sequence[ArrayType], operands: Sequence[Any]) -> list[Any]
         found = unused.pop(fits[0]) if fits else np.ones(shape, dtype)
         chosen.append(found if found.shape == shape else found[0, ...])
     return chosen
+
+
+def source_of(node: Node) -> str | None:
+    """The file and line of the equation's rule, if the user wrote it."""
+    return next((rule.source for rule in node.params.values() if isinstance(rule, Statement) and rule.source), None)
+
+
+def described(node: Node) -> str:
+    source = source_of(node)
+    call = f"{name_of(node)}({', '.join(str(x.type) for x in node.inputs)})"
+    return f"{call}, whose rule is at {source}" if source else call
 
 
 def name_of(node: Node) -> str:

@@ -13,7 +13,7 @@ from autodiff.core.errors import user_facing
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.numpy.creation import zeros_like
 from autodiff.testing.agreement import Result, check_agreement
-from autodiff.testing.blame import find_culprit, name_of
+from autodiff.testing.blame import described, find_culprit, name_of
 from autodiff.testing.laws import broken, check_subject
 from autodiff.testing.programs import ListFunction, TracedMap
 from autodiff.testing.subjects import (
@@ -192,8 +192,7 @@ class _Checker:
             warnings.simplefilter("ignore", ResolutionWarning)
             culprits = self._culprits(self.results[0], error.order, laws and not error.path)
         error.operator = name_of(culprits[0]) if culprits else None
-        calls = [f"{name_of(node)}({', '.join(str(x.type) for x in node.inputs)})" for node in culprits]
-        finding = "\n    and within its rule: ".join(calls) or "none fails when it is checked alone"
+        finding = "\n    and within its rule: ".join(map(described, culprits)) or "none fails when it is checked alone"
         error.args = (f"{error}\n  operator at fault: {finding}",)
 
     def _culprits(self, result: Result, order: int, laws: bool) -> list[Node]:
