@@ -2,35 +2,75 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
+import numpy as np
 from jax import lax
 
 from autodiff import numpy as xp
 from autodiff.core.promotion import apply_pointwise
 from autodiff.core.tensor import Tensor
-from autodiff.jax_import.translation import Site, translates
+from autodiff.jax_import.translation import Site, translates, widened
+from autodiff.jax_import.weights import revived
+from autodiff.numpy.declare import pointwise
+from autodiff.numpy.families import horner
+from autodiff.numpy.powers import one_minus_square
+from autodiff.rules.kinds import General
 from autodiff.transforms.differentiation import stop_gradient
 from prims.interpreter import uniform_value
+from prims.ir.graph import Op
 from prims.ir.types import is_float
 from prims.primitives import elementwise as ew
 
-_SAME_NAME = (
-    *("abs", "add", "sign", "floor", "ceil", "sqrt", "rsqrt", "cbrt", "square", "exp", "exp2", "expm1"),
-    *("log", "log2", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
-    *("asinh", "acosh", "atanh", "erf", "erfc", "digamma"),
+_SAME_NAME = ("abs", "add", "sign", "floor", "ceil", "sqrt", "square", "exp", "log", "tanh")
+# Each of these is several steps here, or its derivative is.
+_IN_STEPS = (
+    *("rsqrt", "cbrt", "exp2", "expm1", "log2", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "asinh", "acosh", "atanh", "erf", "erfc", "digamma"),
 )
+
+
+def _rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: function(*map(widened, operands))
+
+
+def _divide(x: Tensor, y: Tensor) -> Any:
+    if is_float(x.dtype):
+        return x / y
+    # An integer divided by zero has every bit set in XLA, and is 0 in NumPy.
+    return xp.where(y == 0, ~np.zeros((), x.dtype), apply_pointwise(ew.quotient, x, y))
+
+
+def _remainder(x: Tensor, y: Tensor) -> Any:
+    rest = apply_pointwise(ew.rem, x, y)
+    return rest if is_float(x.dtype) else xp.where(y == 0, x, rest)
+
+
+def _clamp(low: Tensor, x: Tensor, high: Tensor) -> Any:
+    """As in JAX, nothing has a derivative at a bound."""
+    fixed = stop_gradient(xp.clip(x, low, high))
+    if not is_float(x.dtype):
+        return fixed
+    inside = xp.where((low < x) & (x < high), x, xp.where((x < low) & (low < high), low, fixed))
+    return xp.where((high < x) & (low == low), high, inside)
+
+
+@translates("polynomial", ignoring="unroll")
+def _polynomial(site: Site, x: Tensor, *rising: Tensor) -> Any:
+    x, *falling = map(widened, (x, *reversed(rising)))
+    return xp.broadcast_to(horner(falling, x), site.result.shape)
+
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(xp, name) for name in _SAME_NAME},
+    **{name: _rounded_once(getattr(xp, name)) for name in _IN_STEPS},
     "add_any": xp.add,
     "sub": xp.subtract,
     "neg": xp.negative,
     "max": xp.maximum,
     "min": xp.minimum,
-    "logistic": xp.sigmoid,
-    "lgamma": xp.gammaln,
+    "logistic": _rounded_once(xp.sigmoid),
+    "lgamma": _rounded_once(xp.gammaln),
     "is_finite": xp.isfinite,
     "eq": xp.equal,
     "ne": xp.not_equal,
@@ -44,49 +84,61 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "xor": xp.bitwise_xor,
     "shift_left": xp.left_shift,
     "stop_gradient": stop_gradient,
-    "rem": lambda x, y: apply_pointwise(ew.rem, x, y),
-    "div": lambda x, y: x / y if is_float(x.dtype) else apply_pointwise(ew.quotient, x, y),
-    "clamp": lambda low, x, high: xp.clip(x, low, high),
-    "fma": lambda a, b, c: a * b + c,
-    "fmuladd": lambda a, b, c: a * b + c,
-    "one_minus_square": lambda x: xp.where(abs(x) < 0.5, 1 - x * x, (1 + x) * (1 - x)),
-    "polynomial": lambda x, *rising: reduce(lambda total, c: total * x + c, rising[-2::-1], rising[-1] + 0 * x),
+    "rem": _remainder,
+    "div": _divide,
+    "clamp": _clamp,
+    "fmuladd": _rounded_once(lambda a, b, c: a * b + c),
+    "one_minus_square": _rounded_once(one_minus_square),
 }
 
 
 @translates(*_FUNCTIONS)
-def _function(site: Site, *operands: Tensor, **_: Any) -> Any:
+def _function(site: Site, *operands: Tensor) -> Any:
     return _FUNCTIONS[site.name](*operands)
 
 
-@translates("mul")
-def _multiply(site: Site, x: Tensor, y: Tensor, **_: Any) -> Any:
-    # The result may be asked for in a wider dtype than the operands'.
-    return x.astype(site.result.dtype) * y.astype(site.result.dtype)
+@translates("mul", ignoring="out_dtype")
+def _multiply(site: Site, x: Tensor, y: Tensor) -> Any:
+    # The result may be asked for in another dtype. JAX converts the operands to it first.
+    x, y = x.astype(site.result.dtype), y.astype(site.result.dtype)
+    return revived(x, y) * revived(y, x)
 
 
-@translates("convert_element_type")
-def _convert(site: Site, x: Tensor, **_: Any) -> Any:
+@translates("convert_element_type", ignoring="new_dtype weak_type")
+def _convert(site: Site, x: Tensor) -> Any:
     return x.astype(site.result.dtype)
 
 
-# Hints about placement, scheduling and names.
-@translates("copy", "device_put", "name", "optimization_barrier", "sharding_constraint", "stage")
-def _unchanged(_site: Site, *operands: Tensor, **_: Any) -> Sequence[Tensor]:
+# Hints about placement and names.
+@translates("copy", "stage")
+@translates("name", ignoring="name")
+@translates("device_put", ignoring="devices srcs copy_semantics")
+@translates("sharding_constraint", ignoring="layout context_mesh unconstrained_dims")
+def _unchanged(_site: Site, *operands: Tensor) -> Sequence[Tensor]:
     return operands
 
 
 @translates("integer_pow")
 def _integer_power(_site: Site, x: Tensor, *, y: int) -> Any:
-    return xp.power(x, y)
+    if not is_float(x.dtype) and y > np.iinfo(x.dtype).max:
+        return NotImplemented
+    return xp.power(x if y in (0, 1, 2) else widened(x), y)
+
+
+# Unlike the square root, it is positive at -0 and at -inf.
+_half_power: Op = pointwise(
+    "half_power",
+    lambda x: xp.where(x == -math.inf, math.inf, abs(xp.sqrt(x))),
+    General(lambda x, dx: dx[0] / (2 * apply_pointwise(_half_power, x[0]))),
+)
 
 
 @translates("pow")
 def _power(_site: Site, x: Tensor, y: Tensor) -> Any:
     fixed = uniform_value(y._node)
     if fixed is not None and math.isfinite(fixed) and not y.ndim:
-        return xp.power(x, float(fixed))
-    return xp.power(x, y.astype(x.dtype))
+        return apply_pointwise(_half_power, widened(x)) if fixed == 0.5 else xp.power(widened(x), float(fixed))
+    return xp.power(widened(x), widened(y.astype(x.dtype)))
 
 
 @translates("polygamma")

@@ -1,5 +1,6 @@
 """JAX's primitives that move, reduce, order and contract arrays."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from autodiff import numpy as xp
 from autodiff.core.tensor import Tensor
-from autodiff.jax_import.translation import Site, translates
-from autodiff.numpy.products import contract
+from autodiff.jax_import.exact import total_order
+from autodiff.jax_import.translation import Site, translates, widened
 from prims import build
 from prims.interpreter import uniform_value
 from prims.ir.types import BOOL
@@ -17,45 +18,42 @@ from prims.primitives.reduction import identity_of
 Axes = Sequence[int]
 
 
-@translates("reshape", "squeeze")
-def _reshape(site: Site, x: Tensor, *, dimensions: Axes | None, **_: Any) -> Any:
+@translates("reshape", "squeeze", ignoring="new_sizes")
+def _reshape(site: Site, x: Tensor, *, dimensions: Axes | None) -> Any:
     reordered = site.name == "reshape" and dimensions is not None
     return (xp.transpose(x, dimensions) if reordered else x).reshape(site.result.shape)
 
 
 @translates("broadcast_in_dim")
-def _broadcast(_site: Site, x: Tensor, *, shape: Axes, broadcast_dimensions: Axes, **_: Any) -> Any:
+def _broadcast(_site: Site, x: Tensor, *, shape: Axes, broadcast_dimensions: Axes) -> Any:
     kept = [axis for axis, size in zip(broadcast_dimensions, x.shape) if size == shape[axis]]
     return Tensor(build.broadcast_along(build.reshape(x._node, [shape[axis] for axis in kept]), shape, kept))
 
 
-@translates("iota")
-def _iota(_site: Site, *, shape: Axes, dimension: int, **_: Any) -> Any:
+@translates("iota", ignoring="dtype")
+def _iota(_site: Site, *, shape: Axes, dimension: int) -> Any:
     return Tensor(build.positions(tuple(shape), dimension))
 
 
 _MOVES: dict[str, Callable[..., Any]] = {
-    "transpose": lambda x, *, permutation: xp.transpose(x, permutation),
-    "rev": lambda x, *, dimensions: xp.flip(x, tuple(dimensions)),
-    "concatenate": lambda *parts, dimension: xp.concatenate(parts, dimension),
-    "stack": lambda *parts, axis: xp.stack(parts, axis),
-    "unstack": lambda x, *, axis: xp.unstack(x, axis=axis),
-    "split": lambda x, *, sizes, axis: xp.split(x, np.cumsum(sizes)[:-1].tolist(), axis),
-    "tile": lambda x, *, reps: xp.tile(x, reps),
-    "slice": lambda x, *, start_indices, limit_indices, strides: x[
+    "transpose": lambda _, x, *, permutation: xp.transpose(x, permutation),
+    "rev": lambda _, x, *, dimensions: xp.flip(x, tuple(dimensions)),
+    "concatenate": lambda _, *parts, dimension: xp.concatenate(parts, dimension),
+    "stack": lambda _, *parts, axis: xp.stack(parts, axis),
+    "unstack": lambda _, x, *, axis: xp.unstack(x, axis=axis),
+    "split": lambda _, x, *, sizes, axis: xp.split(x, np.cumsum(sizes)[:-1].tolist(), axis),
+    "tile": lambda _, x, *, reps: xp.tile(x, reps),
+    "slice": lambda _, x, *, start_indices, limit_indices, strides: x[
         tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))
     ],
 }
-
-
-@translates(*_MOVES)
-def _move(site: Site, *operands: Tensor, **params: Any) -> Any:
-    return _MOVES[site.name](*operands, **params)
+for _name, _move in _MOVES.items():
+    translates(_name)(_move)
 
 
 def pad(x: Tensor, amounts: Sequence[Axes], fill: Tensor | None = None) -> Any:
     """XLA's padding: (before, after, between) for each axis, where a negative amount cuts. `None` fills with zeros."""
-    if fill is not None and uniform_value(fill._node) != 0:
+    if fill is not None and ((fixed := uniform_value(fill._node)) != 0 or math.copysign(1, fixed) < 0):
         return xp.where(pad(xp.ones(x.shape, BOOL), amounts), pad(x, amounts), fill)
     node = x._node
     for axis, (before, after, between) in enumerate(amounts):
@@ -80,29 +78,31 @@ _REDUCTIONS = {
 
 
 @translates(*_REDUCTIONS)
-def _reduce(site: Site, x: Tensor, *, axes: Axes, **_: Any) -> Any:
+def _reduce(site: Site, x: Tensor, *, axes: Axes) -> Any:
     if site.name in ("reduce_and", "reduce_or") and x.dtype != BOOL:
         return NotImplemented
     if site.name in ("reduce_max", "reduce_min") and not x.size:
         return Tensor(build.full(site.result, identity_of(site.name.removeprefix("reduce_"), x.dtype)))
-    return _REDUCTIONS[site.name](x, tuple(axes))
+    return _REDUCTIONS[site.name](widened(x) if site.name == "reduce_prod" else x, tuple(axes))
 
 
-@translates("argmax", "argmin")
-def _position_of_extreme(site: Site, x: Tensor, *, axes: Axes, **_: Any) -> Any:
+@translates("argmax", "argmin", ignoring="index_dtype")
+def _position_of_extreme(site: Site, x: Tensor, *, axes: Axes) -> Any:
     return (xp.argmax if site.name == "argmax" else xp.argmin)(x, axes[0])
 
 
 def _running(combine: Callable[..., Any]) -> Callable[..., Any]:
-    """A cumulative form of an associative function, in a logarithmic number of steps."""
+    """A cumulative form of an associative function. It pairs entries as JAX does, which matters at ties."""
 
-    def accumulate(x: Tensor, axis: int) -> Any:
-        x, reach = xp.moveaxis(x, axis, 0), 1
-        while reach < len(x):
-            x, reach = xp.concatenate([x[:reach], combine(x[:-reach], x[reach:])]), 2 * reach
-        return xp.moveaxis(x, 0, axis)
+    def prefixes(x: Any) -> Any:
+        if (size := len(x)) < 2:
+            return x
+        odd = prefixes(combine(x[:-1:2], x[1::2]))
+        even = xp.concatenate([x[:1], combine(odd[: (size - 1) // 2], x[2::2])])
+        pairs = xp.stack([even[: len(odd)], odd], 1).reshape((2 * len(odd), *x.shape[1:]))
+        return xp.concatenate([pairs, even[-1:]]) if size % 2 else pairs
 
-    return accumulate
+    return lambda x, axis: xp.moveaxis(prefixes(xp.moveaxis(x, axis, 0)), 0, axis)
 
 
 _CUMULATIVE = {
@@ -116,12 +116,12 @@ _CUMULATIVE = {
 
 @translates(*_CUMULATIVE)
 def _accumulate(site: Site, x: Tensor, *, axis: int, reverse: bool) -> Any:
-    accumulate = _CUMULATIVE[site.name]
+    accumulate, x = _CUMULATIVE[site.name], widened(x)
     return xp.flip(accumulate(xp.flip(x, axis), axis), axis) if reverse else accumulate(x, axis)
 
 
-@translates("sort")
-def _sort(_site: Site, *operands: Tensor, dimension: int, num_keys: int, **_: Any) -> Any:
+@translates("sort", ignoring="is_stable")
+def _sort(_site: Site, *operands: Tensor, dimension: int, num_keys: int) -> Any:
     # Stable sorts, from the last key to the first, give the lexicographic order.
     for key in reversed(range(num_keys)):
         order = xp.argsort(operands[key], dimension)
@@ -129,19 +129,9 @@ def _sort(_site: Site, *operands: Tensor, dimension: int, num_keys: int, **_: An
     return operands
 
 
-@translates("top_k")
-def _largest(_site: Site, x: Tensor, *, k: int, axis: int = -1, **_: Any) -> Any:
+@translates("top_k", ignoring="is_stable")
+def _largest(_site: Site, x: Tensor, *, k: int, axis: int = -1) -> Any:
     # Sorted backwards and read backwards, ties keep their order.
-    backwards = xp.flip(xp.argsort(xp.flip(x, axis), axis), axis)
+    backwards = xp.flip(xp.argsort(xp.flip(total_order(x), axis), axis), axis)
     order = x.shape[axis] - 1 - backwards[(slice(None),) * (axis % x.ndim) + (slice(k),)]
     return [xp.take_along_axis(x, order, axis), order]
-
-
-@translates("dot_general")
-def _contract(site: Site, x: Tensor, y: Tensor, *, dimension_numbers: Any, **_: Any) -> Any:
-    (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
-    shared = dict(zip([*y_summed, *y_batch], [*x_summed, *x_batch]))
-    left, right = list(range(x.ndim)), [shared.get(axis, x.ndim + axis) for axis in range(y.ndim)]
-    free = [name for name in left + right if name not in shared.values()]
-    x_node, y_node = (build.convert(operand._node, site.result.dtype) for operand in (x, y))
-    return contract(x_node, left, y_node, right, [*x_batch, *free])

@@ -13,23 +13,30 @@ from autodiff.jax_import.jaxprs import body_of, callee, scan_counts
 from autodiff.jax_import.translation import Site, translates
 from autodiff.transforms import control
 
+_HOW_TO_COMPILE = (
+    "name inline keep_unused donated_invars compiler_options_kvs ctx_mesh "
+    "in_shardings out_shardings in_layouts out_layouts"
+)
 
-@translates("jit", "closed_call", "core_call", "eval_jaxpr")
-def _call(site: Site, *operands: Tensor, **_: Any) -> Any:
+
+@translates("jit", "closed_call", "core_call", "eval_jaxpr", ignoring=f"jaxpr call_jaxpr {_HOW_TO_COMPILE}")
+def _call(site: Site, *operands: Tensor) -> Any:
     if ours := counterpart(site.equation, operands):
         return ours(*operands)
     body = callee(site.equation)
     return NotImplemented if body is None else site.replay(body, operands)
 
 
-@translates("remat2", "checkpoint")
-def _checkpoint(site: Site, *operands: Tensor, jaxpr: Any, **_: Any) -> Any:
+@translates("remat2", "checkpoint", ignoring="policy prevent_cse differentiated")
+def _checkpoint(site: Site, *operands: Tensor, jaxpr: Any) -> Any:
     return control.checkpoint(lambda *inputs: site.replay(body_of(jaxpr), inputs))(*operands)
 
 
 @translates("cond")
-def _switch(site: Site, which: Tensor, *operands: Tensor, branches: Sequence[Any], **params: Any) -> Any:
-    if platforms := params.get("branches_platforms"):
+def _switch(
+    site: Site, which: Tensor, *operands: Tensor, branches: Sequence[Any], branches_platforms: Any = None
+) -> Any:
+    if platforms := branches_platforms:
         # `lax.platform_dependent`: one function, written for several devices. `None` is the branch for any.
         here = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
         fitting = [branch for branch, names in zip(branches, platforms) if names is None or here in names]
@@ -37,8 +44,8 @@ def _switch(site: Site, which: Tensor, *operands: Tensor, branches: Sequence[Any
     return control.switch(which, [partial(site.replay, body_of(branch)) for branch in branches], list(operands))
 
 
-@translates("scan")
-def _scan(site: Site, *operands: Tensor, jaxpr: Any, length: int, reverse: bool, **_: Any) -> Any:
+@translates("scan", ignoring="unroll num_consts num_carry ft_in ft_out")
+def _scan(site: Site, *operands: Tensor, jaxpr: Any, length: int, reverse: bool) -> Any:
     fixed, carried = scan_counts(site.equation)
 
     def step(carry: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -51,15 +58,17 @@ def _scan(site: Site, *operands: Tensor, jaxpr: Any, length: int, reverse: bool,
 
 
 @translates("while")
-def _while(site: Site, *operands: Tensor, cond_nconsts: int, body_nconsts: int, **params: Any) -> Any:
+def _while(
+    site: Site, *operands: Tensor, cond_nconsts: int, body_nconsts: int, cond_jaxpr: Any, body_jaxpr: Any
+) -> Any:
     of_test, rest = operands[:cond_nconsts], operands[cond_nconsts:]
     of_step, start = rest[:body_nconsts], list(rest[body_nconsts:])
 
     def test(carry: list[Tensor]) -> Tensor:
-        return site.replay(body_of(params["cond_jaxpr"]), [*of_test, *carry])[0]
+        return site.replay(body_of(cond_jaxpr), [*of_test, *carry])[0]
 
     def step(carry: list[Tensor]) -> list[Tensor]:
-        updated = site.replay(body_of(params["body_jaxpr"]), [*of_step, *carry])
+        updated = site.replay(body_of(body_jaxpr), [*of_step, *carry])
         # Under jax.vmap each row has its own test, and a row that has finished keeps its value.
         if (going := test(carry)).ndim:
             flags = [going.reshape(going.shape + (1,) * (x.ndim - going.ndim)) for x in carry]

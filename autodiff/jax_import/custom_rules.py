@@ -1,6 +1,7 @@
 """JAX's `custom_jvp` and `custom_vjp` as ours. A rule is imported when a derivative first needs it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import jax
@@ -9,12 +10,13 @@ from autodiff import numpy as xp
 from autodiff.core.tensor import Tensor
 from autodiff.extending.decorators import custom_jvp, custom_vjp
 from autodiff.jax_import import jaxprs
+from autodiff.jax_import.exact import on_tangents
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import Body, body_of, type_of
-from autodiff.jax_import.translation import Site, translates, zeros
+from autodiff.jax_import.translation import Site, may_move, translates, zeros
 from autodiff.numpy.declare import pointwise
 from autodiff.rules.kinds import General
-from prims.ir.types import is_float
+from prims.ir.types import BOOL, ArrayType, is_float
 
 Tensors = Sequence[Tensor]
 
@@ -47,7 +49,8 @@ def _guarded(site: Site, results: Tensors, closed_over: Tensors) -> Tensors:
 def _replay_rule(site: Site, rule: Body, arguments: Tensors) -> list[Tensor]:
     if any(isinstance(value, jax.core.Tracer) for value in rule.constants):
         _refuse_closure(site.line)
-    return site.replay(rule, arguments)
+    with on_tangents(True):
+        return site.replay(rule, arguments)
 
 
 def _with_zeros(present: Iterable[Tensor], missing: Sequence[bool], variables: Sequence[Any]) -> list[Any]:
@@ -58,21 +61,30 @@ def _with_zeros(present: Iterable[Tensor], missing: Sequence[bool], variables: S
 
 
 def _named_function(site: Site, body: Body) -> Any:
-    function = lambda *inputs: site.replay(body, inputs)
+    def function(*inputs: Tensor) -> list[Tensor]:
+        with on_tangents(False):
+            return site.replay(body, inputs)
+
     function.__name__ = body.jaxpr.debug_info.func_name
     return function
 
 
-@translates("custom_jvp_call")
-def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int, **_: Any) -> Any:
+@translates("custom_jvp_call", ignoring="jvp_jaxpr_fun")
+def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int, symbolic_zeros: bool) -> Any:
     if ours := counterpart(site.equation, operands):
         return ours(*operands)
-    outputs = site.equation.outvars
+    if jaxprs.has_rule_of_jax(site.equation, "_logsumexp_impl_jvp"):
+        # That rule is the derivative of the body, except that it loses the one in a weight of zero.
+        return site.replay(body_of(call_jaxpr), operands)
+    inputs, outputs = site.equation.invars[num_consts:], site.equation.outvars
+    moving = [may_move(x) or not symbolic_zeros for x in operands[num_consts:]]
 
     def rule(primals: Tensors, tangents: Tensors) -> tuple[list[Tensor], list[Any]]:
-        body, missing = jaxprs.forward_rule(site.equation)
-        slots = body.jaxpr.invars[len(primals) - num_consts :]
-        given = [t if is_float(var.aval.dtype) else zeros(type_of(var)) for t, var in zip(tangents[num_consts:], slots)]
+        body, missing = jaxprs.forward_rule(site.equation, moving)
+        given = [
+            t if is_float(var.aval.dtype) else zeros(ArrayType(var.aval.shape, BOOL))
+            for t, var in compress(zip(tangents[num_consts:], inputs), moving)
+        ]
         results = _replay_rule(site, body, [*primals[num_consts:], *given])
         return results[: len(outputs)], _with_zeros(results[len(outputs) :], missing, outputs)
 
@@ -82,12 +94,13 @@ def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int,
     return _guarded(site, function(*operands), operands[:num_consts])
 
 
-@translates("custom_vjp_call")
-def _custom_vjp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int, **_: Any) -> Any:
+@translates("custom_vjp_call", ignoring="fwd_jaxpr_thunk bwd out_trees")
+def _custom_vjp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int, symbolic_zeros: bool) -> Any:
     inputs, outputs = site.equation.invars, site.equation.outvars
+    moving = [may_move(x) if symbolic_zeros else is_float(x.dtype) for x in operands[num_consts:]]
 
     def forward(*primals: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        body, sources = jaxprs.saving_rule(site.equation)
+        body, sources = jaxprs.saving_rule(site.equation, moving)
         results = iter(_replay_rule(site, body, primals[num_consts:]))
         residuals = [next(results) if at is None else primals[at] for at in sources]
         return list(results), residuals

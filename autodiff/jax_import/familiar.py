@@ -1,6 +1,6 @@
 """Functions of JAX's that have a more accurate or cheaper counterpart here.
 
-A name only suggests a candidate. It is confirmed by tracing JAX's own function and comparing bodies and rules.
+A name only suggests a candidate. It is confirmed by tracing JAX's own function and comparing source, body and rules.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -47,11 +47,11 @@ def _options(name: str, rank: int) -> list[dict[str, Any]]:
 
 
 def _description(equation: Equation) -> Iterator[str]:
-    """The text of a call's body, and then that of each rule in it. Rules are traced only if someone reads on."""
+    """The source and text of a call's body, and then that of each rule in it. A rule is traced only if it is read."""
     if (body := jaxprs.callee(equation)) is not None:
-        yield f"{equation.primitive.name} {body.jaxpr} {list(body.constants)}"
+        yield f"{equation.primitive.name} {body.jaxpr.debug_info.func_src_info} {body.jaxpr} {list(body.constants)}"
         if equation.primitive.name == "custom_jvp_call":
-            rule, zeros = jaxprs.forward_rule(equation)
+            rule, zeros = jaxprs.forward_rule(equation, [True] * (len(equation.invars) - equation.params["num_consts"]))
             yield f"{rule.jaxpr} {list(rule.constants)} {zeros}"
         for inner in body.jaxpr.eqns:
             yield from _description(inner)
@@ -79,7 +79,7 @@ def counterpart(equation: Equation, operands: Sequence[Tensor]) -> Function | No
     """Our function for the one that an equation calls, if that is known to be JAX's own."""
     body = jaxprs.callee(equation)
     name = body and equation.params.get("name", body.jaxpr.debug_info.func_name)
-    if name not in _COUNTERPARTS or not operands or not all(is_float(x.dtype) for x in operands):
+    if name not in _COUNTERPARTS or not operands or not all(is_float(x.dtype) and x.size for x in operands):
         return None
     types = tuple((type_of(var), var.aval.weak_type) for var in equation.invars)
     for description, ours in _candidates(name, types, jax.enable_x64.value):

@@ -9,7 +9,7 @@ from autodiff.core.errors import EscapedTensorError
 from autodiff.core.operators import deliver
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.jax_import.jaxprs import trace
-from autodiff.jax_import.translation import replay
+from autodiff.jax_import.translation import importing, replay
 from autodiff.transforms.recording import Function, transformed
 
 _ARRAYS = (Tensor, jax.Array, np.ndarray, np.generic)
@@ -61,7 +61,8 @@ def from_jax(fun: Function) -> Function:
                 raise TypeError(_CLOSURE) from error
             raise
         weak = [getattr(var.aval, "weak_type", False) for var in body.jaxpr.outvars]
-        results = [Tensor(result._node, flag) for result, flag in zip(replay(body, arguments), weak)]
+        with importing(arguments):
+            results = [Tensor(result._node, flag) for result, flag in zip(replay(body, arguments), weak)]
         return combine_results(deliver(results))
 
     return transformed(fun, "from_jax", imported)

@@ -9,7 +9,7 @@ from jax.lax import GatherScatterMode
 from autodiff import numpy as xp
 from autodiff.core.reading import known_value
 from autodiff.core.tensor import Tensor
-from autodiff.jax_import.translation import Site, translates
+from autodiff.jax_import.translation import Site, translates, widened
 from prims import build
 from prims.ir.types import Shape, without
 
@@ -58,9 +58,12 @@ def _layout(windows: _Windows, positions: int, window_axes: Axes, collapsed: Axe
     return [*without(tuple(range(rank)), window_axes), *places]
 
 
-@translates("gather")
+_PROMISES = "indices_are_sorted unique_indices"
+
+
+@translates("gather", ignoring=_PROMISES)
 def _gather(
-    site: Site, x: Tensor, indices: Tensor, *, dimension_numbers: Any, slice_sizes: Axes, mode: Any, **params: Any
+    site: Site, x: Tensor, indices: Tensor, *, dimension_numbers: Any, slice_sizes: Axes, mode: Any, fill_value: Any
 ) -> Any:
     offset_axes, collapsed, mapped, x_batch, index_batch = map(tuple, dimension_numbers)
     shape, fills = site.result.shape, mode == GatherScatterMode.FILL_OR_DROP
@@ -68,7 +71,7 @@ def _gather(
         return xp.broadcast_to(x.sum(), shape)
     windows = _windows(x.shape, indices, slice_sizes, mapped, dict(zip(x_batch, index_batch)), clamp=not fills)
     places = xp.transpose(x, windows.order).at[windows.picks]
-    picked = places.get(mode="fill", fill_value=params["fill_value"]) if fills else places.get(mode="clip")
+    picked = places.get(mode="fill", fill_value=fill_value) if fills else places.get(mode="clip")
     layout = _layout(windows, indices.ndim - 1, offset_axes, collapsed + x_batch)
     return xp.transpose(picked.reshape([shape[axis] for axis in layout]), np.argsort(layout).tolist())
 
@@ -83,14 +86,14 @@ _UPDATES = {
 }
 
 
-@translates(*_UPDATES, *[name.replace("-", "_") for name in _UPDATES])
+@translates(*_UPDATES, *[name.replace("-", "_") for name in _UPDATES], ignoring=f"{_PROMISES} update_consts")
 def _scatter(
-    site: Site, x: Tensor, indices: Tensor, updates: Tensor, *, dimension_numbers: Any, mode: Any, **params: Any
+    site: Site, x: Tensor, indices: Tensor, updates: Tensor, *, dimension_numbers: Any, mode: Any, update_jaxpr: Any
 ) -> Any:
     name = site.name.replace("_", "-")
     if not updates.size or not x.size:
         return x
-    if not x.ndim or (name == "scatter" and params["update_jaxpr"] is not None):
+    if not x.ndim or (name == "scatter" and update_jaxpr is not None):
         return NotImplemented
     window_axes, inserted, mapped, x_batch, index_batch = map(tuple, dimension_numbers)
     given = iter(window_axes)
@@ -99,6 +102,8 @@ def _scatter(
     windows = _windows(x.shape, indices, sizes, mapped, dict(zip(x_batch, index_batch)), clamp)
     values = xp.transpose(updates, _layout(windows, indices.ndim - 1, window_axes, inserted + x_batch))
     values = values.reshape((*indices.shape[:-1], *[sizes[axis] for axis in windows.order]))
+    if name in ("scatter-add", "scatter-sub", "scatter-mul"):
+        x, values = widened(x), widened(values)
     update = getattr(xp.transpose(x, windows.order).at[windows.picks], _UPDATES[name])
     changed = update(values, mode="clip" if clamp else "drop")
     return xp.transpose(changed, np.argsort(windows.order).tolist())

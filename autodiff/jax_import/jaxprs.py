@@ -1,8 +1,10 @@
 """Reading JAX's programs. All that differs between versions of JAX, or leans on its equations' layout, is here."""
 
+import itertools
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,10 +20,17 @@ from prims.ir.types import ArrayType, is_float
 
 Equation = Any
 
+_JAX = f"{Path(jax.__file__).parent}/"
 _LIBRARIES = (
+    _JAX,
     *[sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")],
-    *[f"{folder}/" for folder in (Path(jax.__file__).parent, Path(prims.__file__).parent, Path(__file__).parents[1])],
+    *[f"{folder}/" for folder in (Path(prims.__file__).parent, Path(__file__).parents[1])],
 )
+
+# Part of the key of JAX's caches while we trace, so that we share no jaxpr with the user's own calls of JAX.
+_cache_key = jax.make_user_context()
+_generations = itertools.count()
+_generation = next(_generations)
 
 
 class Body(NamedTuple):
@@ -54,7 +63,8 @@ def _outside_our_traces() -> Iterator[None]:
     before = state.traces, state.in_operator, state.in_rule
     try:
         state.traces, state.in_operator, state.in_rule = {}, False, False
-        yield
+        with _cache_key(_generation):
+            yield
     finally:
         state.traces, state.in_operator, state.in_rule = before
 
@@ -66,6 +76,19 @@ def trace(function: Callable[..., Any], like: Sequence[Tensor]) -> Body:
         return body_of(jax.make_jaxpr(lambda *arrays: function(*arrays))(*types))
 
 
+def bind(equation: Equation, *operands: Any) -> list[Any]:
+    """Apply the equation's primitive to JAX's values."""
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(results) if primitive.multiple_results else [results]
+
+
+def expansion(equation: Equation, operands: Sequence[Tensor]) -> Body:
+    """What a high-level primitive stands for."""
+    return trace(partial(equation.primitive.to_lojax, **equation.params), operands)
+
+
 def scan_counts(equation: Equation) -> tuple[int, int]:
     """How many of a scan's operands are constants, and how many carries."""
     if "num_consts" in equation.params:
@@ -74,20 +97,23 @@ def scan_counts(equation: Equation) -> tuple[int, int]:
     return len(list(constants)), len(list(carries))
 
 
-def forward_rule(equation: Equation) -> tuple[Body, list[bool]]:
-    """A `custom_jvp` rule, (primals, tangents) -> (outputs, their tangents); and which of those it leaves out as 0."""
-    count = len(equation.invars) - equation.params["num_consts"]
+def forward_rule(equation: Equation, moving: Sequence[bool]) -> tuple[Body, list[bool]]:
+    """A `custom_jvp` rule, (primals, the `moving` tangents) -> (outputs, their tangents); and which it omits as 0."""
     with _outside_our_traces():
-        jaxpr, constants, zeros = equation.params["jvp_jaxpr_fun"].call_wrapped(*[False] * count)
+        jaxpr, constants, zeros = equation.params["jvp_jaxpr_fun"].call_wrapped(*[not flag for flag in moving])
     return Body(jaxpr, constants), list(zeros)
 
 
-def saving_rule(equation: Equation) -> tuple[Body, list[int | None]]:
+def saving_rule(equation: Equation, moving: Sequence[bool]) -> tuple[Body, list[int | None]]:
     """The first half of a `custom_vjp` rule, primals -> (residuals, outputs).
 
     Also, for each residual, the operand of the equation that it is, or `None` if the rule returns it.
     """
-    moving = [is_float(var.aval.dtype) for var in equation.invars[equation.params["num_consts"] :]]
+    global _generation
+    if equation.params["symbolic_zeros"]:
+        # The residuals depend on `moving`, but an equation remembers only the layout that was traced last. So this
+        # one must not come out of JAX's caches again.
+        _generation = next(_generations)
     with _outside_our_traces():
         jaxpr, constants = equation.params["fwd_jaxpr_thunk"].call_wrapped(*moving)
     return Body(jaxpr, constants), list(equation.params["out_trees"]()[2])
@@ -99,12 +125,13 @@ def backward_rule(
     """The second half, (residuals, cotangents of the float outputs) -> cotangents; and which it leaves out as 0."""
     zeros: list[bool] = []
 
+    def no_cotangent(var: Any) -> Any:
+        symbolic = equation.params["symbolic_zeros"]
+        return SymbolicZero(var.aval.to_tangent_aval()) if symbolic else np.zeros(var.aval.shape, jax.dtypes.float0)
+
     def pull_back(*arrays: Any) -> list[Any]:
         given = iter(arrays[len(residuals) :])
-        full = [
-            next(given) if is_float(var.aval.dtype) else np.zeros(var.aval.shape, jax.dtypes.float0)
-            for var in equation.outvars
-        ]
+        full = [next(given) if is_float(var.aval.dtype) else no_cotangent(var) for var in equation.outvars]
         pulled = equation.params["bwd"].call_wrapped(*arrays[: len(residuals)], *full)
         if isinstance(pulled, tuple) and len(pulled) == 2 and isinstance(pulled[0], list):
             # Newer versions return the rule's logs as well.
@@ -117,6 +144,12 @@ def backward_rule(
 
 def _is_users(file: str | None) -> bool:
     return file is not None and not file.startswith((*_LIBRARIES, "<frozen"))
+
+
+def has_rule_of_jax(equation: Equation, name: str) -> bool:
+    """Whether a `custom_jvp` call's rule is the function of that name in JAX's own source."""
+    rule = equation.params["jvp_jaxpr_fun"].debug_info
+    return bool(rule.func_name == name and (rule.func_filename or "").startswith(_JAX))
 
 
 def is_users_function(body: Body) -> bool:

@@ -1,5 +1,6 @@
 """JAX equations that are carried through unread. They run and batch, and refuse to be differentiated."""
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autodiff.core.tensor import Tensor
-from autodiff.jax_import.jaxprs import Equation, type_of
+from autodiff.jax_import.jaxprs import Equation, bind, type_of
 from autodiff.rules.kinds import General, state_derivative
 from prims import build
 from prims.ir.axes import AxisMap
@@ -23,6 +24,8 @@ Mapped = tuple[tuple[bool, ...], ...]
 # These treat leading axes as a batch by themselves, which is far quicker than a loop.
 _TAKE_LEADING_AXES = frozenset(
     {"bitcast_convert_type", "erf_inv", "nextafter", "shift_right_logical", "threefry2x32"}
+    | {"acospi", "asinpi", "atan2pi", "atanpi", "cospi", "sinpi", "tanpi", "exp2m1", "log2p1"}
+    | {"bessel_i0e", "bessel_i1e", "shift_right_arithmetic"}
     | {f"random_{name}" for name in ("bits", "clone", "fold_in", "seed", "split", "unwrap", "wrap")}
 )
 
@@ -36,13 +39,8 @@ class Foreign:
     context: str
     operands: tuple[ArrayType, ...]
     results: tuple[ArrayType, ...]
-    line: str
+    description: str
     equation: Equation = field(compare=False)
-
-    def bind(self, *operands: Any) -> list[Any]:
-        with self.equation.ctx.manager:
-            results = self.primitive.bind(*operands, **self.primitive.get_bind_params(self.equation.params))
-        return list(results) if self.primitive.multiple_results else [results]
 
     def __str__(self) -> str:
         return str(self.primitive.name)
@@ -54,13 +52,14 @@ def _hashable(value: Any) -> Any:
     except TypeError:
         # The equation keeps the value alive, so its identity is not reused.
         return id(value)
-    return value
+    # Python holds 0.0 equal to -0.0, and 1 to 1.0.
+    return repr(value) if isinstance(value, numbers.Number) else value
 
 
-def apply(equation: Equation, line: str, operands: Sequence[Tensor]) -> list[Tensor]:
+def apply(equation: Equation, description: str, operands: Sequence[Tensor]) -> list[Tensor]:
     params = tuple((name, _hashable(value)) for name, value in sorted(equation.params.items()))
     types = [tuple(map(type_of, variables)) for variables in (equation.invars, equation.outvars)]
-    call = Foreign(equation.primitive, params, repr(equation.ctx), types[0], types[1], line, equation)
+    call = Foreign(equation.primitive, params, repr(equation.ctx), types[0], types[1], description, equation)
     return [Tensor(node) for node in foreign.bind([x._node for x in operands], {"call": call, "mapped": ()})]
 
 
@@ -95,7 +94,7 @@ def _takes_leading_axes(call: Foreign) -> bool:
 
 def _lower(*operands: Any, call: Foreign, mapped: Mapped) -> list[Any]:
     if not mapped or _takes_leading_axes(call):
-        return call.bind(*operands)
+        return bind(call.equation, *operands)
 
     def on_row(rows: dict[int, Any]) -> list[Any]:
         return _lower(*[rows.get(at, x) for at, x in enumerate(operands)], call=call, mapped=mapped[1:])
@@ -110,7 +109,7 @@ def _kernel(*operands: Any, call: Foreign, mapped: Mapped) -> list[Any]:
 
 def _refuse(*_: Any, call: Foreign, mapped: Mapped) -> Any:
     raise NotImplementedError(
-        f"from_jax: a derivative reaches JAX's primitive {call}, at {call.line}, which has no rule here. Write that "
+        f"from_jax: a derivative reaches JAX's primitive {call.description}, which has no rule here. Write that "
         "step with other operations, give it a jax.custom_jvp, or apply lax.stop_gradient to its operands"
     )
 

@@ -1,19 +1,24 @@
 """Replaying a jaxpr on tensors, through a table of translations."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
+from autodiff.core.package import autodiff
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.core.tracing import state
 from autodiff.jax_import import jaxprs, opaque
 from autodiff.jax_import.jaxprs import Body, Equation, type_of
 from prims import build
-from prims.ir.types import ArrayType, is_key
+from prims.ir.graph import Node, topological
+from prims.ir.types import ArrayType, is_float, is_key
 from prims.primitives.constants import literal
 
 
@@ -37,6 +42,20 @@ class Site:
         # JAX caches a library's jaxprs, so their own lines are those of whoever called them first.
         return self.caller.line if self.caller else jaxprs.users_line(self.equation) or "an unknown line"
 
+    @property
+    def unknown_params(self) -> list[str]:
+        """Those that the equation sets, and its translation has never heard of."""
+        if (entry := _TRANSLATIONS.get(self.name)) is None:
+            return []
+        given = {name for name, value in self.equation.params.items() if value is not None}
+        return sorted(given - entry.read - entry.ignored)
+
+    def run_in_jax(self, operands: Sequence[Tensor]) -> list[Tensor]:
+        """The equation's results as JAX computes them. A derivative that reaches them is refused."""
+        _refuse_effects(self)
+        settings = f" with {', '.join(unknown)} set" if (unknown := self.unknown_params) else ""
+        return opaque.apply(self.equation, f"{self.name}{settings}, at {self.line}", operands)
+
     def replay(self, body: Body, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Replay a jaxpr that the equation holds."""
         return replay(body, arguments, None if jaxprs.is_users_function(body) else self)
@@ -44,15 +63,56 @@ class Site:
 
 # (site, *operands, **params) -> a tensor, a list of them, or `NotImplemented` to leave the equation to JAX.
 Translation = Callable[..., Any]
-_TRANSLATIONS: dict[str, Translation] = {}
+# Any primitive may say where its result is to be placed.
+_PLACEMENT = frozenset({"sharding", "out_sharding"})
+# Our operators cannot compute on random keys. The translations of these only hand them on.
+_TAKE_KEYS = frozenset({"call_hi_primitive", "random_gamma"})
 
 
-def translates(*names: str) -> Callable[[Translation], Translation]:
+class _Entry(NamedTuple):
+    translation: Translation
+    read: frozenset[str]
+    ignored: frozenset[str]
+
+
+_TRANSLATIONS: dict[str, _Entry] = {}
+_arguments: ContextVar[frozenset[Node]] = ContextVar("arguments", default=frozenset())
+
+
+def translates(*names: str, ignoring: str = "") -> Callable[[Translation], Translation]:
+    """The translation is given the params that it names. `ignoring` lists those that cannot change its result.
+
+    An equation that sets any other param is left to JAX.
+    """
+
     def register(translation: Translation) -> Translation:
-        _TRANSLATIONS.update(dict.fromkeys(names, translation))
+        read = frozenset(inspect.getfullargspec(translation).kwonlyargs)
+        _TRANSLATIONS.update(dict.fromkeys(names, _Entry(translation, read, _PLACEMENT.union(ignoring.split()))))
         return translation
 
     return register
+
+
+@contextmanager
+def importing(arguments: Sequence[Tensor]) -> Iterator[None]:
+    token = _arguments.set(frozenset(x._node for x in arguments))
+    try:
+        yield
+    finally:
+        _arguments.reset(token)
+
+
+def may_move(x: Tensor) -> bool:
+    """False for the imported function's own constants, which no transform can differentiate."""
+    if not is_float(x.dtype) or x._node.level:
+        return is_float(x.dtype)
+    # `gradients` may be taken in an argument that depends on no input.
+    return any(node in _arguments.get() or isinstance(node.known, jax.core.Tracer) for node in topological([x._node]))
+
+
+def widened(x: Tensor) -> Tensor:
+    """A narrow float as float32. What JAX computes in one step must not be rounded at each of ours."""
+    return Tensor(build.convert(x._node, np.dtype(np.float32))) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
 def zeros(type_: ArrayType) -> Tensor:
@@ -97,11 +157,14 @@ def _translate(site: Site, operands: list[Tensor]) -> list[Tensor]:
     types = [type_of(var) for var in equation.outvars]
     on_keys = any(is_key(x.dtype) for x in [*map(type_of, equation.invars), *types])
     results: Any = NotImplemented
-    if site.name in _TRANSLATIONS and (holds_jaxprs or not on_keys):
-        results = _TRANSLATIONS[site.name](site, *operands, **equation.params)
+    if (entry := _TRANSLATIONS.get(site.name)) and (holds_jaxprs or not on_keys or site.name in _TAKE_KEYS):
+        if not site.unknown_params:
+            params = {name: value for name, value in equation.params.items() if name in entry.read}
+            results = entry.translation(site, *operands, **params)
+        elif not holds_jaxprs:
+            results = autodiff.jax_import.lending.with_lent_rule(site, *operands)
     if results is NotImplemented:
-        _refuse_effects(site)
-        results = opaque.apply(equation, site.line, operands)
+        results = site.run_in_jax(operands)
     listed = [results] if isinstance(results, Tensor) else results
     if [y.shape for y in listed] != [type_.shape for type_ in types]:
         raise NotImplementedError(f"from_jax: this form of JAX's {site.name}, at {site.line}, cannot be imported")

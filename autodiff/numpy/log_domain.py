@@ -153,8 +153,8 @@ def _weighted(a: Tensor, b: Tensor, axes: Axes) -> tuple[Any, Any]:
     # Any pivot gives the same function. One that moves with a dominant entry keeps its derivatives from cancelling.
     moving = sum(where(dominant, a, 0), axes, keepdims=True)
     pivot = where(max(dominant, axes, keepdims=True), moving, where(isfinite(peak), peak, 0))
-    ignored = (b == 0) & ~isfinite(exp(a - pivot))
-    total = sum(b * exp(where(dominant | ignored, 0, a - pivot)), axes, keepdims=True)
+    ignored = (b == 0) & ~(isfinite(a) & isfinite(exp(a - pivot)))
+    total = sum(b * exp(where(ignored, -math.inf, where(dominant, 0, a - pivot))), axes, keepdims=True)
     return where(peak == -math.inf, -math.inf, pivot + log(abs(total))), sign(total)
 
 
@@ -170,6 +170,7 @@ def logsumexp(
     """`log(sum(b * exp(a)))` over `axis`, without overflow and accurate when one entry dominates.
 
     Entries that are `-inf` or outside `where` add nothing; a group of nothing else gives `-inf`, with derivative 0.
+    A weight of zero has its derivative, unless its entry is not finite or that derivative overflows: then it is 0.
     A negative sum gives NaN, unless `return_sign` asks for the logarithm of its magnitude and its sign.
     """
     x = _masked(a, where)

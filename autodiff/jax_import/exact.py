@@ -1,0 +1,85 @@
+"""JAX's primitives whose results depend on every bit. JAX computes those, entry by entry."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autodiff.core.promotion import apply_pointwise
+from autodiff.core.tensor import Tensor
+from autodiff.jax_import.translation import Site, translates
+from autodiff.rules.kinds import NONE, Linear, Pointwise, Rule, state_derivative
+from prims.ir.operators import Primitive
+from prims.ir.types import ArrayType, is_float
+
+_on_tangents: ContextVar[bool] = ContextVar("on_tangents", default=False)
+
+
+@contextmanager
+def on_tangents(active: bool) -> Iterator[None]:
+    """While a rule is imported, its equations must be seen to be linear."""
+    token = _on_tangents.set(active)
+    try:
+        yield
+    finally:
+        _on_tangents.reset(token)
+
+
+def _declare(
+    name: str, lower: Callable[..., Any], rule: Rule, infer: Callable[..., Any] = lambda first, *_, **__: first
+) -> Primitive:
+    def kernel(*operands: Any, **params: Any) -> Any:
+        with jax.core.eval_context():
+            return lower(*map(jnp.asarray, operands), **params)
+
+    op = Primitive(f"jax_{name}", infer, pointwise=True, kernel=kernel, lower=lower)
+    state_derivative(op, rule)
+    return op
+
+
+_its_own_transpose = Linear(lambda node, cotangent: node.rebuild([cotangent]))
+_barrier = _declare("barrier", lax.optimization_barrier, _its_own_transpose)
+_reduce_precision = _declare("reduce_precision", lax.reduce_precision, _its_own_transpose)
+_fused = _declare(
+    "fma",
+    # It is newer than the oldest JAX that we support.
+    lambda *operands: vars(lax)["fma"](*operands),
+    Pointwise(lambda a, b, c: b, lambda a, b, c: a, lambda a, b, c: 1),
+)
+
+
+def _ordinal_type(x: ArrayType) -> ArrayType:
+    return ArrayType(x.shape, np.dtype(f"i{x.dtype.itemsize}"))
+
+
+def _lower_ordinal(x: Any) -> Any:
+    bits = lax.bitcast_convert_type(x, _ordinal_type(x).dtype)
+    return jnp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+_ordinal = _declare("ordinal", _lower_ordinal, NONE, _ordinal_type)
+
+
+def total_order(x: Tensor) -> Tensor:
+    """Integers in XLA's order of floats: -NaN, -inf, ..., -0, +0, ..., inf, NaN."""
+    return Tensor(_ordinal(x._node)) if is_float(x.dtype) else x
+
+
+@translates("optimization_barrier")
+def _keep_apart(_site: Site, *operands: Tensor) -> Sequence[Tensor]:
+    return [apply_pointwise(_barrier, x) if is_float(x.dtype) else x for x in operands]
+
+
+@translates("reduce_precision")
+def _round_to_bits(_site: Site, x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Any:
+    return apply_pointwise(_reduce_precision, x, exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
+
+
+@translates("fma")
+def _multiply_add(_site: Site, a: Tensor, b: Tensor, c: Tensor) -> Any:
+    return a * b + c if _on_tangents.get() else apply_pointwise(_fused, a, b, c)
