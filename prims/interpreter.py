@@ -9,7 +9,7 @@ import numpy as np
 from prims.ir.graph import Node, fold
 from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program
-from prims.ir.types import is_key
+from prims.ir.types import is_float, is_key
 from prims.primitives.constants import constant
 from prims.primitives.shape import broadcast, reshape
 
@@ -45,3 +45,9 @@ def uniform_value(node: Node) -> Any:
     while node.op is broadcast or node.op is reshape:
         node = node.inputs[0]
     return node.params["value"].array.flat[0] if node.op is constant and node.size == 1 else None
+
+
+def is_zero(node: Node, *, negative: bool) -> bool:
+    """Whether the node is plainly filled with the zero of that sign. An integer zero has both."""
+    value = uniform_value(node)
+    return bool(value == 0) and (not is_float(node.dtype) or bool(np.signbit(value)) == negative)

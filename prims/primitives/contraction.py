@@ -13,6 +13,7 @@ from prims.ir.graph import BatchRule, Node, Op
 from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType, require
 from prims.options import current_options
+from prims.primitives.accumulation import accumulating
 
 
 def make_spec(left: Sequence[Hashable], right: Sequence[Hashable], result: Sequence[Hashable]) -> str:
@@ -77,6 +78,6 @@ dot: Primitive = Primitive(
     dot_type,
     dot_axes,
     _batch_dot,
-    kernel=lambda x, y, *, spec: np.einsum(spec, x, y, optimize=x.size * y.size > 2**16),
+    kernel=accumulating(lambda x, y, *, spec: np.einsum(spec, x, y, optimize=x.size * y.size > 2**16)),
     lower=_lower_dot,
 )

@@ -23,6 +23,7 @@ from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType, Shape, is_float, is_integer, require
 from prims.options import current_options
+from prims.primitives.accumulation import accumulating
 
 Ints = tuple[int, ...]
 
@@ -138,8 +139,6 @@ def _convolve(numpy: Any, x: Any, kernel: Any, **params: Any) -> Any:
     # A GPU has no convolution of integers.
     if numpy is jnp and is_float(x.dtype):
         return _by_xla(x, kernel, **params).reshape(shape)
-    if is_float(x.dtype) and x.dtype.itemsize < 4:
-        x, kernel = x.astype(np.float32), kernel.astype(np.float32)
     return _by_windows(numpy, x, kernel, shape[len(sizes.examples) :], **params).reshape(shape)
 
 
@@ -148,6 +147,6 @@ conv: Primitive = Primitive(
     _conv_type,
     _conv_axes,
     _batch_conv,
-    kernel=lambda x, kernel, **params: _convolve(np, x, kernel, **params),
+    kernel=accumulating(lambda x, kernel, **params: _convolve(np, x, kernel, **params)),
     lower=lambda x, kernel, **params: _convolve(jnp, x, kernel, **params),
 )

@@ -1,6 +1,7 @@
 """Primitives that work entry by entry, on operands of one shape and dtype."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -52,6 +53,20 @@ def _lower_div(x: Any, y: Any) -> Any:
     return opaque_to_xla(lax.div(x, y))
 
 
+def with_signed_zeros(extreme: np.ufunc, apply: Callable[..., Any], *operands: Any) -> Any:
+    """`apply(extreme, *operands)`, where -0 is less than 0, as in XLA. NumPy gives whichever zero it meets first."""
+    result = apply(extreme, *operands)
+    if not is_float(result.dtype) or np.all(result):
+        return result
+    # The largest sign is that of the largest value, and the smallest that of the smallest.
+    signs = apply(extreme, *[np.copysign(np.ones_like(x), x) for x in operands])
+    return np.where(result == 0, np.copysign(result, signs), result)
+
+
+def _extreme_kernel(extreme: np.ufunc) -> Callable[..., Any]:
+    return partial(with_signed_zeros, extreme, np.ufunc.__call__)
+
+
 neg = _pointwise("neg", "numeric", np.negative, lax.neg)
 add = _pointwise("add", "numeric", np.add, lax.add, commutative=True)
 sub = _pointwise("sub", "numeric", np.subtract, lax.sub)
@@ -59,9 +74,9 @@ mul = _pointwise("mul", "numeric", np.multiply, lax.mul, commutative=True)
 div = _pointwise("div", "float", np.divide, _lower_div)
 pow_ = _pointwise("pow", "float", np.power, lax.pow)
 abs_ = _pointwise("abs", "numeric", np.abs, jnp.abs)
-sign = _pointwise("sign", "numeric", np.sign, lax.sign)
-maximum = _pointwise("max", "any", np.maximum, lax.max)
-minimum = _pointwise("min", "any", np.minimum, lax.min)
+sign = _pointwise("sign", "numeric", lambda x: np.where(x == 0, x, np.sign(x)), lax.sign)
+maximum = _pointwise("max", "any", _extreme_kernel(np.maximum), lax.max)
+minimum = _pointwise("min", "any", _extreme_kernel(np.minimum), lax.min)
 floor = _pointwise("floor", "float", np.floor, lax.floor)
 round_ = _pointwise("round", "float", np.rint, jnp.rint)
 signbit = _pointwise("signbit", "float", np.signbit, jnp.signbit, result=BOOL)
@@ -79,7 +94,7 @@ tanh = _pointwise("tanh", "float", np.tanh, lax.tanh)
 atan2 = _pointwise("atan2", "float", np.arctan2, lax.atan2)
 erf = _pointwise("erf", "float", special.erf, lax.erf)
 erfc = _pointwise("erfc", "float", special.erfc, lax.erfc)
-lgamma = _pointwise("lgamma", "float", special.gammaln, lax.lgamma)
+lgamma = _pointwise("lgamma", "float", lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), lax.lgamma)
 
 eq = _pointwise("eq", "any", np.equal, lax.eq, result=BOOL, commutative=True)
 ne = _pointwise("ne", "any", np.not_equal, lax.ne, result=BOOL, commutative=True)
@@ -133,10 +148,21 @@ def _select_type(condition: ArrayType, chosen: ArrayType, other: ArrayType) -> A
 
 select = Primitive("select", _select_type, pointwise=True, kernel=np.where, lower=lax.select)
 
+
+def _convert_kernel(x: np.ndarray, *, dtype: DType) -> Any:
+    """As in XLA, a float beyond the range of an integer type gives the nearest integer, and NaN gives 0."""
+    if not (is_float(x.dtype) and is_integer(dtype)):
+        return x.astype(dtype)
+    wide, limits = x.astype(np.float64), np.iinfo(dtype)
+    low, high = wide <= float(limits.min), wide >= float(limits.max)
+    inside = np.where(low | high | np.isnan(wide), 0, wide).astype(dtype)
+    return np.select([low, high], [dtype.type(limits.min), dtype.type(limits.max)], inside)
+
+
 convert = Primitive(
     "convert",
     lambda x, *, dtype: ArrayType(x.shape, dtype),
     pointwise=True,
-    kernel=lambda x, *, dtype: x.astype(dtype),
+    kernel=_convert_kernel,
     lower=lambda x, *, dtype: lax.convert_element_type(x, dtype),
 )

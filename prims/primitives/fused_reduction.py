@@ -11,7 +11,8 @@ from jax import lax
 from prims.ir.axes import AxisMap
 from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType, is_float, require, without
-from prims.primitives.reduction import REDUCTIONS, identity_of, reduced_type
+from prims.primitives.elementwise import div
+from prims.primitives.reduction import REDUCTIONS, identity_of, reduce_sum, reduced_type
 from prims.primitives.shape import Axes
 
 _COMBINE: dict[str, Callable[..., Any]] = {"sum": lax.add, "max": lax.max, "min": lax.min}
@@ -70,9 +71,9 @@ reduce_max_exp = Primitive(
 
 
 def _moments_kernel(x: np.ndarray, *, axes: Axes) -> list[Any]:
-    total = np.sum(x, axes, keepdims=True)
+    total = np.expand_dims(reduce_sum.kernel(x, axes=axes), axes)
     mean = total / x.dtype.type(math.prod(x.shape[axis] for axis in axes))
-    return [np.squeeze(total, axes), np.sum((x - mean) ** 2, axes)]
+    return [np.squeeze(total, axes), reduce_sum.kernel((x - mean) ** 2, axes=axes)]
 
 
 def _lower_moments(x: Any, *, axes: Axes) -> Any:
@@ -80,15 +81,21 @@ def _lower_moments(x: Any, *, axes: Axes) -> Any:
         # Chan's update of (count, mean, squared deviations). The plain sum goes along, to be exactly what it was.
         count, gap = a[0] + b[0], b[1] - a[1]
         share = b[0] / lax.max(count, jnp.ones_like(count))
-        return [count, a[1] + gap * share, a[2] + b[2] + (gap * share) * (gap * a[0]), a[3] + b[3]]
+        return [count, a[1] + gap * share, a[2] + b[2] + gap * (gap * (16 * share * a[0])), a[3] + b[3]]
 
-    _, _, squares, total = lax.reduce(
-        [jnp.ones_like(x), x, jnp.zeros_like(x), x], [identity_of("sum", x.dtype)] * 4, combine, axes
+    # A running mean is rounded at its own size, so it is taken from the first entry: a common offset then costs no
+    # digits. In quarters, no difference of finite entries overflows.
+    first = x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.ndim))]
+    starts = [identity_of("sum", x.dtype)] * 4
+    _, mean, squares, total = lax.reduce(
+        [jnp.ones_like(x), x / 4 - first / 4, jnp.zeros_like(x), x], starts, combine, axes
     )
-    return [total, squares]
+    count = math.prod(x.shape[axis] for axis in axes)
+    rounding = mean + (lax.squeeze(first, axes) - div.lower(total, jnp.full_like(total, count))) / 4
+    return [total, squares + 16 * count * rounding * rounding]
 
 
-# The sum, and the sum of squared deviations from the mean.
+# The sum, and the sum of squared deviations from the mean as it is rounded: the sum over the count.
 reduce_moments = Primitive(
     "reduce_moments", _pair_of_floats, _kept_axes, multiple=True, kernel=_moments_kernel, lower=_lower_moments
 )

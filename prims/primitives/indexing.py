@@ -9,6 +9,7 @@ Coordinates must be in range: what a position out of range means is decided befo
 `x` has no position in range: it reads as zeros, and ignores what is written.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.types import BOOL, ArrayType, Shape, is_integer, require
+from prims.primitives.accumulation import accumulating
+from prims.primitives.elementwise import with_signed_zeros
 
 
 def gather_type(x: ArrayType, index: ArrayType, *, axis: int, batch: int) -> ArrayType:
@@ -110,10 +113,14 @@ def _scatter_axes(x: ArrayType, index: ArrayType, _: ArrayType, *, axis: int, ba
 
 
 def _scatter_kernel(x: Any, index: Any, updates: Any, *, axis: int, batch: int, reducer: str) -> Any:
-    result = x.copy()
-    if x.size:
-        _COMBINERS[reducer][0].at(result, _numpy_index(x.shape, index, axis, batch), updates)
-    return result
+    def apply(ufunc: np.ufunc, x: Any, updates: Any) -> Any:
+        result = x.copy()
+        if x.size:
+            ufunc.at(result, _numpy_index(x.shape, index, axis, batch), updates)
+        return result
+
+    ufunc = _COMBINERS[reducer][0]
+    return apply(ufunc, x, updates) if reducer == "sum" else with_signed_zeros(ufunc, apply, x, updates)
 
 
 def _lower_scatter(x: Any, index: Any, updates: Any, *, axis: int, batch: int, reducer: str) -> Any:
@@ -124,7 +131,11 @@ def _lower_scatter(x: Any, index: Any, updates: Any, *, axis: int, batch: int, r
         numbers = x.astype(np.uint8), index, updates.astype(np.uint8)
         return _lower_scatter(*numbers, axis=axis, batch=batch, reducer="min" if reducer == "min" else "max") != 0
     dimensions = lax.ScatterDimensionNumbers(*_dimensions(x, index, axis, batch))
-    return _COMBINERS[reducer][1](x, index, updates, dimensions, mode="promise_in_bounds")
+    combine = _COMBINERS[reducer][1]
+    # Only entries that may land on one position accumulate. Widening `x` for a single one would copy all of it.
+    if reducer == "sum" and math.prod(index.shape[batch:-1]) > 1:
+        combine = accumulating(combine)
+    return combine(x, index, updates, dimension_numbers=dimensions, mode="promise_in_bounds")
 
 
 def _batch_scatter(
@@ -140,5 +151,10 @@ def _batch_scatter(
 
 # Every reducer is commutative, so duplicates give one answer on every device.
 scatter: Primitive = Primitive(
-    "scatter_reduce", _scatter_type, _scatter_axes, _batch_scatter, kernel=_scatter_kernel, lower=_lower_scatter
+    "scatter_reduce",
+    _scatter_type,
+    _scatter_axes,
+    _batch_scatter,
+    kernel=accumulating(_scatter_kernel),
+    lower=_lower_scatter,
 )

@@ -11,7 +11,8 @@ from jax import lax
 from prims.ir.axes import AxisMap, along_axis
 from prims.ir.operators import Primitive
 from prims.ir.types import BOOL, INT32, ArrayType, DType, is_float, without
-from prims.primitives.elementwise import opaque_to_xla
+from prims.primitives.accumulation import accumulating
+from prims.primitives.elementwise import opaque_to_xla, with_signed_zeros
 from prims.primitives.shape import Axes, require_axes
 
 
@@ -39,27 +40,33 @@ def _lower_alone(lower: Callable[..., Any], x: Any, *, axes: Axes) -> Any:
     return opaque_to_xla(lower(opaque_to_xla(x), axes)) if is_float(x.dtype) else lower(x, axes)
 
 
-def _reduction(reducer: str, ufunc: np.ufunc, lower: Callable[..., Any]) -> Primitive:
+def _in_numpy_sums(dtype: DType) -> DType:
+    """NumPy adds along most axes one entry at a time, which loses more than XLA's trees do."""
+    return np.float64 if is_float(dtype) else dtype
+
+
+def _reduce_kernel(reducer: str, x: np.ndarray, *, axes: Axes) -> Any:
+    if reducer == "sum":
+        return np.add.reduce(x, axes, _in_numpy_sums(x.dtype)).astype(x.dtype)
+    apply = lambda ufunc, x: ufunc.reduce(x, axes, initial=identity_of(reducer, x.dtype))
+    return with_signed_zeros(np.maximum if reducer == "max" else np.minimum, apply, x)
+
+
+def _reduction(reducer: str, lower: Callable[..., Any]) -> Primitive:
     def axis_rule(x: ArrayType, *, axes: Axes) -> AxisMap:
         names = tuple(range(x.ndim))
         return AxisMap((names,), without(names, axes), reducer)
 
-    return Primitive(
-        f"reduce_{reducer}",
-        reduced_type,
-        axis_rule,
-        kernel=lambda x, *, axes: ufunc.reduce(x, axes, x.dtype, initial=identity_of(reducer, x.dtype)),
-        lower=partial(_lower_alone, lower),
-    )
+    return Primitive(f"reduce_{reducer}", reduced_type, axis_rule, kernel=partial(_reduce_kernel, reducer), lower=lower)
 
 
-reduce_sum = _reduction("sum", np.add, lax.reduce_sum)
-reduce_max = _reduction(
-    "max", np.maximum, lambda x, axes: (lax.reduce_or if x.dtype == BOOL else lax.reduce_max)(x, axes)
-)
-reduce_min = _reduction(
-    "min", np.minimum, lambda x, axes: (lax.reduce_and if x.dtype == BOOL else lax.reduce_min)(x, axes)
-)
+def _lower_extreme(of_booleans: Callable[..., Any], of_numbers: Callable[..., Any], x: Any, *, axes: Axes) -> Any:
+    return _lower_alone(of_booleans if x.dtype == BOOL else of_numbers, x, axes=axes)
+
+
+reduce_sum = _reduction("sum", accumulating(partial(_lower_alone, lax.reduce_sum)))
+reduce_max = _reduction("max", partial(_lower_extreme, lax.reduce_or, lax.reduce_max))
+reduce_min = _reduction("min", partial(_lower_extreme, lax.reduce_and, lax.reduce_min))
 REDUCTIONS = {"sum": reduce_sum, "max": reduce_max, "min": reduce_min}
 
 
@@ -72,8 +79,8 @@ cumsum = Primitive(
     "cumsum",
     _same_type_along,
     along_axis,
-    kernel=lambda x, *, axis: np.cumsum(x, axis, x.dtype),
-    lower=lambda x, *, axis: lax.cumsum(x, axis),
+    kernel=lambda x, *, axis: np.cumsum(x, axis, _in_numpy_sums(x.dtype)),
+    lower=accumulating(lambda x, *, axis: lax.cumsum(x, axis)),
 )
 
 # Stable, with NaN last.
