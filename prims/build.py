@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prims.ir.graph import Node
-from prims.ir.types import INT32, ArrayType, Shape
+from prims.ir.types import INT32, ArrayType, Shape, is_float
 from prims.primitives import elementwise, reduction, shape
 from prims.primitives.constants import iota, literal
 
@@ -108,6 +108,11 @@ def scale(x: Node, factor: float) -> Node:
 
 def keep_where(condition: Node, x: Node) -> Node:
     return elementwise.select(condition, x, zeros(x.type))
+
+
+def plus_zero(x: Node) -> Node:
+    """`x + 0`, which turns -0 into 0. XLA would drop the addition."""
+    return elementwise.select(elementwise.eq(x, zeros(x.type)), zeros(x.type), x) if is_float(x.dtype) else x
 
 
 def sum_over(x: Node, axes: Iterable[int]) -> Node:

@@ -62,7 +62,12 @@ def compile_with_threads(program: Program, emit: Emit) -> Function:
         known.update(filter(None, results))
     compute(program.outputs)
 
+    in_one_piece = jax.jit(emit(program))
+
     def run(*arguments: Any) -> list[Any]:
+        if jax.debug_nans.value or jax.debug_infs.value:
+            # JAX checks the results of every executable, and what passes between stages may yet be discarded.
+            return in_one_piece(*arguments)  # type: ignore[no-any-return]
         values: dict[Node | None, Any] = dict(zip(program.inputs, arguments))
         for stage in stages:
             values.update(zip(stage.gives, stage.run(*[values[node] for node in stage.reads])))
@@ -110,7 +115,7 @@ class _AtOnce:
         return list(itertools.chain(self._alone(*first), *[future.result() for future in launched]))
 
     def _launch(self, *share: Any) -> list[Any]:
-        with jax.enable_x64(self._x64):
+        with jax.enable_x64(self._x64), jax.debug_nans(False), jax.debug_infs(False):
             return self._alone(*share)  # type: ignore[no-any-return]
 
 

@@ -8,6 +8,7 @@ from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.passes.rows import Rows, block_nodes, find_rows, loop_results
 from prims.passes.target import Target
+from prims.passes.ties import store_ties
 
 # Tiling must cut the scratch memory by this factor to be worth a loop.
 _LEAST_GAIN = 1.5
@@ -17,6 +18,8 @@ _SLACK = 1.25
 _LEAST_SHARE = 4
 # Each loop recomputes, so a program that keeps mixing its rows is left alone.
 _MOST_LOOPS = 3
+# The most parts of one program that get loops of their own: batches, say, or the leaves of a Jacobian.
+MOST_PARTS = 32
 # The largest values whose axes are tried.
 _MOST_SEEDS = 3
 # Launching one more thread and joining its results takes as long as this much `work`.
@@ -33,6 +36,8 @@ class Blocks(NamedTuple):
     threads: int
     # The bytes that a block was allowed. Only one that takes more, as a single row may, is worth cutting further.
     budget: int
+    # Other parts of the program take as much memory, so these blocks save none unless those get blocks too.
+    tentative: bool = False
 
 
 class _Appraisal(NamedTuple):
@@ -40,6 +45,8 @@ class _Appraisal(NamedTuple):
     loops: int
     # The scratch memory that one thread's loop would leave.
     scratch: int
+    # The bytes of all values that would no longer be held whole.
+    saved: int
 
 
 def choose_blocks(program: Program, target: Target) -> Blocks | None:
@@ -51,22 +58,28 @@ def choose_blocks(program: Program, target: Target) -> Blocks | None:
     stored = sorted((node for node in program.nodes if not node.op.multiple), key=stored_bytes, reverse=True)
     seeds = list({node.shape: node for node in reversed(stored) if stored_bytes(node)}.values())
     seeds.sort(key=stored_bytes, reverse=True)
-    best: _Appraisal | None = None
+    tried: list[tuple[_Appraisal, tuple[Node, int]]] = []
     for seed in seeds[:_MOST_SEEDS]:
         for axis in (axis for axis, size in enumerate(seed.shape) if size > 1):
-            found = _appraise(program, find_rows(program, seed, axis), target, too_large)
-            if found and (best is None or found.scratch < best.scratch):
-                best, start = found, (seed, axis)
-        if best and best.scratch * _LEAST_GAIN <= peak:
+            if found := _appraise(program, find_rows(program, seed, axis), target, too_large):
+                tried.append((found, (seed, axis)))
+        if enough := [trial for trial in tried if trial[0].scratch * _LEAST_GAIN <= peak]:
+            best, start = min(enough, key=lambda trial: trial[0].scratch)
             break
-    if best is None or best.scratch >= peak:
+    else:
+        if not tried:
+            return None
+        # The peak says little while other parts reach it too, as the columns of a Jacobian do.
+        best, start = max(tried, key=lambda trial: trial[0].saved / trial[0].loops)
+    tentative = best.scratch >= peak
+    if tentative and not (too_large and best.saved * MOST_PARTS >= sum(map(stored_bytes, program.nodes))):
         return None
     if best.blocks.threads > 1:
         # What stays outside the loops runs on one thread, however light it is.
         fuller = _appraise(program, find_rows(program, *start, light_too=True), target, too_large)
         if fuller and fuller.loops <= best.loops and fuller.blocks.threads >= best.blocks.threads:
-            return fuller.blocks
-    return best.blocks
+            best = fuller
+    return best.blocks._replace(tentative=tentative)
 
 
 def _threads_for(nodes: list[Node], target: Target) -> int:
@@ -76,6 +89,7 @@ def _threads_for(nodes: list[Node], target: Target) -> int:
 
 def _appraise(program: Program, rows: Rows, target: Target, too_large: bool) -> _Appraisal | None:
     """The best blocks of these rows; `None` if they would not pay."""
+    store_ties(program, rows)
     loops = loop_results(program, rows)
     if not 0 < len(loops) <= (_MOST_LOOPS if too_large else 1):
         return None
@@ -100,7 +114,8 @@ def _appraise(program: Program, rows: Rows, target: Target, too_large: bool) -> 
     left = peak_bytes([node for node in program.nodes if node not in rows.reads or node in results])
     scratch = left + blocked * size * shards // rows.count
     pays = scratch * _LEAST_GAIN <= left + blocked
-    return _Appraisal(Blocks(rows, size, shards, threads, budget), len(loops), scratch) if pays else None
+    saved = sum(stored_bytes(node) for node in rows.axis if node not in results)
+    return _Appraisal(Blocks(rows, size, shards, threads, budget), len(loops), scratch, saved) if pays else None
 
 
 def _block_size(count: int, wanted: float) -> int:

@@ -20,6 +20,7 @@ from prims.passes.rows import find_rows
 from prims.passes.simplify import simplify
 from prims.passes.target import Target
 from prims.primitives import elementwise, reduction
+from prims.primitives.accumulation import is_narrow
 from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
 
 # A product with a shorter side, or fewer multiplications, does not get the fast kernel anyway.
@@ -123,11 +124,12 @@ def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] |
 
 def _unrolled(node: Node, inputs: list[Node]) -> list[Node] | None:
     """A sum over a block of directions or a few features, as additions. They fuse with what computes the terms."""
-    if node.op is not reduction.reduce_sum or len(node.params["axes"]) != 1:
+    if node.op is not reduction.reduce_sum or len(node.params["axes"]) != 1 or is_narrow(node.dtype):
         return None
     (x,), (axis,) = inputs, node.params["axes"]
     slabs = x.op is elementwise.mul and x.shape[axis] <= _MOST_SLABS and math.prod(x.shape[axis + 1 :]) >= _LEAST_SLAB
     features = x.op.pointwise and axis == x.ndim - 1 and x.shape[axis] <= _MOST_FEATURES and node.size >= _LEAST_ROWS
     if x.shape[axis] < 2 or not (slabs or features):
         return None
-    return [functools.reduce(elementwise.add, [build.take_one(x, axis, at) for at in range(x.shape[axis])])]
+    terms = [build.take_one(x, axis, at) for at in range(x.shape[axis])]
+    return [build.plus_zero(functools.reduce(elementwise.add, terms))]

@@ -9,7 +9,6 @@ A product of many rows is bound by its arithmetic, and there the joining is only
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from prims import build
@@ -81,31 +80,36 @@ def _side_by_side(group: list[Node], operands: list[list[Node]]) -> list[Node]:
 
 
 def _merge_sums(program: Program) -> Program:
+    """Only a sum of nothing but such products is merged. Any other term may be there to cancel what comes before it."""
     readers, outputs = consumers(program.nodes), set(program.outputs)
-    inner = {node for node in program.nodes if [x.op for x in readers[node]] == [ew.add] and node not in outputs}
-    thin = {node for node in inner if node.op is dot and _outweighs(node, *node.inputs)}
-    if len(thin) < 2:
+    private = {node for node in program.nodes if [x.op for x in readers[node]] == [ew.add] and node not in outputs}
+    kind: dict[Node, Hashable] = {}
+    for node in program.nodes:
+        if node.op is dot and _outweighs(node, *node.inputs):
+            kind[node] = _result_axes(node)
+        elif node.op is ew.add and all(x in private and x in kind for x in node.inputs):
+            first, second = (kind[x] for x in node.inputs)
+            kind.update({node: first} if first == second else {})
+    sums = {node for node in kind if node.op is ew.add}
+    inner = {x for node in sums for x in node.inputs}
+    if not sums:
         return program
     new: dict[Node, Node] = {}
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        results = node.rebuild(inputs)
         new.update(zip(node.inputs, inputs))
-        if node.op is not ew.add or node in inner:
-            return results
-        alike: dict[Hashable, list[Node]] = {}
-        for at, term in enumerate(terms := _terms(node, inner)):
-            alike.setdefault(_result_axes(term) if term in thin else at, []).append(new[term])
-        return results if len(alike) == len(terms) else [reduce(ew.add, map(_end_to_end, alike.values()))]
+        if node not in sums or node in inner:
+            return node.rebuild(inputs)
+        return [_end_to_end([new[term] for term in _terms(node)])]
 
     return program.rewrite(visit)
 
 
-def _terms(total: Node, inner: set[Node]) -> list[Node]:
+def _terms(total: Node) -> list[Node]:
     terms, pending = [], list(total.inputs)
     while pending:
         node = pending.pop()
-        if node.op is ew.add and node in inner:
+        if node.op is ew.add:
             pending += node.inputs
         else:
             terms.append(node)
@@ -125,8 +129,6 @@ def _result_axes(node: Node) -> tuple[tuple[int, ...], ...]:
 
 
 def _end_to_end(products: list[Node]) -> Node:
-    if len(products) == 1:
-        return products[0]
     lefts, rights = [], []
     for node in products:
         (x, left, x_kept), (y, right, y_kept) = _kept_names(node)

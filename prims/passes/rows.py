@@ -12,7 +12,7 @@ from prims.ir.types import without
 from prims.primitives import elementwise as ew, reduction, shape
 
 # These may act on each block's share of a sum before the shares are added.
-_LINEAR = (ew.add, ew.sub, ew.neg, shape.reshape, shape.transpose, reduction.reduce_sum)
+_LINEAR = (ew.add, ew.sub, shape.reshape, shape.transpose, reduction.reduce_sum)
 # A value this many times smaller than the largest may be held whole.
 _LIGHTER = 16
 
@@ -43,13 +43,24 @@ class Rows:
     reads: dict[Node, list[Read]] = field(default_factory=dict)
     # Those of the shares that are made of other shares.
     derived: set[Node] = field(default_factory=set)
+    # (reader, operand), where a later loop must read the very operand that an earlier one computed.
+    stored: set[tuple[Node, Node]] = field(default_factory=set)
 
     def sources(self, node: Node) -> list[tuple[Read, bool]]:
         """What a node reads, and whether each is computed in the same block."""
         if node not in self.reads:
             return [(Read(x, None), False) for x in node.inputs]
         reads = [read.behind_broadcast() for read in self.reads[node]]
-        return [(read, node in self.derived or self.axis.get(read.node, -1) == read.axis) for read in reads]
+        in_step = lambda read: self.axis.get(read.node, -1) == read.axis and (node, read.node) not in self.stored
+        return [(read, node in self.derived or in_step(read)) for read in reads]
+
+    def stages(self, program: Program) -> dict[Node, int]:
+        """How many loops must finish before each node can be computed."""
+        stage: dict[Node, int] = defaultdict(int)
+        for node in program.nodes:
+            waits = [stage[read.node] + (read.node in self.reads and not same) for read, same in self.sources(node)]
+            stage[node] = max(waits, default=0)
+        return stage
 
 
 def find_rows(program: Program, seed: Node, axis: int, *, light_too: bool = False) -> Rows:
@@ -96,10 +107,7 @@ def find_rows(program: Program, seed: Node, axis: int, *, light_too: bool = Fals
 
 def loop_results(program: Program, rows: Rows) -> Sequence[list[Node]]:
     """What each loop must give. A block that needs a finished result waits for the next loop, which recomputes."""
-    stage: dict[Node, int] = defaultdict(int)
-    for node in program.nodes:
-        waits = [stage[read.node] + (read.node in rows.reads and not same) for read, same in rows.sources(node)]
-        stage[node] = max(waits, default=0)
+    stage = rows.stages(program)
     live, whole = set(program.outputs), set(program.outputs)
     for node in reversed(program.nodes):
         for read, same in rows.sources(node) if node in live else ():

@@ -1,7 +1,7 @@
 """Local rewrites: fold constants, drop identities, and do broadcasts and transposes as late as they can be done.
 
 Each rule takes an equation whose operands are already simple and gives a replacement, or `None`. No rule assumes that
-a value is finite: `0 * x` stays.
+a value is finite: `0 * x` stays. Nor does one move a factor across a sum, which may overflow without it.
 """
 
 import math
@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from prims import build
-from prims.interpreter import run_equation, uniform_value
+from prims.interpreter import is_zero, run_equation, uniform_value
 from prims.ir.axes import axis_map, resized
 from prims.ir.graph import INPUT, PICK, Node, Op, topological
 from prims.ir.program import Program, bodies
 from prims.ir.types import is_float, without
 from prims.primitives import elementwise as ew, reduction, shape
+from prims.primitives.accumulation import accumulator, is_narrow
 from prims.primitives.constants import constant, iota, literal
 from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
 
@@ -202,13 +203,31 @@ def _single_part(node: Node) -> Node | None:
 @_rule(ew.add, ew.sub)
 def _sum(node: Node) -> Node | None:
     x, y = node.inputs
+    # What changes nothing is to add -0, or to subtract 0: -0 + 0 is 0.
     if uniform_value(y) == 0:
-        return x
-    if uniform_value(x) == 0:
+        return x if is_zero(y, negative=node.op is ew.add) else _plus_zero(x)
+    if is_zero(x, negative=True):
         return y if node.op is ew.add else ew.neg(y)
+    if uniform_value(x) == 0 and node.op is ew.add:
+        return _plus_zero(y)
     if y.op is ew.neg:
         return (ew.sub if node.op is ew.add else ew.add)(x, y.inputs[0])
     return ew.sub(y, x.inputs[0]) if x.op is ew.neg and node.op is ew.add else None
+
+
+def _plus_zero(x: Node) -> Node:
+    """A sum starts from 0, so it is never -0; nor is a square."""
+    inner = x
+    while inner.op in (shape.reshape, shape.transpose, shape.broadcast):
+        inner = inner.inputs[0]
+    squared = inner.op is ew.mul and inner.inputs[0] is inner.inputs[1]
+    summed = inner.op is dot and not _is_outer(inner)
+    return x if squared or summed or inner.op in (reduction.reduce_sum, ew.abs_, ew.exp) else build.plus_zero(x)
+
+
+def _is_outer(product: Node) -> bool:
+    left, _, result = split_spec(product.params["spec"])
+    return set(left) <= set(result)
 
 
 @_rule(ew.mul)
@@ -256,23 +275,12 @@ def _reduction(node: Node) -> Node | None:
     repeated = [axis for axis in axes if axis in _new_axes(x)]
     if repeated and x.size and (node.op is not reduction.reduce_sum or is_float(x.dtype)):
         rest = tuple(axis - sum(at < axis for at in repeated) for axis in axes if axis not in repeated)
-        once = node.op(_without_new_axes(x, repeated), axes=rest)
-        return (
-            build.scale(once, math.prod(x.shape[axis] for axis in repeated))
-            if node.op is reduction.reduce_sum
-            else once
-        )
+        if node.op is not reduction.reduce_sum:
+            return node.op(_without_new_axes(x, repeated), axes=rest)
+        once = node.op(build.convert(_without_new_axes(x, repeated), accumulator(x.dtype)), axes=rest)
+        once = once if once.size < once.inputs[0].size else build.plus_zero(once)
+        return build.convert(build.scale(once, math.prod(x.shape[axis] for axis in repeated)), x.dtype)
     return None
-
-
-def _contract(x: Node, left: Sequence[Any], y: Node, right: Sequence[Any], result: Sequence[Any]) -> Node:
-    """A product in which a name may also stand in one operand alone, and is then summed there first."""
-    operands = []
-    for operand, names, others in ((x, left, right), (y, right, left)):
-        alone = tuple(at for at, name in enumerate(names) if name not in others and name not in result)
-        operands.append((build.sum_over(operand, alone), [name for at, name in enumerate(names) if at not in alone]))
-    (x, left), (y, right) = operands
-    return dot(x, y, spec=make_spec(left, right, result))
 
 
 @_rule(reduction.reduce_sum)
@@ -282,9 +290,14 @@ def _sum_of_products(node: Node) -> Node | None:
     if x.op is not dot or x.size <= sum(operand.size for operand in x.inputs):
         return None
     left, right, result = split_spec(x.params["spec"])
-    return _contract(
-        x.inputs[0], left, x.inputs[1], right, [n for at, n in enumerate(result) if at not in node.params["axes"]]
-    )
+    summed = {result[at] for at in node.params["axes"]}
+    shared = summed.intersection(left, right)
+    # A narrow product would be rounded before the rest is summed, when it is already larger than its terms.
+    if not shared or (shared != summed and is_narrow(x.dtype)):
+        return None
+    kept = [name for name in result if name not in shared]
+    product = dot(*x.inputs, spec=make_spec(left, right, kept))
+    return build.sum_over(product, map(kept.index, summed - shared))
 
 
 @_rule(dot)
@@ -292,12 +305,12 @@ def _dot(node: Node) -> Node | None:
     *sides, result = split_spec(node.params["spec"])
     sizes = dot_sizes(node.params["spec"], *[x.shape for x in node.inputs])
     operands: list[Any] = []
-    dropped: set[str] = set()
+    batch, dropped = set(result).intersection(*sides), set[str]()
     for x, names in zip(node.inputs, sides):
         if x.op is shape.transpose:
             x, names = x.inputs[0], "".join(names[x.params["order"].index(at)] for at in range(x.ndim))
-        # An operand need not repeat along an axis that the other one has.
-        spare = [at for at in _new_axes(x) if all(names[at] in side for side in sides) and names[at] not in dropped]
+        # An operand need not repeat along a batch axis, if the other one keeps it.
+        spare = [at for at in _new_axes(x) if names[at] in batch - dropped]
         dropped.update(names[at] for at in spare)
         names = "".join(name for at, name in enumerate(names) if at not in spare and sizes[name] != 1)
         operands += [build.reshape(_without_new_axes(x, spare), [sizes[name] for name in names]), names]
@@ -309,4 +322,4 @@ def _dot(node: Node) -> Node | None:
             for z, names in ((x, left), (y, right))
         ]
         return build.reshape(ew.mul(*factors), node.shape)
-    return build.reshape(_contract(x, left, y, right, kept), node.shape)
+    return build.reshape(dot(x, y, spec=make_spec(left, right, kept)), node.shape)

@@ -5,7 +5,7 @@ shared out among threads, and each has a loop of its own.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from prims import build
 from prims.ir.axes import resized
@@ -13,34 +13,40 @@ from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, replaced, without
 from prims.options import options
-from prims.passes.blocks import Blocks, choose_blocks
+from prims.passes.blocks import MOST_PARTS, Blocks, choose_blocks
 from prims.passes.rows import Read, block_nodes, loop_results
 from prims.passes.simplify import simplify
 from prims.passes.target import Target
 from prims.primitives import elementwise as ew, reduction, shape
+from prims.primitives.accumulation import accumulator
 from prims.primitives.control import scan
 from prims.primitives.parallel import parallel
 
 Loop = Callable[[Sequence[Node], Sequence[Node]], Sequence[Node]]
 _COMBINE = {"sum": ew.add, "max": ew.maximum, "min": ew.minimum}
-# How often the search is repeated, for other batches or inner axes.
-_MOST_ROUNDS = 4
+# How deeply loops are nested, for inner axes.
+_MOST_DEPTH = 4
 
 
-def tile(program: Program, target: Target, rounds: int = _MOST_ROUNDS) -> Program:
-    if not rounds or (blocks := choose_blocks(program, target)) is None:
-        return program
-    tiled = Program.build(
-        program.input_types, lambda *inputs: _Tiler(program, blocks, target, rounds, inputs).outputs()
-    )
-    # Cutting into blocks leaves transposes that move nothing, which the next round would take for large values.
-    return tile(simplify(tiled), target, rounds - 1)
+def tile(program: Program, target: Target, depth: int = _MOST_DEPTH) -> Program:
+    settled = program
+    for _ in range(MOST_PARTS if depth else 0):
+        if (blocks := choose_blocks(program, target)) is None:
+            break
+        # Cutting into blocks leaves transposes that move nothing, which the next round would take for large values.
+        program = simplify(Program.build(program.input_types, partial(_tiled, program, blocks, target, depth)))
+        settled = settled if blocks.tentative else program
+    return settled
+
+
+def _tiled(program: Program, blocks: Blocks, target: Target, depth: int, *inputs: Node) -> list[Node]:
+    return _Tiler(program, blocks, target, depth, inputs).outputs()
 
 
 class _Tiler:
-    def __init__(self, program: Program, blocks: Blocks, target: Target, rounds: int, inputs: Sequence[Node]) -> None:
-        self.program, self.target, self.rounds = program, target, rounds
-        self.rows, self.size, self.shards, self.threads, self.budget = blocks
+    def __init__(self, program: Program, blocks: Blocks, target: Target, depth: int, inputs: Sequence[Node]) -> None:
+        self.program, self.target, self.depth = program, target, depth
+        self.rows, self.size, self.shards, self.threads, self.budget, _ = blocks
         self.steps = self.rows.count // (self.shards * self.size * self.threads) * self.threads
         self.left_over = self.rows.count // self.shards - self.steps * self.size
         self.whole: dict[Node, Node] = dict(zip(program.inputs, inputs))
@@ -74,13 +80,14 @@ class _Tiler:
 
         fixed = [values[read] for read in consts]
         xs = [self._blocks(values[read], axis) for read, axis in cut]
-        types = [*[x.type for x in fixed + shares], *[ArrayType(x.shape[1:], x.dtype) for x in xs]]
+        totals = [ArrayType(x.shape, accumulator(x.dtype)) if rows.reducer[x] == "sum" else x.type for x in shares]
+        types = [*[x.type for x in fixed], *totals, *[ArrayType(x.shape[1:], x.dtype) for x in xs]]
         body = Program.build(types, lambda *inputs: step(self.size, *inputs))
         with options(memory_budget=self.budget):
-            body = tile(body, Target(self.target.platform), self.rounds - 1)
+            body = tile(body, Target(self.target.platform), self.depth - 1)
 
         def loop(fixed: Sequence[Node], xs: Sequence[Node]) -> Sequence[Node]:
-            start = [build.full(x.type, reduction.identity_of(rows.reducer[x], x.dtype)) for x in shares]
+            start = [build.full(t, reduction.identity_of(rows.reducer[x], t.dtype)) for x, t in zip(shares, totals)]
             params = {"body": body, "length": self.steps // self.threads, "reverse": False}
             return scan.bind([*fixed, *start, *xs], params | {"consts": len(fixed), "carries": len(start)})
 
@@ -91,7 +98,8 @@ class _Tiler:
                 self.left_over, *fixed, *looped[: len(shares)], *[self._rest(values[r], axis) for r, axis in cut]
             )
         for node, main, rest in zip(shares + stacked, looped, last):
-            self.whole[node] = self._joined(main, rest, rows.axis[node]) if node in rows.axis else rest or main
+            joined = self._joined(main, rest, rows.axis[node]) if node in rows.axis else rest or main
+            self.whole[node] = build.convert(joined, node.dtype)
 
     def _on_threads(self, loop: Loop, fixed: list[Node], xs: list[Node], shares: list[Node]) -> list[Node]:
         """The results of `loop`, from one such loop per thread."""
@@ -121,6 +129,8 @@ class _Tiler:
 
         for node in nodes:
             inputs = [operand(read, same) for read, (_, same) in zip(self.rows.reads[node], self.rows.sources(node))]
+            if self.rows.reducer.get(node) == "sum":
+                inputs = [build.convert(x, accumulator(x.dtype)) for x in inputs]
             (block[node],) = resized(node, inputs, {self.rows.axis[node]: count} if node in self.rows.axis else {})
         return block
 

@@ -120,3 +120,17 @@ begun.wait(60)
 def test_a_senseless_count_is_refused(count):
     with pytest.raises(ValueError, match="threads"), ad.options(threads=count):
         pass
+
+
+def test_debug_nans_looks_only_at_the_results():
+    def loss(xs, targets):
+        errors = xp.tanh(xp.tanh(xs @ WEIGHTS[0]) @ WEIGHTS[1]) @ WEIGHTS[2] - targets[::-1]
+        return xp.sum(xp.where(xp.isnan(targets[::-1]), 0, errors))
+
+    xs, targets = np.tile(POINTS, (8, 1)), np.resize([1, np.nan], 8 * len(POINTS))
+    assert counts(loss, xs, targets, threads=2)
+    expected = np.nansum(np.tanh(np.tanh(xs @ WEIGHTS[0]) @ WEIGHTS[1]) @ WEIGHTS[2] - targets[::-1])
+    with jax.debug_nans(True), ad.options(threads=2):
+        np.testing.assert_allclose(ad.jit(loss)(xs, targets), expected, rtol=1e-12)
+        with pytest.raises(FloatingPointError):
+            ad.jit(loss)(xs * np.nan, targets)

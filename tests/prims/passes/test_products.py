@@ -15,7 +15,8 @@ PROGRAMS = {
     "both of its axes": (lambda xp, w, s, a, b, c, d: (a @ w, c @ w.T, w @ d.T, b.T @ w), 2),
     "one after another": (lambda xp, w, s, a, b, c, d: (a @ w, xp.sin(a @ w) @ w.T @ w), 3),
     "a batch": (lambda xp, w, s, a, b, c, d: (xp.einsum("bij,ib->jb", s, b), xp.einsum("bi,bij->bj", a[:3], s)), 1),
-    "a sum": (lambda xp, w, s, a, b, c, d: a.T @ c + w + b @ d + xp.outer(a[0], c[1]), 1),
+    "a sum": (lambda xp, w, s, a, b, c, d: a.T @ c + b @ d + w, 1),
+    "a sum with a term that may cancel": (lambda xp, w, s, a, b, c, d: a.T @ c + w + b @ d, 2),
     "a sum with a term that is kept": (lambda xp, w, s, a, b, c, d: (a.T @ c + b @ d, b @ d), 2),
     "a sum over two axes": (
         lambda xp, w, s, a, b, c, d: xp.einsum("pqj,qpi->ij", c.reshape(2, 2, 96), a.reshape(2, 2, 128)) + b @ d,

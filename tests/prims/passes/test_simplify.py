@@ -9,7 +9,7 @@ X, W = rng.normal(size=(50, 3)), rng.normal(size=(3, 4))
 
 # name: function, the equations that should be left
 CASES = {
-    "identities": (lambda xp, x, w: -(-(x * 1 + 0) / 1), []),
+    "identities": (lambda xp, x, w: -(-(x * 1 - 0) / 1), []),
     "constants": (
         lambda xp, x, w: xp.sin(xp.ones(3) * 2) * w[:, 0],
         ["constant", "slice", "reshape", "broadcast", "mul"],

@@ -104,3 +104,26 @@ def test_a_block_may_read_an_empty_constant():
         program = ad.make_program(f)(x)
     assert "scan" in str(program)
     np.testing.assert_allclose(program.interpret(x), np.sum(np.sin(np.cos(x))), rtol=1e-13)
+
+
+def graph_energy(engine, atoms, width):
+    i = np.repeat(np.arange(atoms), atoms // 3)
+    j = (i + np.resize(np.arange(atoms // 3) + 1, len(i))) % atoms
+    xp, w = engine.numpy, np.sin(np.arange(width * width)).reshape(width, width) / width**0.5
+
+    def energy(r):
+        length = xp.sqrt(xp.sum((r[i] - r[j]) ** 2, -1, keepdims=True))
+        layer = lambda h: xp.zeros_like(h).at[i].add(xp.tanh((h[j] + length) @ w))
+        return xp.sum(xp.sin(layer(layer(xp.zeros((atoms, width))))))
+
+    return energy
+
+
+def test_every_column_of_a_hessian_over_a_graph_gets_its_blocks():
+    """The three coordinates are separate parts of the program, and none lowers the peak alone."""
+    assert scratch(ad.hessian(graph_energy(ad, 90, 64)), np.ones((90, 3)), threads=1) < 2**28
+    r = rng.normal(size=(12, 3))
+    with ad.options(memory_budget=4096):
+        program = ad.make_program(ad.hessian(graph_energy(ad, 12, 4)))(r)
+    assert loops_in(program)
+    np.testing.assert_allclose(program.interpret(r), jax.jit(jax.hessian(graph_energy(jax, 12, 4)))(r), atol=1e-11)
