@@ -19,7 +19,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python examples/benchmarks/compare.py --chart speedups.png
 
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m tests.fuzzing --programs 20000 --xla 0.15 --jax 0.05
+	$(BIN)/python -m tests.fuzzing --programs 10000 --workers 2
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,52 +1,70 @@
 import argparse
-import gc
-import signal
+import itertools
 import sys
 import time
+from collections import Counter
 
 import jax
 
-from tests.fuzzing.judging import Report, judge
-from tests.fuzzing.operators import BY_NAME
+from tests.fuzzing.judging import FAILED, REFUSED
+from tests.fuzzing.programs import KINDS, kind_of
+from tests.fuzzing.reference import AGREED, UNJUDGED
+from tests.fuzzing.workers import judge_all
+
+VERDICTS = (AGREED, UNJUDGED, REFUSED, FAILED)
+PROGRESS_EVERY = 100
 
 
-def _give_up(*_):
-    raise TimeoutError("the program took longer than --patience")
-
-
-def main():
+def parse():
     parser = argparse.ArgumentParser("python -m tests.fuzzing", description="Compare random programs across stages.")
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first program's seed; the others count up from it")
-    parser.add_argument("--xla", type=float, default=0.02, help="the share of programs that also run on XLA")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="skip the seeds of other kinds")
+    parser.add_argument("--workers", type=int, default=1, help="processes that judge programs side by side")
+    parser.add_argument("--xla", type=float, default=0.12, help="the share on XLA, beside the kinds that always are")
     parser.add_argument("--jax", type=float, default=0.02, help="the share that also run under JAX's own transforms")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
-    parser.add_argument("--patience", type=int, default=60, help="a program fails after this many seconds")
+    parser.add_argument("--patience", type=float, default=120, help="a program is a hang after this many seconds")
     options = parser.parse_args()
+    if options.workers < 1:
+        parser.error("--workers must be at least 1")
+    return options
+
+
+def print_summary(outcomes):
+    row = lambda name, *cells: print(f"{name:10}", *[f"{cell:>10}" for cell in cells])
+    row("kind", "programs", *VERDICTS, "on XLA", "on JAX", "CPU s each")
+    groups = {kind: [outcome for outcome in outcomes if kind_of(outcome.seed) == kind] for kind in KINDS}
+    for name, group in (groups | {"all": outcomes}).items():
+        if group:
+            verdicts = Counter(outcome.verdict for outcome in group)
+            on_xla, on_jax, seconds = map(sum, zip(*[(o.on_xla, o.on_jax, o.seconds) for o in group]))
+            row(name, len(group), *[verdicts[v] for v in VERDICTS], on_xla, on_jax, f"{seconds / len(group):.2f}")
+    for kind, group in groups.items():
+        for symptom in sorted({outcome.symptom for outcome in group} - {""}):
+            print(f"{kind}, {symptom}: seeds", *sorted(outcome.seed for outcome in group if outcome.symptom == symptom))
+
+
+def main():
+    options, start, outcomes = parse(), time.monotonic(), []
     jax.config.update("jax_enable_x64", True)
-
-    # Programs are many small objects; frequent collections would take much of the time.
-    gc.set_threshold(50_000, 20, 100)
-    signal.signal(signal.SIGALRM, _give_up)
-    report, start = Report(), time.monotonic()
-    for seed in range(options.seed, options.seed + options.programs):
-        if time.monotonic() - start > options.seconds:
-            break
-        known = len(report.failures)
-        signal.alarm(options.patience)
-        judge(seed, report, options.xla, options.jax)
-        signal.alarm(0)
-        for failure in report.failures[known:]:
-            print(f"FAILED {failure}\nAgain: --seed {seed} --programs 1 --xla 1 --jax 1\n", flush=True)
-        if seed % 500 == 499:
-            jax.clear_caches()
-    print(*report.unjudged, sep="\n")
-    print(f"Seeds from {options.seed}, with shares of {options.xla:.0%} on XLA and {options.jax:.0%} on JAX")
-    for name in dict.fromkeys(["programs", "agreed", "failed", *sorted(report.counts)]):
-        print(f"{report.counts[name]:8,}  {name}")
-    print(f"{len(report.operators):8,}  of {len(BY_NAME)} recorded operators used")
-    print(f"{time.monotonic() - start:8,.0f}  seconds, {time.process_time():,.0f} of CPU")
-    return bool(report.failures)
+    elapsed = lambda: time.monotonic() - start
+    seeds = (seed for seed in itertools.count(options.seed) if kind_of(seed) in options.kinds)
+    seeds = itertools.takewhile(lambda _: elapsed() < options.seconds, itertools.islice(seeds, options.programs))
+    failures = 0
+    for outcome in judge_all(seeds, options.workers, options.patience, (options.xla, options.jax)):
+        outcomes.append(outcome)
+        if outcome.verdict == FAILED:
+            failures += 1
+            print(f"FAILED seed {outcome.seed} ({kind_of(outcome.seed)}), {outcome.details}")
+            again = f"--seed {outcome.seed} --programs 1 --xla {options.xla} --jax {options.jax}"
+            print(f"Again: python -m tests.fuzzing {again}\n", flush=True)
+        if len(outcomes) % PROGRESS_EVERY == 0:
+            print(f"{len(outcomes):,} of {options.programs:,}, {failures} failed, {elapsed():,.0f} s", flush=True)
+    print(f"Seeds from {options.seed}, in {elapsed():,.0f} s")
+    print_summary(outcomes)
+    return bool(failures)
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -96,8 +96,8 @@ def at_kinks(w, x):
 
 
 def in_float32(w, x):
-    w.source.has_float32 = True
-    a, b = (w.let(f"xp.asarray({y}).astype('float32')", x.shape) for y in (x, w.like(x.shape)))
+    w.source.precision = np.float32
+    a, b = (w.let(f"xp.asarray({y}).astype(float32)", x.shape) for y in (x, w.like(x.shape)))
     forms = ["xp.tanh({a}) * {b}", "xp.sin({a}) * {x}", "{a} / (2 + {b}**2)", "xp.sum({a} * {b}) * xp.cos({a})"]
     forms += ["ad.grad(lambda z: xp.sum(xp.sin(z * {x})))({a})"] * bool(w.order and w.pinned != "forward")
     return w.let(f"({w.pick(*forms).format(a=a, b=b, x=x)}).astype('float64')", x.shape)

@@ -1,171 +1,151 @@
-"""Runs one program in every way, against the interpreter on the plain expansion of its derivatives."""
+"""The law: with the planner and each pass on, a result that is finite with them off stays finite and agrees."""
 
 import random
+import time
 import traceback
-from collections import Counter
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
-from unittest import mock
+from dataclasses import dataclass
 
 import jax
-import numpy as np
 
 import autodiff as ad
-from autodiff import planner
-from prims import interpreter
-from prims.ir.operators import decompose
-from prims.ir.validate import validate
-from prims.passes import blocks, layout, products
-from prims.passes.pipeline import optimize
-from prims.passes.target import Target
-from prims.threads import has_threads
-from tests.fuzzing.programs import draw
+from tests.fuzzing.planning_time import SlowPlanning, expanded_plainly, planned_in_time
+from tests.fuzzing.programs import draw, kind_of
+from tests.fuzzing.reference import AGREED, ALL_OFF, UNJUDGED, Disagreement, Reference, run_on_jax
+from tests.fuzzing.source import JAX_OUTSIDE
 
-TOLERANCE, FLOAT32_TOLERANCE = 1e-9, 2e-5
 PASSES = ("simplify", "tiling", "layout", "fuse_reductions")
-TINY_BUDGETS = (64, 64, 300, 1500)
-_QUICKLY = {"xla_backend_optimization_level": 0}
+FAILED, REFUSED = "failed", "refused"
+# These kinds test what only compiled code or a call outside every transform does.
+ALWAYS_ON_XLA = ("rows", "scaled", "tensors", "large")
 
 
 @dataclass
-class Report:
-    counts: Counter = field(default_factory=Counter)
-    failures: list = field(default_factory=list)
-    unjudged: list = field(default_factory=list)
-    operators: set = field(default_factory=set)
-
-
-def distance(found, expected):
-    """The largest difference, as a share of the largest entry or of 1. Infinite if types differ or for a NaN."""
-    if [(np.shape(x), x.dtype) for x in found] != [(np.shape(x), x.dtype) for x in expected]:
-        return np.inf
-    gaps = [np.abs(a - b).max(initial=0) / np.abs(b).max(initial=1) for a, b in zip(map(np.asarray, found), expected)]
-    return max(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf))
-
-
-def _rounding_matters(program, values, expected, gap):
-    """Whether errors the size of rounding in each equation move the result that far: a kink, or bad conditioning."""
-    noise, run_equation = np.random.default_rng(0), interpreter.run_equation
-
-    def shaken(node, operands):
-        results = run_equation(node, operands)
-        if not node.level or node.op.multiple or node.dtype not in (np.float32, np.float64):
-            return results
-        # What lies on the grid is at a kink on purpose, and is exact.
-        (y,), size = results, 4 * np.finfo(node.dtype).eps
-        return [np.asarray(y + (y % 0.25 != 0) * (np.abs(y) + 0.1) * noise.normal(0, size, y.shape), y.dtype)]
-
-    with mock.patch.object(interpreter, "run_equation", shaken), np.errstate(all="ignore"):
-        moves = (distance(interpreter.interpret(program, values), expected) for _ in range(6))
-        return any(move > min(gap, 1e-3) / 30 for move in moves)
-
-
-@contextmanager
-def _passes_at_any_size():
-    """They would pass over programs as small as these."""
-    with (
-        mock.patch.multiple(layout, _LEAST_SIDE=1, _LEAST_PRODUCT=1, _LEAST_SLAB=1, _LEAST_ROWS=8),
-        mock.patch.multiple(products, _LEAST_ENTRIES=1, _LEAST_RATIO=0),
-        mock.patch.multiple(blocks, _WORK_PER_LAUNCH=1, _LEAST_SHARE=1),
-    ):
-        yield
+class Outcome:
+    seed: int
+    verdict: str = AGREED
+    on_xla: bool = False
+    on_jax: bool = False
+    seconds: float = 0.0
+    # For a failure: its first words, such as "wrong number", and all that is known of it.
+    symptom: str = ""
+    details: str = ""
 
 
 def _evaluated(f):
     return lambda *arguments: ad.evaluate(f(*arguments))
 
 
+CALLERS = {
+    "ad.jit": lambda source: ad.jit(source.on_engine()),
+    "jax.jit": lambda source: jax.jit(_evaluated(source.on_engine())),
+    "a plain call": lambda source: _evaluated(source.on_engine()),
+    "JAX's derivative of ad.jit": lambda source: jax.jit(source.on_engine(JAX_OUTSIDE)),
+}
+
+
 class _Trial:
-    def __init__(self, seed, source, counts):
-        self.source, self.counts, self.random = source, counts, random.Random(f"legs {seed}")
-        self.arguments, self.leg = list(source.arguments.values()), "tracing"
+    """A leg is one way to run the program."""
+
+    def __init__(self, source, outcome):
+        self.source, self.outcome, self.random = source, outcome, random.Random(f"legs {outcome.seed}")
+        self.function, self.arguments = source.on_engine(), list(source.arguments.values())
+        self.leg, self.verdicts = "tracing", set()
 
     def verdict(self, xla_share, jax_share):
-        on_xla, on_jax = self.random.random() < xla_share, self.random.random() < jax_share
-        traced = ad.make_program(self.source.on_engine(), "traced")(*self.arguments)
-        self.values, self.leg = [*self.arguments, *map(np.asarray, traced._constants)], "planner off"
-        with ad.options(planner=False):
-            plain = planner.plan(traced._ir)
-        expected = self._interpreted(plain)
-        if not all(np.isfinite(y).all() for y in expected):
-            return "not judged: not finite"
-        for found in self._large_legs() if self.source.is_large else self._legs(traced._ir, on_xla, on_jax):
-            if (gap := distance(found, expected)) > (FLOAT32_TOLERANCE if self.source.has_float32 else TOLERANCE):
-                if _rounding_matters(plain, self.values, expected, gap):
-                    return "not judged: a kink, or ill-conditioned"
-                raise AssertionError(f"off by {gap:.1e}\nfound    {found}\nexpected {expected}")
-        self.counts["agreed, but on zeros alone"] += not any(y.any() for y in expected)
-        return "agreed"
-
-    def _interpreted(self, program, primitives_only=False):
-        validate(program, primitives_only=primitives_only)
-        return interpreter.interpret(program, self.values)
-
-    def _legs(self, traced, on_xla, on_jax):
-        self.leg = "planned"
-        planned = planner.plan(traced)
-        yield self._interpreted(planned)
-        self.leg = "primitive"
-        primitive = decompose(planned)
-        yield self._interpreted(primitive, True)
-        some = {name: self.random.random() < 0.7 for name in PASSES} | {
-            "memory_budget": self.random.choice(TINY_BUDGETS),
-            "threads": self.random.choice([1, 2, 3]),
-        }
-        yield from self._optimized(primitive, some)
-        if on_xla:
-            options = self.random.choice([{}, some, some, some | {"planner": False}])
-            callers = {"ad.jit": ad.jit, "jax.jit": lambda f: jax.jit(_evaluated(f)), "a plain call": _evaluated}
-            caller = self.random.choice(["ad.jit", *callers])
-            self.leg = f"XLA through {caller} with {options}"
-            self.counts["run on XLA"] += 1
-            self.counts.update(f"run on XLA, without {name}" for name, on in options.items() if on is False)
-            with ad.options(**options), _passes_at_any_size() if options else nullcontext():
-                found = jax.tree.leaves(callers[caller](self.source.on_engine())(*self.arguments))
-            yield found
+        on_xla = self.random.random() < xla_share or (xla_share > 0 and kind_of(self.outcome.seed) in ALWAYS_ON_XLA)
+        on_jax = self.random.random() < jax_share and self.source.runs_on_jax
+        plain = self._unless_refused("everything off", self._plain)
+        self.leg = "the reference"
+        self.reference = Reference(self.source, plain)
+        if self.reference.is_empty:
+            return UNJUDGED
+        if plain is not None:
+            self._check("everything off", lambda: plain)
+            self._check("the planner alone", self._planned)
+            for options in [] if self.source.is_large else self._choices_of_passes():
+                self._check(f"the interpreter with {options}", self._optimized, options)
+        for _ in range(on_xla + self.source.is_large):
+            self._check_on_xla()
         if on_jax:
-            self.leg = "JAX"
-            function, is_own = self.source.on_jax()
-            self.counts["run on JAX" if is_own else "run on JAX, with a borrowed operator"] += 1
-            yield jax.tree.leaves(jax.jit(function, compiler_options=_QUICKLY)(*self.arguments))
+            self.outcome.on_jax = True
+            self._check("JAX", run_on_jax, self.source)
+        return next(verdict for verdict in (UNJUDGED, AGREED, REFUSED) if verdict in self.verdicts)
 
-    def _large_legs(self):
-        """What these test is XLA's library kernels, and the passes at the sizes that they were made for."""
-        self.counts["large, and run on XLA"] += 1
-        some = {name: self.random.random() < 0.5 for name in (*PASSES, "planner")}
-        for options, caller in [({"threads": 2}, ad.jit), (some, self.random.choice([ad.jit, jax.jit]))]:
-            self.leg = f"XLA through {caller.__module__} with {options}"
-            with ad.options(**options):
-                found = jax.tree.leaves(caller(self.source.on_engine())(*self.arguments))
-            yield found
+    def _unless_refused(self, leg, run, *arguments):
+        self.leg = leg
+        try:
+            return jax.tree.leaves(run(*arguments))
+        except (TypeError, ValueError):
+            if not self.source.may_be_refused:
+                raise
+            self.verdicts.add(REFUSED)
+            return None
 
-    def _optimized(self, primitive, some):
-        """One pass alone, which shows whether it acts, and a random choice of them."""
-        alone = self.random.choice(PASSES)
-        choices = {f"{alone} alone": {name: name == alone for name in PASSES}, "some passes": some}
-        seen = {primitive}
-        for name, options in choices.items():
-            self.leg = f"optimized with {options}"
-            with ad.options(**some | options), _passes_at_any_size():
-                program = optimize(primitive, Target("cpu", devices=self.random.choice([1, 1, 1, 2])).with_threads())
-            self.counts["optimized, and shared among threads"] += has_threads(program)
-            self.counts[f"optimized by {name}"] += 1
-            self.counts[f"optimized by {name}, and changed"] += program != primitive
-            if program not in seen:
-                seen.add(program)
-                yield self._interpreted(program, True)
+    def _check(self, leg, run, *arguments):
+        if (results := self._unless_refused(leg, run, *arguments)) is not None:
+            self.verdicts.add(self.reference.verdict(results))
+
+    def _plain(self):
+        program, self.plain_seconds = expanded_plainly(self.function, self.arguments)
+        return program.interpret(*self.arguments)
+
+    def _planned(self):
+        return planned_in_time(self.function, self.arguments, self.plain_seconds).interpret(*self.arguments)
+
+    def _tiling(self, budgets):
+        return {"memory_budget": self.random.choice(budgets), "threads": self.random.choice([1, 1, 2, 3])}
+
+    def _some_passes(self):
+        return {name: self.random.random() < 0.7 for name in ALL_OFF}
+
+    def _choices_of_passes(self):
+        """All together; and one alone or several, since a pass can hide another's fault."""
+        alone = ALL_OFF | {self.random.choice(PASSES): True}
+        choices = [dict.fromkeys(ALL_OFF, True), self.random.choice([alone, alone, self._some_passes()])]
+        # The interpreter is slow on many small blocks.
+        return [options | self._tiling(self.source.budgets[-3:]) for options in choices]
+
+    def _optimized(self, options):
+        with ad.options(**options):
+            return ad.make_program(self.function)(*self.arguments).interpret(*self.arguments)
+
+    def _compiled(self, caller, options, x64):
+        with ad.options(**options), jax.enable_x64(x64):
+            results = jax.block_until_ready(CALLERS[caller](self.source)(*self.arguments))
+        self.outcome.on_xla = True
+        return results
+
+    def _check_on_xla(self):
+        callers = ["ad.jit", "ad.jit", "jax.jit"]
+        callers += ["a plain call"] * (6 if self.source.mentions("ad.variable(") else not self.source.is_large)
+        callers += ["JAX's derivative of ad.jit"] * 2 * self.source.mentions("outer.")
+        tiling = {"threads": 2} if self.source.is_large else self._tiling(self.source.budgets)
+        options = self.random.choice([{}, tiling, tiling, tiling, tiling | self._some_passes()])
+        caller, x64 = self.random.choice(callers), self.source.needs_float64 or self.random.random() < 0.3
+        leg = f"XLA through {caller} with {options}{' and x64 off' * (not x64)}"
+        try:
+            self._check(leg, self._compiled, caller, options, x64)
+        except Disagreement:
+            if not self.source.is_extreme or self._xla_agrees_by_itself(caller, x64):
+                raise
+            self.verdicts.add(UNJUDGED)
+
+    def _xla_agrees_by_itself(self, caller, x64):
+        """XLA flushes subnormal numbers and reorders constant factors, which shows at the ends of a type's range."""
+        try:
+            return self.reference.verdict(jax.tree.leaves(self._compiled(caller, ALL_OFF, x64))) == AGREED
+        except Disagreement:
+            return False
 
 
-def judge(seed, report, xla_share=0.0, jax_share=0.0):
-    source = draw(seed)
-    trial = _Trial(seed, source, report.counts)
-    report.counts["programs"] += 1
-    report.operators |= {use.record.name for use in source.operators.values()}
+def judge(seed, xla_share=0.0, jax_share=0.0):
+    outcome, start = Outcome(seed), time.process_time()
+    trial = _Trial(draw(seed), outcome)
     try:
-        verdict = trial.verdict(xla_share, jax_share)
-        report.counts[verdict] += 1
-        if verdict != "agreed":
-            report.unjudged.append(f"seed {seed}, {trial.leg}, {verdict}")
-    except Exception:
-        report.counts["failed"] += 1
-        report.failures.append(f"seed {seed}, {trial.leg}\n{source}\n{traceback.format_exc(limit=-4)}")
+        outcome.verdict = trial.verdict(xla_share, jax_share)
+    except Exception as error:
+        is_finding = isinstance(error, Disagreement | SlowPlanning)
+        outcome.verdict, outcome.symptom = FAILED, str(error).split(":")[0] if is_finding else "error"
+        outcome.details = f"{trial.leg}\n{error if is_finding else traceback.format_exc(limit=-4)}\n{trial.source}"
+    outcome.seconds = time.process_time() - start
+    return outcome

@@ -74,12 +74,12 @@ def _steps(w, x):
 
 
 def draw_large(seed):
-    w = Writer(seed, [None] * 6, [None] * 4)
+    w = Writer(seed)
     row = w.pick((3,), (8,), (32,), (8, 3), (4, 4), (2, 1, 3), (8, 32), (2, 2, 1, 2, 2, 2))
     # One row more than a power of two leaves a kernel's last tile almost empty.
     rows = w.pick(*[n for n in (256, 1000, 1025, 4097, 16385, 32769) if n * np.prod(row) <= MOST_ENTRIES // 8])
     dtype = w.pick(np.float32, np.float64)
-    w.source.is_large, w.source.has_float32 = True, dtype is np.float32
+    w.source.is_large, w.source.precision = True, dtype
     w.source.arguments = {"x": w.numbers.uniform(-1, 1, (rows, *row)), "p": w.numbers.uniform(0.5, 1, 3)}
     w.source.arguments = {name: x.astype(dtype) for name, x in w.source.arguments.items()}
     w.rows_around = w.pick(1, rows, rows)

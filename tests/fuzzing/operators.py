@@ -64,7 +64,9 @@ class Use:
 
 
 def result_shapes(function, *arrays):
-    return [type_.shape for type_ in ad.make_program(function, "traced")(*arrays)._ir.output_types]
+    shapes = []
+    ad.make_program(lambda *xs: shapes.extend(y.shape for y in function(*xs)) or (), "traced")(*arrays)
+    return shapes
 
 
 @cache

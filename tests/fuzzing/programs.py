@@ -1,43 +1,35 @@
 """The program that a seed stands for."""
 
-import numpy as np
-
-from tests.fuzzing.array_steps import ARRAY_STEPS, layer
+from tests.fuzzing.batch_programs import draw_across_rows, draw_narrow
+from tests.fuzzing.imported_programs import draw_imported
+from tests.fuzzing.jacobian_programs import draw_jacobians
 from tests.fuzzing.large_programs import draw_large
-from tests.fuzzing.nesting_steps import NESTING_STEPS, mapped
-from tests.fuzzing.writer import Value, Writer
+from tests.fuzzing.masked_programs import draw_masked
+from tests.fuzzing.nested_programs import draw_nested
+from tests.fuzzing.root_programs import draw_roots
+from tests.fuzzing.scaled_programs import draw_scaled
+from tests.fuzzing.tensor_programs import draw_tensors
 
-LARGE_EVERY = 25
+# Each kind's writer, and how many of a hundred seeds are its own.
+KINDS = {
+    "nested": (draw_nested, 36),
+    "rows": (draw_across_rows, 6),
+    "narrow": (draw_narrow, 8),
+    "masked": (draw_masked, 14),
+    "scaled": (draw_scaled, 16),
+    "tensors": (draw_tensors, 9),
+    "imported": (draw_imported, 5),
+    "roots": (draw_roots, 2),
+    "jacobians": (draw_jacobians, 2),
+    "large": (draw_large, 2),
+}
+_SLOTS = [kind for kind, (_, share) in KINDS.items() for _ in range(share)]
 
 
-def _over_rows(w, x):
-    """A loss over a few dozen rows, or its gradient in the weights: what tiling and fused reductions are for."""
-
-    def per_row(w, _weights):
-        hidden = layer(w, x)
-        w.scope.append(hidden)
-        return w.pick(mapped, mapped, Writer.body)(w, hidden)
-
-    weights = w.scope[1]
-    w.depth = w.pick(2, 2, 3)
-    if w.chance(0.3):
-        return per_row(w, weights)
-    loss = lambda y: Value(f"xp.sum({y}**2) / 30", ())
-    w.scope.remove(weights)
-    f, _ = w.function([weights.shape], loss, order=1, reverse=True, body=per_row)
-    return w.let(f"ad.value_and_grad({f})({weights})", ())
+def kind_of(seed):
+    """The stride mixes the kinds, so that a short run meets most of them."""
+    return _SLOTS[seed * 37 % len(_SLOTS)]
 
 
 def draw(seed):
-    if seed % LARGE_EVERY == LARGE_EVERY - 1:
-        return draw_large(seed)
-    w = Writer(seed, ARRAY_STEPS, NESTING_STEPS)
-    width, has_rows = w.pick(1, 2, 3), w.chance(0.2)
-    shapes = [(w.pick(24, 31, 36, 50), width), (width, 3), w.shape()] if has_rows else [w.shape(), w.shape()]
-    w.scope = [Value(name, shape) for name, shape in zip("xyz", shapes)]
-    w.source.arguments = {x.text: np.asarray(w.numbers.uniform(-1, 1, x.shape)) for x in w.scope}
-    w.write(f"def program({', '.join(w.source.arguments)}):")
-    w.indent = 1
-    result = (_over_rows if has_rows else Writer.body)(w, w.scope[0])
-    w.write(f"return {result}, {w.any_value()}" if w.chance(0.2) else f"return {result}")
-    return w.source
+    return KINDS[kind_of(seed)][0](seed)

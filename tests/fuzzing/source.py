@@ -1,15 +1,29 @@
-"""A program as Python text, which runs on this engine or on JAX."""
+"""A program as Python text, which runs on this engine or on JAX, and the twins that it is judged by."""
 
-from dataclasses import dataclass, field
-from functools import reduce
+import copy
+import re
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 
 import autodiff as ad
 import autodiff.numpy as xp
+from tests.fuzzing.jax_transforms import JAX, JAX_UNROLLED
+
+NARROW_TYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": jnp.bfloat16}
+# What `outer` means when JAX takes the outermost derivative, through our compiled code.
+JAX_OUTSIDE = SimpleNamespace(
+    **{
+        name: lambda f, argnums, name=name: getattr(jax, name)(ad.jit(f), argnums)
+        for name in ("grad", "value_and_grad", "jacfwd", "hessian")
+    }
+)
+# A line that names a value. What lies on the grid is at a kink on purpose, and is exact.
+_ROUNDED_LINE = re.compile(r"(v\d+) = (?!on_grid)(.*)  #")
 
 
 def _gradients(f, x):
@@ -36,58 +50,28 @@ def _on_grid(engine):
     return rounded
 
 
-def _jax_taylor(f, x, v, order):
-    series = [lambda t: f(x + t * v)]
-    for _ in range(order):
-        series.append(lambda t, g=series[-1]: jax.jvp(g, (t,), (np.float64(1),))[1])
-    return [g(np.float64(0)) for g in series]
+# The names that mean one thing in a program, and something that cannot go wrong in its harmless twin.
+_HAZARDS = {
+    "only_where": lambda _, x: x,
+    "zero_unless": lambda _, x: x,
+    "across": lambda transform, f: transform(f),
+    "deep_copy": copy.deepcopy,
+    "fixed_point": ad.custom_root,
+}
 
 
-def _unrolled_scan(f, carry, xs, reverse=False):
-    """JAX's own forgets a custom rule after one reverse pass, which shows if the rule is not the true derivative."""
-    if not len(xs):
-        return jax.lax.scan(f, carry, xs)
-    ys = [None] * len(xs)
-    for at in range(len(xs))[:: -1 if reverse else 1]:
-        carry, ys[at] = f(carry, xs[at])
-    return carry, jnp.stack(ys)
+def _harmless_names(numpy):
+    return {
+        "only_where": lambda kept, x: numpy.where(kept, x, 1.0),
+        "zero_unless": lambda kept, x: numpy.where(kept, x, 0.0),
+        "across": lambda _, f: f,
+        "deep_copy": lambda x: x,
+        "fixed_point": lambda f, z, *_: ad.fori_loop(0, 12, lambda _, z: z - f(z), z),
+    }
 
 
-def _unrolled_fori_loop(low, high, f, x):
-    if not isinstance(high, int):
-        return jax.lax.fori_loop(low, high, f, x)
-    return reduce(lambda x, at: f(at, x), range(low, high), x)
-
-
-def _jax_hessian_diagonal(f):
-    def diagonal(x):
-        hessian = jax.hessian(f)(x)
-        outer = hessian.shape[: hessian.ndim - 2 * x.ndim]
-        return jnp.diagonal(hessian.reshape(*outer, x.size, x.size), 0, -2, -1).reshape(outer + x.shape)
-
-    return diagonal
-
-
-def _jax_derivative(f, *axes):
-    if not axes:
-        return f
-    inner = _jax_derivative(f, *axes[1:])
-    return lambda x: jax.jvp(inner, (x,), (np.eye(x.size)[axes[0]].reshape(x.shape),))[1]
-
-
-_JAX = SimpleNamespace(
-    **{name: getattr(jax.lax, name) for name in ("cond", "switch", "scan", "while_loop", "fori_loop", "stop_gradient")},
-    **{name: getattr(jax, name) for name in ("grad", "value_and_grad", "jvp", "vjp", "linearize", "vmap", "jit")},
-    **{name: getattr(jax, name) for name in ("jacfwd", "jacrev", "jacobian", "hessian", "checkpoint")},
-    custom_jvp=jax.custom_jvp,
-    custom_root=jax.lax.custom_root,
-    hvp=lambda f, x, v: jax.jvp(jax.grad(f), (x,), (v,))[1],
-    taylor=_jax_taylor,
-    hessian_diagonal=_jax_hessian_diagonal,
-    laplacian=lambda f: lambda x: _jax_hessian_diagonal(f)(x).sum(tuple(range(-x.ndim, 0))),
-    derivative=_jax_derivative,
-)
-_JAX_UNROLLED = SimpleNamespace(**vars(_JAX) | {"scan": _unrolled_scan, "fori_loop": _unrolled_fori_loop})
+def _is_float(x):
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)
 
 
 @dataclass
@@ -98,43 +82,82 @@ class Source:
     arguments: dict = field(default_factory=dict)
     constants: dict = field(default_factory=dict)
     operators: dict = field(default_factory=dict)
-    has_float32: bool = False
+    # Finite arrays for the arguments and constants that hold a NaN or an infinity which must not matter.
+    stand_ins: dict = field(default_factory=dict)
+    overrides: dict = field(default_factory=dict)
+    # The coarsest type that it computes in, and the size of the terms that its results are made of.
+    precision: type = np.float64
+    unit: float = 1.0
+    # Bytes of scratch memory under which it tiles.
+    budgets: tuple = (64, 64, 300, 1500)
     has_false_rule: bool = False
     is_large: bool = False
+    is_extreme: bool = False
+    may_be_refused: bool = False
+    runs_on_jax: bool = False
 
-    def _function(self, **names):
-        names |= self.constants
+    def mentions(self, *texts):
+        return any(text in line for line in self.lines for text in texts)
+
+    @property
+    def has_hazard(self):
+        return bool(self.stand_ins) or self.mentions(*[f"{name}(" for name in _HAZARDS])
+
+    @property
+    def needs_float64(self):
+        arrays = (self.arguments | self.constants).values()
+        return self.mentions("float64") or any(x.dtype == np.float64 for x in arrays)
+
+    def _with_arrays(self, change, overrides):
+        arguments, constants = ({k: change(k, x) for k, x in d.items()} for d in (self.arguments, self.constants))
+        return replace(self, arguments=arguments, constants=constants, overrides=self.overrides | overrides)
+
+    def harmless(self):
+        """The same results with nothing to mask, no transform's edge to cross and no implicit derivative."""
+        return self._with_arrays(self.stand_ins.get, _harmless_names(xp))
+
+    def widened(self):
+        """The same numbers in, and float64 throughout."""
+        widen = lambda _, x: x.astype(np.float64) if _is_float(x) else x
+        return self._with_arrays(widen, dict.fromkeys(NARROW_TYPES, np.float64))
+
+    def shaken(self, size, seed):
+        """With a random relative error of this size in each value that a line names."""
+        noise = np.random.default_rng(seed)
+
+        def shake(y):
+            if not _is_float(y):
+                return y
+            relative, absolute = noise.normal(0, size, (2, *y.shape))
+            return y * (1 + relative) + 0.1 * min(self.unit, 1) * absolute
+
+        lines = [_ROUNDED_LINE.sub(r"\1 = shake(\2)  #", line) for line in self.lines]
+        return replace(self, lines=lines, overrides=self.overrides | {"shake": shake})
+
+    def _function(self, overrides, **names):
+        jax_ad = JAX_UNROLLED if self.has_false_rule else JAX
+        common = {"ad": jax_ad, "jax_ad": jax_ad, "jax": jax, "jnp": jnp, "lax": jax.lax, **NARROW_TYPES}
+        names = common | names | self.constants | self.overrides | overrides
         exec("\n".join(self.lines), names)
         return names["program"]
 
-    def on_engine(self):
-        helpers = {
-            "gradients": _gradients,
-            "only_where": lambda _, x: x,
-            "with_vjp": _with_vjp,
-            "on_grid": _on_grid(ad),
-        }
-        return self._function(ad=ad, xp=xp, **helpers, **self.operators)
+    def on_engine(self, outer=ad):
+        helpers = {"gradients": _gradients, "with_vjp": _with_vjp, "on_grid": _on_grid(ad), **_HAZARDS}
+        return self._function({}, ad=ad, outer=outer, xp=xp, **helpers, **self.operators)
 
     def on_jax(self):
-        """The program, and whether it is all JAX's own: an operator that JAX lacks is borrowed from the engine."""
-        found = {name: use.in_jax() for name, use in self.operators.items()}
+        """The program on JAX, where an operator that JAX lacks is borrowed from the engine."""
         gradients = lambda f, x: jax.grad(lambda z: f(z).sum())(x)
-        operators = {name: found[name] or use for name, use in self.operators.items()}
+        operators = {name: use.in_jax() or use for name, use in self.operators.items()}
+        helpers = {"gradients": gradients, "with_vjp": _jax_with_vjp, "on_grid": _on_grid(jax)}
         # JAX lets the NaN of a discarded branch into gradients, so there it must not arise.
-        only_where = lambda kept, x: jnp.where(kept, x, 1.0)
-        helpers = {
-            "gradients": gradients,
-            "only_where": only_where,
-            "with_vjp": _jax_with_vjp,
-            "on_grid": _on_grid(jax),
-        }
-        engine = _JAX_UNROLLED if self.has_false_rule else _JAX
-        return self._function(ad=engine, xp=jnp, **helpers, **operators), all(found.values())
+        return self._function(_harmless_names(jnp), outer=jax, xp=jnp, **helpers, **operators)
 
     def __str__(self):
+        first = lambda x: np.array2string(x.ravel()[:6].astype(float), precision=3, max_line_width=200)
         arrays = [
-            f"# {name}: {x.dtype}{list(x.shape)} {x.ravel()[:6].round(3)}{' ...' * (x.size > 6)}"
+            f"# {name}: {x.dtype}{list(x.shape)} {first(x)}{' ...' * (x.size > 6)}"
+            + ", with entries that are not finite" * (name in self.stand_ins)
             for name, x in (self.arguments | self.constants).items()
         ]
         return "\n".join([*arrays, *[f"# {name}: {use}" for name, use in self.operators.items()], *self.lines])

@@ -1,8 +1,9 @@
-"""Writes a random function line by line, knowing the shape of each value. All values are float64."""
+"""Writes a random function line by line, knowing the shape of each value."""
 
 import itertools
 import math
 import random
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -40,13 +41,11 @@ def broadcast(*shapes):
 class Writer:
     """A step is a function of the writer and an operand. It may write lines, and it returns the value it made."""
 
-    def __init__(self, seed, simple_steps, nesting_steps):
+    def __init__(self, seed, simple_steps=(), nesting_steps=()):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         # Each program draws on a few kinds of step and shape, so that those meet each other often.
-        self.simple_steps, self.nesting_steps = (
-            self.random.sample(simple_steps, 6),
-            self.random.sample(nesting_steps, 4),
-        )
+        self.simple_steps, self.nesting_steps = self.some(simple_steps, 6), self.some(nesting_steps, 4)
+        self.dtype = np.float64
         self.shapes = [self.pick(*(EMPTY_SHAPES if self.chance(0.06) else SHAPES)) for _ in range(2)]
         self.source, self.scope, self.indent, self.counter = Source(), [], 0, itertools.count()
         # What may still be spent on the way in: levels of nesting, and orders of derivatives.
@@ -56,6 +55,12 @@ class Writer:
 
     def pick(self, *choices):
         return self.random.choice(choices)
+
+    def some(self, choices, count):
+        return self.random.sample(choices, min(count, len(choices)))
+
+    def compute_in(self, dtype):
+        self.dtype = self.source.precision = dtype
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -74,10 +79,36 @@ class Writer:
         self.write(f"{value} = {text}  # {list(shape)}")
         return value
 
+    @contextmanager
+    def defining(self, name, *parameters):
+        """The lines written meanwhile are a function's body."""
+        self.write(f"def {name}({', '.join(map(str, parameters))}):")
+        outside = self.scope, self.indent
+        self.scope, self.indent = [*self.scope], self.indent + 1
+        yield
+        self.scope, self.indent = outside
+
+    def typed(self, array):
+        array = np.asarray(array)
+        return array.astype(self.dtype) if array.dtype == np.float64 else array
+
     def known(self, array):
         value = Value(self.name("c"), array.shape)
-        self.source.constants[value.text] = array
+        self.source.constants[value.text] = self.typed(array)
         return value
+
+    def argument(self, name, array):
+        self.source.arguments[name] = self.typed(array)
+        return Value(name, np.shape(array))
+
+    def uniform(self, *shape):
+        return self.numbers.uniform(-1, 1, shape)
+
+    def chain(self, x, steps, count):
+        for _ in range(count):
+            x = self.pick(*steps)(self, x)
+            self.scope.append(x)
+        return x
 
     def constant(self, shape):
         """Mostly arbitrary numbers, and otherwise those that the planner and the passes look for."""
