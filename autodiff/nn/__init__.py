@@ -5,7 +5,7 @@ from autodiff.nn.dense import MLP, FourierFeatures, Linear, SineLayer
 from autodiff.nn.flattening import ravel
 from autodiff.nn.layers import Conv, Embedding, LayerNorm
 from autodiff.nn.module import Module
-from autodiff.nn.storage import load, save
+from autodiff.nn.storage import load, load_arrays, save
 
 __all__ = [
     "MLP",
@@ -18,6 +18,7 @@ __all__ = [
     "MultiHeadAttention",
     "SineLayer",
     "load",
+    "load_arrays",
     "ravel",
     "save",
 ]

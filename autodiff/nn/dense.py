@@ -1,9 +1,12 @@
 """Layers that multiply the last axis by a matrix."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
+
+import jax
 
 from autodiff import numpy as xp
 from autodiff.core.errors import user_facing
@@ -54,7 +57,8 @@ class MLP(Module):
 class FourierFeatures(Module):
     """The sines, then the cosines, of `x @ frequencies`: `out_features` values in all.
 
-    The frequencies are angular, and normal with the deviation `scale`. Their gradient is zero unless `trainable`.
+    The frequencies are angular, and normal with the deviation `scale`. Unless `trainable`, they are no leaves, so
+    no optimiser moves them. If `key` is traced they have to be leaves, and their gradient is zero.
     """
 
     def __init__(
@@ -70,11 +74,22 @@ class FourierFeatures(Module):
         require_sizes(self, in_features=in_features, out_features=out_features)
         if out_features % 2:
             raise ValueError(f"FourierFeatures: out_features is {out_features}; sines and cosines need an even number")
-        self.frequencies = normal(key, (in_features, out_features // 2), scale, dtype)
+        # Only a known value can be kept from an optimiser.
+        is_known = isinstance(key, jax.Array) and not isinstance(key, jax.core.Tracer)
+        with jax.core.eval_context() if is_known else contextlib.nullcontext():
+            self.frequencies = normal(key, (in_features, out_features // 2), scale, dtype)
         self.trainable = trainable
+
+    def _fixed_ranks(self) -> dict[str, int]:
+        return {} if self.trainable else {"frequencies": 2}
 
     @user_facing
     def __call__(self, x: ArrayLike) -> Array:
+        if isinstance(self.frequencies, jax.ShapeDtypeStruct):
+            raise TypeError(
+                "FourierFeatures: the frequencies have no values, as in a template or an optimiser's state. "
+                "jax.tree.map takes them from its first tree, so pass the model first"
+            )
         require_features(self, x, self.frequencies.shape[0])
         phases = xp.matmul(x, self.frequencies if self.trainable else stop_gradient(self.frequencies))
         return xp.concatenate([xp.sin(phases), xp.cos(phases)], -1)

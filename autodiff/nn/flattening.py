@@ -9,7 +9,7 @@ import jax
 from autodiff import numpy as xp
 from autodiff.core.operators import operator
 from autodiff.core.tensor import Array, ArrayLike, as_tensor
-from autodiff.nn.module import ARRAYS
+from autodiff.nn.layout import ARRAYS
 from prims.ir.types import is_float
 
 

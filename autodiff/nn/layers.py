@@ -77,8 +77,26 @@ class Conv(Module):
         self.bias = filled(out_features, 0, dtype) if bias else None
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
 
+    def _setting_meant(self, name: str, setting: Any) -> Any:
+        if name == "padding" and isinstance(setting, str):
+            setting = 0 if setting.upper() == "VALID" else setting.upper()
+            stride, dilation = _one_for_all(self.stride), _one_for_all(self.dilation)
+            if setting == "SAME" and type(stride) is type(dilation) is int and stride == 1:
+                # At this stride it does not depend on the input's size.
+                totals = [(size - 1) * dilation for size in getattr(self.weight, "shape", ())[:-2]]
+                setting = [[total // 2, total - total // 2] for total in totals] or setting
+        return _one_for_all(setting) if name in ("stride", "padding", "dilation") else setting
+
     @user_facing
     def __call__(self, x: ArrayLike) -> Array:
         require_features(self, x, self.weight.shape[-2] * self.groups, rank=self.weight.ndim - 1)
         y = xp.conv(x, self.weight, self.stride, self.padding, self.dilation, self.groups)
         return y if self.bias is None else xp.add(y, self.bias)
+
+
+def _one_for_all(sizes: Any) -> Any:
+    """The shortest spelling of a number, or a pair of them, for each axis."""
+    if not isinstance(sizes, list | tuple) or not sizes:
+        return sizes
+    items = [_one_for_all(item) for item in sizes]
+    return items[0] if not isinstance(items[0], list) and all(item == items[0] for item in items) else items

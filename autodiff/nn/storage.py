@@ -1,146 +1,162 @@
 """Saving and loading pytrees as safetensors files."""
 
-import json
 import os
-import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 from autodiff.core.errors import user_facing
-from autodiff.core.leaves import PYTHON_SCALARS
-from autodiff.nn.module import ARRAYS, describe, settings
-from prims.ir.types import ArrayType, is_key
+from autodiff.nn import files, format_1, leaves
+from autodiff.nn.contents import Contents, Setting, is_within, name_of_part, spelled
+from autodiff.nn.files import Saved
+from autodiff.nn.fixed import Fixed, is_uniform
+from autodiff.nn.settings import is_unknown, same, setting_of, shown
 
-FORMAT_VERSION = 1
-_VERSION_FIELD, _SETTINGS_FIELD = "autodiff.format", "autodiff.settings"
-_STORED = (*ARRAYS, np.generic, *PYTHON_SCALARS)
-
-
-def _stored_leaves(tree: Any) -> dict[str, tuple[int, Any]]:
-    """The position and the value of each leaf that goes into a file, by its name there."""
-    named: dict[str, tuple[int, Any]] = {}
-    for at, (path, leaf) in enumerate(jax.tree_util.tree_leaves_with_path(tree)):
-        name = jax.tree_util.keystr(path).removeprefix(".")
-        if name in named:
-            raise ValueError(f"two leaves have the path {name}; give the pytree's children distinct keys")
-        if isinstance(leaf, _STORED):
-            named[name] = at, leaf
-    return named
+FilePath = str | os.PathLike[str]
 
 
-def _plain_settings(tree: Any) -> dict[str, str]:
-    """The static values whose text is the same in every process."""
-    return {
-        path.removeprefix("."): describe(value)
-        for path, value in settings(tree)
-        if type(value) in (*PYTHON_SCALARS, str) or hasattr(value, "__name__")
-    }
-
-
-def _holds_keys(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and is_key(leaf.dtype)
-
-
-@user_facing
-def save(path: str | os.PathLike[str], tree: Any) -> None:
-    """Write the arrays of a model, or of any pytree, to a safetensors file. A failure leaves the old file whole."""
+def _path(path: FilePath, usage: str) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"save: the path is a {type(path).__name__}; write save(path, model)")
-    arrays = {
-        name: np.asarray(jax.random.key_data(leaf) if _holds_keys(leaf) else leaf, order="C")
-        for name, (_, leaf) in _stored_leaves(tree).items()
-    }
-    if not arrays:
-        raise ValueError(f"save: this {type(tree).__name__} holds no arrays; a model must subclass ad.nn.Module")
-    metadata = {_VERSION_FIELD: str(FORMAT_VERSION), _SETTINGS_FIELD: json.dumps(_plain_settings(tree))}
-    _replace_atomically(Path(path).resolve(), safetensors.numpy.save(arrays, metadata))
+        raise TypeError(f"{usage.partition('(')[0]}: the path is a {type(path).__name__}; write {usage}")
+    return Path(path)
 
 
-def _replace_atomically(path: Path, content: bytes) -> None:
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"save: there is no folder {path.parent}; make it first")
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
-    try:
-        with unfinished.open("xb") as file:
-            if path.exists():
-                unfinished.chmod(path.stat().st_mode)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+def _is_data(leaf: Any) -> bool:
+    return leaves.is_numeric(leaf) or leaves.as_text(leaf) is not None
+
+
+def _settings(contents: Contents) -> dict[str, Setting]:
+    """A leaf that no file can give back, such as a function, is compared as a setting is."""
+    return {**contents.settings, **{name: Setting(x) for name, x in contents.leaves.items() if not _is_data(x)}}
+
+
+def _described(settings: dict[str, Setting]) -> dict[str, Any]:
+    # Layers share their activation, and an optimiser's state repeats the model.
+    distinct = {id(setting.value): setting.value for setting in settings.values()}
+    descriptions = {identity: setting_of(value) for identity, value in distinct.items()}
+    return {name: descriptions[id(setting.value)] for name, setting in settings.items()}
 
 
 @user_facing
-def load(path: str | os.PathLike[str], like: Any, *, check_settings: bool = True) -> Any:
-    """A pytree with the structure of `like` and the arrays that `save` wrote.
+def save(path: FilePath, tree: Any) -> None:
+    """Write a model, or any pytree, to a safetensors file with a checksum. A failure leaves the old file whole.
 
-    Names and shapes must match, and a dtype may only widen. With `check_settings`, so must the modules' static
-    numbers, strings and function names. Any other file is a `ValueError`. Nothing in the file is executed.
+    Arrays, random keys, numbers and strings are stored, and settings are described. To describe a function, it is
+    called on a small array. A leaf that can be neither stored nor described is a `TypeError`.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"load: the path is a {type(path).__name__}; write load(path, model)")
-    arrays, saved_settings = _read(Path(path))
-    wanted = _stored_leaves(like)
-    faults = [f"it lacks {name}" for name in wanted if name not in arrays]
-    faults += [f"the model has no {name}" for name in arrays if name not in wanted]
-    for name, (_, leaf) in wanted.items():
-        if name in arrays and not _fits(arrays[name], expected := _stored_type(leaf)):
-            faults.append(f"{name} is {describe(arrays[name])} in the file and {expected} in the model")
+    target, contents = _path(path, "save(path, model)"), Contents(tree)
+    if not contents.fixed and not any(map(_is_data, contents.leaves.values())):
+        raise ValueError(f"save: this {type(tree).__name__} holds no arrays; a model must subclass ad.nn.Module")
+    saved = Saved({}, _described(_settings(contents)), {}, {}, contents.classes, sorted(contents.fixed))
+    for name, leaf in contents.leaves.items():
+        if text := leaves.as_text(leaf):
+            saved.values[name] = text
+        elif leaves.is_numeric(leaf):
+            saved.arrays[name] = leaves.as_array(name, leaf)
+            saved.keys.update({name: leaves.algorithm_of(leaf)} if leaves.holds_keys(leaf) else {})
+        elif is_unknown(saved.settings[name]):
+            raise TypeError(f"save: {name} is a {type(leaf).__name__}; save its state as arrays, numbers or strings")
+    for name, array in contents.fixed.items():
+        is_blank = isinstance(array, jax.ShapeDtypeStruct)
+        saved.arrays[name] = leaves.as_array(name, np.zeros(array.shape, array.dtype) if is_blank else array)
+    files.write(target, saved)
+
+
+@user_facing
+def load(path: FilePath, like: Any, *, part: Any = (), check_settings: bool = True) -> Any:
+    """A pytree with the structure, shardings and weak types of `like`, and the values that `save` wrote.
+
+    `part` reads one subtree of the file: a key, an index or an attribute, or a tuple of them that leads further in.
+    Names and shapes must match, and a dtype may only widen. With `check_settings`, the modules' classes and static
+    values must mean the same too. Any other file, or a damaged one, is a `ValueError`. Nothing in it is executed.
+    """
+    saved = files.read(_path(path, "load(path, model)"))
+    root = _name_of(part, saved)
+    contents = Contents(like, root, str if saved.version == 1 else spelled)
+    values, faults = _values(saved, contents, root)
     if check_settings:
         faults += [
-            f"{name} is {saved_settings[name]} in the file and {value} in the model (check_settings=False allows that)"
-            for name, value in _plain_settings(like).items()
-            if saved_settings.get(name, value) != value
+            f"{name or 'the class'} is {theirs} in the file and {'another ' * (ours == theirs)}{ours} in the model "
+            "(check_settings=False allows that)"
+            for name, theirs, ours in _differences(saved, contents, root)
         ]
     if faults:
         listed = "; ".join(faults[:4]) + (f"; and {len(faults) - 4} more" if len(faults) > 4 else "")
-        raise ValueError(f"load: {path} holds another model: {listed}. Build the model as it was when it was saved")
-    leaves, structure = jax.tree.flatten(like)
-    for name, (at, leaf) in wanted.items():
-        leaves[at] = _restored(arrays[name], leaf)
-    return jax.tree.unflatten(structure, leaves)
+        raise ValueError(
+            f"load: {path} holds another model: {listed}. Build the model as it was when it was saved, or name the "
+            "part of the file that holds it with part="
+        )
+    return contents.rebuild(values)
 
 
-def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    # Python's own errors for a missing or unreadable file are the clearer ones.
-    path.open("rb").close()
-    try:
-        with safe_open(path, "np") as file:
-            metadata, names = file.metadata() or {}, file.keys()
-            arrays = {name: file.get_tensor(name) for name in names}
-        saved_settings = json.loads(metadata.get(_SETTINGS_FIELD, "{}"))
-    except (SafetensorError, json.JSONDecodeError) as error:
-        raise ValueError(f"load: {path} is truncated, damaged or no safetensors file ({error})") from None
-    version = metadata.get(_VERSION_FIELD)
-    if version is None:
-        raise ValueError(f"load: {path} was not written by ad.nn.save; read it with safetensors.numpy.load_file")
-    if version != str(FORMAT_VERSION):
-        raise ValueError(f"load: {path} has format {version}, and this release reads {FORMAT_VERSION}; upgrade it")
-    return arrays, saved_settings
+@user_facing
+def load_arrays(path: FilePath, *, part: Any = ()) -> dict[str, np.ndarray]:
+    """The arrays of a file that `save` wrote, by their paths, such as `"layers[0].weight"`. No template is needed.
+
+    They are NumPy's: a number is 0-D, and a random key is its data. With `part`, as in `load`, paths start there.
+    """
+    saved = files.read(_path(path, "load_arrays(path)"))
+    root = _name_of(part, saved)
+    return {name[len(root) :].removeprefix("."): x for name, x in saved.arrays.items() if is_within(name, root)}
 
 
-def _stored_type(leaf: Any) -> ArrayType:
-    if _holds_keys(leaf):
-        leaf = jax.eval_shape(jax.random.key_data, leaf)
-    array = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
-    return ArrayType(tuple(array.shape), array.dtype)
+def _name_of(part: Any, saved: Saved) -> str:
+    return name_of_part(part, dict.fromkeys([*saved.arrays, *saved.values, *saved.settings, *saved.classes]))
 
 
-def _fits(array: np.ndarray, expected: ArrayType) -> bool:
-    return array.shape == expected.shape and np.can_cast(array.dtype, expected.dtype)
+def _values(saved: Saved, contents: Contents, root: str) -> tuple[dict[str, Any], list[str]]:
+    """What takes the place of each leaf and fixed array, and why some have nothing."""
+    wanted, values = {**contents.leaves, **contents.fixed}, {}
+    faults = []
+    for name, like in wanted.items():
+        is_fixed = name in contents.fixed or (
+            name in contents.unfixed and (name in saved.fixed or isinstance(like, jax.ShapeDtypeStruct))
+        )
+        try:
+            if name in saved.values:
+                values[name] = leaves.from_text(saved.values[name], like)
+            elif name in saved.arrays and is_fixed:
+                values[name] = _fixed_array(name, saved.arrays, like)
+            elif name in saved.arrays:
+                values[name] = leaves.from_array(saved.arrays[name], like, saved.keys.get(name))
+            elif leaves.is_numeric(like) or (saved.version > 1 and _is_data(like)):
+                faults.append(f"it lacks {name}")
+        except leaves.MisfitError as error:
+            faults.append(f"{name or 'the leaf'} {error}")
+    extra = [name for name in (*saved.arrays, *saved.values) if is_within(name, root) and name not in wanted]
+    return values, [*faults, *[f"the model has no {name}" for name in extra]]
 
 
-def _restored(array: np.ndarray, like: Any) -> Any:
-    if _holds_keys(like):
-        return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=like.dtype)
-    if type(like) in PYTHON_SCALARS:
-        return type(like)(array)
-    widened = array.astype(like.dtype)
-    return widened if isinstance(like, np.ndarray | np.generic) else jax.numpy.asarray(widened)
+def _fixed_array(name: str, arrays: dict[str, np.ndarray], like: Any) -> Fixed:
+    array, attribute = arrays[name], name.rpartition(".")[2]
+    if is_uniform(array) and (isinstance(like, jax.ShapeDtypeStruct) or not is_uniform(like)):
+        namesakes = [x for other, x in arrays.items() if other.rpartition(".")[2] == attribute]
+        if array.shape[-like.ndim :] == like.shape and not (array.any() and all(map(is_uniform, namesakes))):
+            # It is an optimiser's moment, from when the array was a leaf.
+            return Fixed.blank(like)
+    # A cast with `jax.tree.map` does not reach it, so the template's dtype says nothing.
+    dtype = like.dtype if np.can_cast(array.dtype, like.dtype) else array.dtype
+    template = np.empty(like.shape, dtype) if isinstance(like, np.ndarray) else jax.ShapeDtypeStruct(like.shape, dtype)
+    return Fixed(leaves.from_array(array, template, None))
+
+
+def _differences(saved: Saved, contents: Contents, root: str) -> Iterator[tuple[str, str, str]]:
+    """The name of each setting that differs, with its text in the file and in the model."""
+    theirs = {name: setting for name, setting in saved.settings.items() if is_within(name, root)}
+    if saved.version == 1:
+        yield from format_1.differences(theirs, contents.settings)
+        return
+    for name, ours in contents.classes.items():
+        if saved.classes.get(name, ours) != ours:
+            yield name, saved.classes[name], ours
+    settings = _settings(contents)
+    described = _described(settings)
+    for name in {**described, **theirs}:
+        if not (name in theirs and name in described) and name.rpartition(".")[0] in contents.dataclasses:
+            continue
+        meant = settings.get(name, Setting(None)).meant
+        if not same(meant(theirs.get(name)), meant(described.get(name))):
+            yield name, shown(theirs.get(name)), shown(described.get(name))

@@ -1,4 +1,5 @@
 import copy
+import functools
 import pickle
 
 import jax
@@ -126,3 +127,105 @@ def test_hessian_of_a_flat_vector():
     expected = jax.jit(jax.hessian(lambda v: (jnp.tanh(0.7 * v[:2] + v[2:4]) @ v[4:6] + v[6]) ** 2))(vector)
     np.testing.assert_allclose(ad.hessian(loss)(vector), expected, atol=1e-13)
     np.testing.assert_allclose(ad.hvp(loss, vector, vector), expected @ vector, atol=1e-13)
+
+
+class Config:
+    def __init__(self):
+        self.weights = [1.0]
+
+
+class Holder(nn.Module):
+    def __init__(self, held):
+        self.w, self.held = np.ones(()), held
+
+    @functools.cached_property
+    def doubled(self):
+        return 2 * self.w
+
+
+def rotated(terms):
+    terms["a"] = terms.pop("a")
+
+
+@pytest.mark.parametrize("jit", [ad.jit, jax.jit])
+@pytest.mark.parametrize(
+    ("make", "change", "read"),
+    [
+        (lambda: {"a": 1.0}, lambda held: held.update(a=10.0), lambda held: held["a"]),
+        (lambda: {"a": 1.0}, lambda held: held.update(b=np.array(9.0)), lambda held: sum(held.values())),
+        (lambda: {"a": [1.0]}, lambda held: held["a"].append(9.0), lambda held: sum(held["a"])),
+        (lambda: {"a": 1.0, "b": 10.0}, rotated, lambda held: next(iter(held.values()))),
+        (lambda: np.ones(1), lambda held: held.fill(10), lambda held: held[0]),
+        (Config, lambda held: held.weights.append(9.0), lambda held: sum(held.weights)),
+    ],
+)
+def test_transforms_see_what_was_changed_in_place(jit, make, change, read):
+    model, compiled = Holder(make()), jit(lambda model: model.w * read(model.held))
+    assert compiled(model) == 1
+    change(model.held)
+    assert compiled(model) == 10
+
+
+def test_a_module_shares_no_dict_with_its_maker_or_its_copies():
+    terms = {"a": [1.0]}
+    model = Holder(terms)
+    terms["a"].append(2.0)
+    model.replace(w=np.zeros(())).held["a"].append(3.0)
+    assert model.held == {"a": [1.0]}
+
+
+def test_a_dict_keeps_its_order():
+    model = Holder({"square": np.array(3.0), "halve": np.array(0.5)})
+    first = lambda model: next(iter(model.held.values()))
+    assert ad.jit(first)(model) == 3
+    assert first(model.replace(held=jax.tree.map(np.negative, model.held))) == -3
+
+
+def test_the_sign_of_a_static_zero_is_part_of_the_structure():
+    assert jax.tree.structure(Holder(0.0)) != jax.tree.structure(Holder(-0.0))
+
+
+def test_a_copy_does_not_inherit_a_cached_property():
+    model = Holder(None)
+    assert (model.doubled, model.replace(w=np.array(3.0)).doubled) == (2, 6)
+
+
+def test_a_function_may_not_hold_on_to_what_would_go_stale():
+    class Closing(nn.Module):
+        def __init__(self, make):
+            self.layer, self.scale = nn.LayerNorm(2), 2.0
+            self.function = make(self)
+
+    for make in (lambda self: lambda x: self.layer(x), lambda self: functools.partial(self.layer)):
+        with pytest.raises(TypeError, match="first value of layer"):
+            Closing(make)
+    model = Closing(lambda self: lambda x: self.scale * x)
+    with pytest.raises(TypeError, match="the old scale"):
+        model.replace(scale=3.0)
+
+
+@pytest.mark.parametrize(("old", "new"), [(True, False), ("adam", "frozen"), (0.1, 0.0), (0, None)])
+def test_replace_keeps_the_leaves_of_a_mask(old, new):
+    model = Mixed(KEY)
+    leaves, mask = jax.tree.structure(model).flatten_up_to, jax.tree.map(lambda _: old, model)
+    assert leaves(mask.replace(extras={"label": "mixed", "gain": new})) == [old, old, old, new]
+    assert leaves(mask.replace(steps=[mask.steps[0].replace(bias=new), *mask.steps[1:]])) == [old, new, old, old]
+    assert jax.tree.leaves(mask.replace(offset=2.0)) == [old] * 4
+
+
+def test_masks_for_optax():
+    model = nn.MLP([1, 1, 1], key=KEY), nn.LayerNorm(1), nn.FourierFeatures(1, 2, key=KEY)
+    everything = jax.tree.map(lambda _: True, model)
+    mask = (
+        everything[0].replace(layers=False),
+        model[1].replace(scale=True, bias=False),
+        everything[2].replace(frequencies=False),
+    )
+    ones, decay = jax.tree.map(jnp.ones_like, model), optax.add_decayed_weights(1.0, mask)
+    updates, _ = decay.update(ones, decay.init(ones), ones)
+    assert [x.item() for x in jax.tree.leaves(updates)] == [1, 1, 1, 1, 2, 1]
+
+
+def test_a_numpy_parameter_stays_one_when_arithmetic_makes_a_scalar_of_it():
+    model = Holder(None)
+    assert jax.tree.leaves(model.replace(w=model.w - 0.25)) == [0.75]
