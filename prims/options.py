@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import jax
+
 
 class LimitError(RuntimeError):
     """A program went past one of the limits in `options`."""
@@ -28,6 +30,8 @@ class Options(NamedTuple):
 
 _current: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039
 current_options = _current.get
+# `jax.jit` traces again when this changes, so no function of ours keeps the options of its first call there.
+_seen_by_jax = jax.make_user_context(None)
 
 
 @contextmanager
@@ -50,7 +54,8 @@ def options(**changes: Any) -> Iterator[None]:
         raise TypeError(f"options: there is no option {min(unknown)!r}; choose from {', '.join(Options._fields)}")
     if (threads := changes.get("threads")) is not None and not (isinstance(threads, int) and threads > 0):
         raise ValueError(f"options: threads must be a positive integer or None, not {threads!r}")
-    with using(current_options()._replace(**changes)):
+    chosen = current_options()._replace(**changes)
+    with using(chosen), _seen_by_jax(None if chosen == Options() else chosen):
         yield
 
 

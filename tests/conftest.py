@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from autodiff.core.executable import Executable
+
 jax.config.update("jax_enable_x64", True)
 # Programs are many small objects; frequent collections would take a tenth of the time.
 gc.set_threshold(50_000, 20, 100)
@@ -21,3 +23,11 @@ def float32():
     """JAX's default precision; the suite otherwise runs in float64."""
     with jax.enable_x64(False):
         yield
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The traced programs that are taken through the compiler during the test."""
+    made, original = [], Executable.__init__
+    monkeypatch.setattr(Executable, "__init__", lambda self, traced: made.append(traced) or original(self, traced))
+    return made

@@ -14,8 +14,16 @@ from prims.lowering import emit, emit_equation
 from prims.options import current_options, using
 from prims.passes.pipeline import optimize
 from prims.passes.target import Target
+from prims.primitives.constants import constant
 from prims.sharding import left_to_the_compiler
 from prims.threads import Function, compile_with_threads, has_threads
+
+
+def footprint(program: Program, *, compiled: bool) -> int:
+    """About how many bytes it takes to keep a program. XLA does not tell, so these are figures measured on the CPU."""
+    nodes = list(program.walk())
+    literals = sum(node.type.nbytes for node in nodes if node.op is constant)
+    return 800_000 + 32_000 * len(nodes) + 4 * literals if compiled else 2_000 + 600 * len(nodes) + literals
 
 
 class Executable:
@@ -23,6 +31,10 @@ class Executable:
         self._options, self._target = current_options(), Target(jax.default_backend(), jax.device_count())
         self._planned = planner.plan(traced)
         self._primitive = decompose(self._planned)
+
+    @property
+    def nbytes(self) -> int:
+        return footprint(self._primitive, compiled=True)
 
     def _optimized(self, target: Target) -> Program:
         with using(self._options), jax.ensure_compile_time_eval():

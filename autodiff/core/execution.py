@@ -1,22 +1,22 @@
 """Running a traced graph: cut it from its leaves, find the code compiled for its structure, and call that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 
-from autodiff.core.executable import Executable
+from autodiff.core import history, scalars
+from autodiff.core.caching import BoundedCache, settings
+from autodiff.core.executable import Executable, footprint
 from prims.ir.graph import Node, copy_equation, fold, interning, placeholder, topological
-from prims.ir.operators import x64_enabled
 from prims.ir.program import Program
-from prims.options import current_options
 from prims.primitives.constants import Literal, constant
 
-CACHED_STRUCTURES = 1024
+CACHED_BYTES = 300 * 2**20
 # Larger arrays are always arguments: XLA compiles slowly around big constants.
 LITERAL_ENTRIES = 2**14
 # Compiled code does not depend on a user's rule that planning never read, unless JAX may yet ask for derivatives.
@@ -39,6 +39,10 @@ def find_leaves(outputs: Sequence[Node], inputs: Sequence[Node] = ()) -> list[No
 
     topological(outputs, set(inputs), enter)
     return leaves
+
+
+def inside_jax(leaves: Sequence[Node]) -> bool:
+    return any(isinstance(leaf.known, jax.core.Tracer) for leaf in leaves)
 
 
 def _first_holders(leaves: Sequence[Node]) -> tuple[int, ...]:
@@ -90,17 +94,40 @@ class _Compiled:
     executable: Executable
 
 
-@lru_cache(maxsize=CACHED_STRUCTURES)
-def _slot(_key: Any) -> list[_Compiled | None]:
-    return [None]
+@dataclass
+class _Outline:
+    """The scalars that a program had when it was first seen, and the places of those that have changed since."""
+
+    first: list[Literal]
+    changed: set[int]
 
 
-def _find_slot(key: Any, inside_jax: bool) -> list[_Compiled | None]:
-    token = unread_rules_alike.set(not inside_jax)
+_code: BoundedCache[_Compiled] = BoundedCache(CACHED_BYTES)
+_outlines: BoundedCache[_Outline] = BoundedCache(CACHED_BYTES // 16)
+
+
+@contextmanager
+def _comparing_programs(leaves: Sequence[Node]) -> Iterator[Hashable]:
+    """Gives the part of a cache key that is not the program."""
+    traced_by_jax = inside_jax(leaves)
+    token = unread_rules_alike.set(not traced_by_jax)
     try:
-        return _slot((key, inside_jax))
+        yield _first_holders(leaves), traced_by_jax, settings()
     finally:
         unread_rules_alike.reset(token)
+
+
+def _changed_scalars(program: Program) -> set[int]:
+    found: list[Literal] = []
+    outline = scalars.outline(program, found)
+    if not found:
+        return set()
+    with _comparing_programs(program.inputs) as context:
+        if (seen := _outlines.get((outline, context))) is None:
+            seen = _Outline(found, set())
+            _outlines.put((outline, context), seen, footprint(program, compiled=False))
+    seen.changed.update(at for at, (a, b) in enumerate(zip(seen.first, found)) if a != b)
+    return seen.changed
 
 
 def _is_basis(leaf: Node) -> bool:
@@ -118,24 +145,33 @@ def run(outputs: Sequence[Node]) -> list[Any]:
     """
     if all(output.known is not None for output in outputs):
         return [jax.numpy.asarray(output.known) for output in outputs]
-    leaves = find_leaves(outputs)
-    inside_jax = any(isinstance(leaf.known, jax.core.Tracer) for leaf in leaves)
-    key = (Program(leaves, outputs).structure, _first_holders(leaves), current_options(), x64_enabled())
-    literals, compiled = _literals(leaves, _is_basis), _find_slot(key, inside_jax)[0]
+    program, compiled = _look_up(outputs)
+    if compiled is None and (changed := _changed_scalars(program)):
+        program, compiled = _look_up(scalars.lift(program, changed))
+    leaves = program.inputs
+    literals = _literals(leaves, _is_basis)
     if compiled is not None:
         literals = {at: value for at, value in compiled.literals.items() if literals.get(at) == value}
     if compiled is None or len(literals) < len(compiled.literals):
-        program, passed = _cut((), leaves, outputs, literals)
-        compiled = _Compiled(literals, passed, Executable(program))
-        # Planning may have read a rule that the first look-up passed over.
-        _find_slot(key, inside_jax)[0] = compiled
+        cut, passed = _cut((), leaves, program.outputs, literals)
+        compiled = _Compiled(literals, passed, Executable(cut))
+        with _comparing_programs(leaves) as context:
+            _code.put((program.structure, context), compiled, compiled.executable.nbytes)
     return compiled.executable(*[_value(leaves[at]) for at in compiled.passed])
+
+
+def _look_up(outputs: Sequence[Node]) -> tuple[Program, _Compiled | None]:
+    program = Program(find_leaves(outputs), outputs)
+    with _comparing_programs(program.inputs) as context:
+        return program, _code.get((program.structure, context))
 
 
 def evaluate(nodes: Sequence[Node]) -> list[Any]:
     """`run`, and remember the values: a tensor that is read twice is computed once."""
-    values = run(nodes)
-    for node, value in zip(nodes, values):
+    kept = [*nodes, *history.worth_keeping(nodes)]
+    values = run(kept)
+    for node, value in zip(kept, values):
         if node.known is None and not isinstance(value, jax.core.Tracer):
             node.known = value
-    return values
+    history.forget(nodes)
+    return values[: len(nodes)]

@@ -40,8 +40,25 @@ def requested_dtype(dtype: Any) -> DType:
     return canonical_dtype(dtype)
 
 
+def require_plain(value: Any) -> None:
+    """Refuse a subclass of `ndarray` that means more than its entries, as a mask or a unit does."""
+    if type(value) is np.ndarray or not isinstance(value, np.ndarray):
+        return
+    if np.ma.is_masked(value):
+        raise TypeError(
+            "a masked array would lose its mask. Pass array.filled(0), and apply ~array.mask with xp.where, or pass "
+            "array.compressed()"
+        )
+    if type(value).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        raise TypeError(
+            f"{type(value).__name__} has arithmetic of its own, which would be lost. If its bare entries are meant, "
+            "pass np.asarray(array)"
+        )
+
+
 def cast_on_host(value: Any, dtype: DType) -> np.ndarray:
     """A copy in `dtype`. An integer that does not fit is an error."""
+    require_plain(value)
     given = np.asarray(value)
     if is_integer(dtype) and given.dtype != dtype and given.dtype.kind in "iuO" and given.size:
         limits = np.iinfo(dtype)

@@ -19,7 +19,7 @@ Axis = int | Sequence[int] | None
 
 
 @cache
-def _join(kinds: tuple[tuple[DType, bool], ...], floating: bool, _x64: bool) -> tuple[DType, bool]:
+def _join(kinds: tuple[tuple[DType, bool], ...], floating: bool, _x64: bool, _strictness: str) -> tuple[DType, bool]:
     if len(set(kinds)) == 1 and is_key(kinds[0][0]) and not floating:
         return kinds[0]
     examples = [(0.0 if is_float(dtype) else 0) if weak else dtype for dtype, weak in kinds]
@@ -37,7 +37,7 @@ def promote(*values: ArrayLike, floating: bool = False) -> tuple[list[Node], boo
         (item._node.dtype, item._weak) if isinstance(item, Tensor) else (np.dtype(type(item)), type(item) is not bool)
         for item in items
     ]
-    dtype, weak = _join(tuple(kinds), floating, x64_enabled())
+    dtype, weak = _join(tuple(kinds), floating, x64_enabled(), jax.numpy_dtype_promotion.value)
     return [build.convert(x._node, dtype) if isinstance(x, Tensor) else scalar(x, dtype) for x in items], weak
 
 

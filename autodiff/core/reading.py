@@ -7,15 +7,16 @@ import jax
 import numpy as np
 
 from autodiff import planner
-from autodiff.core import execution
+from autodiff.core import callers, execution
 from autodiff.core.errors import UnknownValueError
 from autodiff.core.leaves import CAPTURED
 from autodiff.core.tensor import ArrayLike, Tensor, as_node
-from autodiff.core.tracing import VARIABLE, state
+from autodiff.core.tracing import VARIABLE, state, variables
 from autodiff.rules.kinds import passes_derivatives
 from prims.interpreter import interpret, run_equation
 from prims.ir.graph import INPUT, PICK, Node, fold, topological
 from prims.ir.program import Program, bodies
+from prims.ir.types import is_integer
 
 
 def peek(node: Node) -> np.ndarray | None:
@@ -32,7 +33,12 @@ def peek(node: Node) -> np.ndarray | None:
         equation = Program.build([x.type for x in node.inputs], lambda *inputs: node.rebuild(inputs))
         return interpret(planner.plan(equation), operands)
 
-    return fold([node], values, visit)[0]  # type: ignore[no-any-return]
+    def is_pending(node: Node) -> bool:
+        if node.known is not None and node.inputs:
+            values[node] = _on_host(node.known)
+        return node not in values
+
+    return fold([node], values, visit, topological([node], values, is_pending))[0]  # type: ignore[no-any-return]
 
 
 def _on_host(value: Any) -> Any:
@@ -46,36 +52,55 @@ def known_value(value: ArrayLike) -> np.ndarray | None:
     return peek(as_node(value))
 
 
-def _differentiated_by(node: Node) -> str | None:
-    """The transform whose derivative would be lost if the node were replaced by its value."""
+def _differentiated_by(node: Node, *, by_variables: bool) -> str | None:
+    """Whose derivative would be lost if the node were replaced by its value."""
+    floor = max((trace.level for trace in state.traces.values() if trace.constant), default=0)
+
+    def matters(x: Node) -> bool:
+        # Behind a value that has been computed there is nothing but variables.
+        settled = x.known is not None and bool(x.inputs) and not by_variables
+        return x.level >= floor and not settled and (x.op is PICK or passes_derivatives(x))
+
     pending = [node]
     while pending:
-        for reached in topological([pending.pop()], enter=lambda x: x.op is PICK or passes_derivatives(x)):
+        for reached in topological([pending.pop()], enter=matters):
             if isinstance(reached.known, jax.core.Tracer):
                 return "a JAX transform"
             if reached.op is INPUT and reached.level in state.traces:
                 if state.traces[reached.level].differentiates:
                     return state.traces[reached.level].transform
                 pending += [reached.known] if reached.known is not None else []
+            elif by_variables and (reached in variables or (reached.op is INPUT and reached.level == VARIABLE)):
+                return "ad.gradients"
     return None
 
 
-def read(tensor: Tensor, action: str, *, detaches: bool) -> np.ndarray:
-    node = as_node(tensor)
+def _known(node: Node, action: str) -> np.ndarray:
     if not state.traces and not state.in_operator:
         return np.asarray(execution.evaluate([node])[0])
-    value = peek(node)
-    if value is None:
-        unknown = [x.level for x in topological([node]) if x.op is INPUT and x.known is None]
-        under = state.traces[max(unknown)].transform if unknown and max(unknown) in state.traces else "jit or vmap"
+    if (value := peek(node)) is not None:
+        return value
+    unknown = [x.level for x in topological([node]) if x.op is INPUT and x.known is None]
+    under = state.traces[max(unknown)].transform if unknown and max(unknown) in state.traces else "jit or vmap"
+    indexing = "xp.take(table, index, axis=0) to index a plain array, " if is_integer(node.dtype) else ""
+    raise UnknownValueError(
+        f"{action} needs the value of a tensor {node.type}, which is not known under {under}. Use xp.where or "
+        f"ad.cond to choose between values, {indexing}and static_argnums for an argument that sets shapes or control "
+        "flow"
+    )
+
+
+def read(tensor: Tensor, action: str, *, detaches: bool) -> np.ndarray:
+    """The value. One that depends on a variable may be read, but not handed to what computes on with it."""
+    node = as_node(tensor)
+    use = (action if state.in_operator else callers.computes_on()) if detaches else None
+    transform = _differentiated_by(node, by_variables=bool(use)) if detaches and (use or state.traces) else None
+    value = _known(node, use or action)
+    if transform:
         raise UnknownValueError(
-            f"{action} needs the value of a tensor {node.type}, which is not known under {under}. Use xp.where or "
-            "ad.cond to choose between values, and static_argnums for an argument that sets shapes or control flow"
-        )
-    if detaches and (transform := _differentiated_by(node)):
-        raise UnknownValueError(
-            f"{action} would lose the derivative that {transform} is taking of a tensor {node.type}. Compute with "
-            "autodiff.numpy, or apply ad.stop_gradient first if a constant is meant"
+            f"{use or action} would lose the derivative that {transform} takes of a tensor {node.type}. Compute with "
+            "autodiff.numpy or ad.from_jax; if a constant is meant, first apply ad.stop_gradient"
+            + ("" if state.traces else " or ad.evaluate")
         )
     return value
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import jax
 import numpy as np
 
+from autodiff.core import callers
 from autodiff.core.errors import EscapedTensorError, user_facing
-from autodiff.core.leaves import PYTHON_SCALARS, canonical_dtype, capture, capture_array, cast_on_host
+from autodiff.core.leaves import PYTHON_SCALARS, canonical_dtype, capture, capture_array, cast_on_host, require_plain
 from autodiff.core.package import autodiff
 from autodiff.core.tracing import VARIABLE, state
 from prims import build
@@ -37,6 +38,8 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Tensor, other: Any) -> Array:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
+        if name == "multiply" and isinstance(other, np.matrix):
+            raise TypeError("`*` is a matrix product for an np.matrix, and not for a tensor: use `@`, or np.asarray")
         function = getattr(autodiff.numpy, name)
         return function(other, self) if reflected else function(self, other)
 
@@ -50,12 +53,14 @@ def _conversion(name: str, convert: Callable[[np.ndarray], Any], *, detaches: bo
 class Tensor:
     """An immutable array that is being traced, or that depends on a `variable`. Operators and transforms make them."""
 
-    __slots__ = ("_node", "_weak")
+    __slots__ = ("_hold", "_node", "_weak")
 
     def __init__(self, node: Node, weak: bool = False) -> None:
         self._node = node
         # As in JAX, a weak tensor came from Python scalars, and adopts the precision of what it meets.
         self._weak = weak
+        if node.level == VARIABLE and not state.in_rule:
+            self._hold = autodiff.core.history.hold(node)
 
     @property
     def shape(self) -> Shape:
@@ -156,6 +161,19 @@ class Tensor:
     def __iter__(self) -> Iterator[Array]:
         return iter([self[position] for position in range(len(self))])
 
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
+        return self.copy()
+
+    @user_facing
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a pickled tensor would lose its derivative. Pickle the arrays that ad.evaluate gives, outside every "
+            "transform, or use copy.deepcopy for a copy"
+        )
+
     @user_facing
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(autodiff.core.reading.read(self, "converting a tensor to an array", detaches=True), dtype)
@@ -175,7 +193,13 @@ class Tensor:
         shown = "traced" if value is None else np.array2string(value, separator=", ", prefix="Tensor(")
         return f"Tensor({shown}, {self._node.type})"
 
+    @user_facing
     def __format__(self, spec: str) -> str:
+        if callers.is_jax_indexing():
+            raise IndexError(
+                f"a JAX array cannot be indexed by a tensor {self._node.type}. Write xp.take(table, index, axis=0), or "
+                "inside a transform xp.asarray(table)[index], or pass the table to the transform as an argument"
+            )
         value = autodiff.core.reading.value_to_show(self) if spec else None
         return repr(self) if value is None else format(value, spec)
 
@@ -219,11 +243,14 @@ def scalar(value: Any, dtype: DType) -> Node:
 
 
 def _from_nested(items: Any) -> Tensor:
-    if any(isinstance(leaf, Tensor | jax.Array) for leaf in jax.tree.leaves(items)):
+    leaves = jax.tree.leaves(items)
+    if any(isinstance(leaf, Tensor | jax.Array) for leaf in leaves):
         nodes, weak = autodiff.core.promotion.promote(*items)
         if len({node.shape for node in nodes}) > 1:
             raise ValueError("the items of a list must have one shape to make an array")
         return Tensor(build.stack(nodes, 0), weak)
+    for leaf in leaves:
+        require_plain(leaf)
     array = np.asarray(items)
     if array.dtype.kind in "OUS":
         raise TypeError("expected a list of numbers that fit a machine type")

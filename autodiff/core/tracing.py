@@ -5,12 +5,13 @@ Tracing neither interns nor folds: every call makes a node of its own, which `gr
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
-from prims.ir.graph import Node, copy_equation, fold, interning, placeholder, topological
+from prims.ir.graph import Node, copy_equation, fold, interning, next_serial, placeholder, topological
 from prims.ir.program import Program
 from prims.ir.types import ArrayType
 from prims.options import LimitError, current_options
@@ -20,11 +21,32 @@ VARIABLE = 1
 next_level = itertools.count(VARIABLE + 1).__next__
 
 
+class Question(NamedTuple):
+    """What `gradients` was asked."""
+
+    outputs: Sequence[Node]
+    inputs: Sequence[Node]
+
+
 @dataclass(eq=False)
 class Trace:
     transform: str
     differentiates: bool
     level: int = field(default_factory=next_level)
+    # Nodes with a lower serial were made outside.
+    start: int = field(default_factory=next_serial)
+    # No derivative from outside passes through what is traced here, so Python may read any value that is known.
+    constant: bool = False
+    # The outer node that each argument comes from. An alias is that very node, and no row or perturbation of it.
+    origins: dict[Node, Node] = field(default_factory=dict)
+    aliases: set[Node] = field(default_factory=set)
+    # The questions about an argument, or about a tensor from outside.
+    questions: list[Question] = field(default_factory=list)
+
+    def connect(self, inputs: Iterable[Node], origins: Iterable[Node], *, aliases: bool) -> None:
+        pairs = dict(zip(inputs, origins))
+        self.origins.update(pairs)
+        self.aliases.update(pairs if aliases else ())
 
     def input(self, type_: ArrayType, source: Node | None = None) -> Node:
         """A placeholder. With a `source`, Python control flow can look at its value."""
@@ -49,6 +71,8 @@ class _State(threading.local):
 
 
 state = _State()
+# The nodes that `variable` has made inside a trace, where their level does not show it.
+variables: WeakSet[Node] = WeakSet()
 
 
 @contextmanager

@@ -104,7 +104,7 @@ def _trace_function(signature: Signature, leaves: Sequence[Tensor], structure: T
     def trace(sources: Sequence[Node | None]) -> Body:
         with tracing_body(signature.name) as body:
             inputs = [body.input(x._node.type, x._weak, source) for x, source in zip(leaves, sources)]
-            return body.close(signature.function(structure.unflatten(inputs)))
+            return body.close(signature.function(structure.unflatten(body.standing_for(inputs, leaves))))
 
     try:
         return trace([None] * len(leaves)), True

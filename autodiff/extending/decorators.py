@@ -242,7 +242,7 @@ class composite(_Decorator):
         gradient = self._gradient
         if self._jvp is None and gradient is None:
             with tracing_body(name) as trace:
-                inputs = [trace.input(x._node.type, x._weak, x._node) for x in leaves]
+                inputs = trace.standing_for([trace.input(x._node.type, x._weak, x._node) for x in leaves], leaves)
                 body = trace.close(function(structure.unflatten(inputs)))
             operands = [*[x._node for x in leaves], *body.captured]
             return deliver(body.unflatten(_named_call(name).bind(operands, {"body": body.program})))

@@ -1,18 +1,24 @@
 """Implicit differentiation: the derivative of a root comes from its equation, not from the steps that found it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import jax
+import numpy as np
 
-from autodiff.core.errors import user_facing
+from autodiff.core.errors import UnknownValueError, user_facing
 from autodiff.core.operators import deliver
-from autodiff.core.tensor import Tensor
+from autodiff.core.reading import known_value, read
+from autodiff.core.scalars import EXTENSIBLE
+from autodiff.core.tensor import Tensor, as_tensor
+from autodiff.core.tracing import state
 from autodiff.rules.forward import jvp_program, push_forward
 from autodiff.rules.kinds import Cotangents, Tangents
 from autodiff.rules.linearity import LinearMap
 from autodiff.rules.stated import Statement, stated
-from autodiff.transforms.bodies import Body, all_captured, describe, trace_body
+from autodiff.transforms.bodies import Body, all_captured, describe, tracing_body
 from autodiff.transforms.differentiation import jvp
 from autodiff.transforms.recording import Function, TreeDef, flatten, leaf_path, require_float_input
 from prims import build
@@ -67,6 +73,7 @@ class _Iterated(_Implicit):
 
 
 _ROOT, _ITERATED = _Root(), _Iterated()
+EXTENSIBLE[stated("custom_root")] = lambda params, body: len(body.outputs) if body is params["inverse"] else 0
 
 
 def _require_like_root(what: str, body: Body, root: Sequence[Tensor], structure: TreeDef) -> None:
@@ -78,26 +85,70 @@ def _require_like_root(what: str, body: Body, root: Sequence[Tensor], structure:
         )
 
 
+def _trace(function: Function, like: Sequence[Tensor], structure: TreeDef, values: Sequence[Node] = ()) -> Body:
+    """Trace `function` on arguments `like` these. If it needs the first ones' `values`, it holds for those alone."""
+
+    def trace(sources: Sequence[Node]) -> Body:
+        with tracing_body("custom_root", differentiates=bool(sources)) as body:
+            inputs = [body.input(x._node.type, x._weak, source) for x, source in zip_longest(like, sources)]
+            return body.close(function(*structure.unflatten(inputs)))
+
+    with suppress(UnknownValueError):
+        return trace(())
+    return trace(values)
+
+
+def _trace_solver(solve: Function, f: Function, guess: Sequence[Tensor], structure: TreeDef) -> Body:
+    try:
+        with tracing_body("custom_root") as body:
+            return body.close(solve(f, *structure.unflatten(body.like(guess))))
+    except (TypeError, ValueError, SystemError):
+        # Compiled solvers fail on a tensor in ways of their own. A real fault comes up again.
+        return _run_solver(solve, f, guess, structure)
+
+
+def _run_solver(solve: Function, f: Function, guess: Sequence[Tensor], structure: TreeDef) -> Body:
+    """Run a solver that cannot be traced, such as SciPy's. Nothing differentiates it, so it may read any value."""
+
+    def on_arrays(x: Any) -> Any:
+        if any(isinstance(leaf, Tensor) for leaf in jax.tree.leaves(x)):
+            return f(x)
+        # However often the solver calls it, nothing of a call stays.
+        before = state.operations, state.peeked
+        try:
+            state.peeked = dict(state.peeked)
+            values = jax.tree.map(as_tensor, f(jax.tree.map(as_tensor, x)))
+            return jax.tree.map(lambda y: np.array(read(y, "custom_root: this solver", detaches=False)), values)
+        finally:
+            state.operations, state.peeked = before
+
+    with jax.ensure_compile_time_eval(), tracing_body("custom_root") as body:
+        body.trace.constant = True
+        inputs = [body.input(x._node.type, x._weak, x._node) for x in guess]
+        starts = [x if (value := known_value(x)) is None else jax.numpy.asarray(value) for x in inputs]
+        return body.close(solve(on_arrays, *structure.unflatten(starts)))
+
+
 @user_facing
 def custom_root(
     f: Function, initial_guess: Any, solve: Function, tangent_solve: Function, has_aux: bool = False
 ) -> Any:
     """The root `solve(f, initial_guess)` of `f`, with derivatives of every order in all that `f` closes over.
 
-    `solve` is never differentiated, so it may use `while_loop`. `tangent_solve(g, y)` returns the x with `g(x) == y`
-    for a linear `g`: `y / g(1.0)` for a scalar, `xp.linalg.solve(ad.jacobian(g)(y), y)` for a vector. With `has_aux`,
-    `solve` and this function return `(root, aux)`, and aux is a constant to derivatives.
+    `solve` is never differentiated, so it may use `while_loop`, or SciPy where values are known. `tangent_solve(g, y)`
+    returns the x with `g(x) == y` for a linear `g`: `y / g(1.0)` for a scalar, `xp.linalg.solve(ad.jacobian(g)(y), y)`
+    for a vector. With `has_aux`, `solve` and this function return `(root, aux)`, and aux is a constant to derivatives.
     """
     guess, structure = flatten("custom_root", "initial_guess", initial_guess)
     one, two = jax.tree.structure((initial_guess,)), jax.tree.structure((initial_guess, initial_guess))
 
-    def solution(start: Any) -> tuple[Any, Any]:
+    def solution(f: Function, start: Any) -> tuple[Any, Any]:
         found = solve(f, start)
         if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
             raise TypeError("custom_root: with has_aux=True, solve must return a pair (root, aux)")
         return tuple(found) if has_aux else (found, None)
 
-    solver = trace_body("custom_root", solution, guess, one)
+    solver = _trace_solver(solution, f, guess, one)
     found, _ = solver.unflatten(solver.program.outputs)
     root, returned = jax.tree.flatten(found)
     if returned != structure or [x.shape for x in root] != [x.shape for x in guess]:
@@ -107,10 +158,11 @@ def custom_root(
         )
     for at, x in enumerate(root):
         require_float_input("custom_root", f"the root{leaf_path(found, at)}", x._node)
-    residual = trace_body("custom_root", f, root, one)
+    values = solver.program.inline(*[x._node for x in guess], *solver.captured)[: len(root)]
+    residual = _trace(f, root, one, values)
     _require_like_root("f", residual, root, structure)
     inverted = lambda x, y: tangent_solve(lambda v: jvp(f, (x,), (v,))[1], y)
-    inverse = trace_body("custom_root", inverted, root * 2, two)
+    inverse = _trace(inverted, root * 2, two, values)
     _require_like_root("tangent_solve", inverse, root, structure)
 
     starts, captured = [x._node for x in guess], all_captured([solver, residual, inverse])

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.core.leaves import canonical_dtype
-from autodiff.core.operators import operator
+from autodiff.core.operators import on_nodes, operator
 from autodiff.core.promotion import apply_pointwise, as_float, broadcast_all, promote
 from autodiff.core.reading import known_value
+from autodiff.core.scalars import GENERAL_FORMS, GeneralForm
 from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy.creation import astype, ones_like
 from autodiff.numpy.declare import pointwise
@@ -87,6 +88,23 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Any:
     for bit in range(8 * exponent.dtype.itemsize):
         result, base = where((exponent >> bit) & 1, result * base, result), base * base
     return result
+
+
+def _to_any_power(x: Tensor, exponent: Tensor, *, kind: None) -> Any:
+    return power(x, exponent)
+
+
+def _to_any_negative_power(x: Tensor, exponent: Tensor, *, kind: None) -> Any:
+    return apply_pointwise(_any_negative_power, x, exponent)
+
+
+_any_negative_power: Any = pointwise(
+    "any_negative_power",
+    lambda x, exponent: apply_pointwise(ew.pow_, x, exponent),
+    General(lambda x, dx: x[1] * apply_pointwise(_any_negative_power, *x) * (dx[0] / x[0])),
+)
+GENERAL_FORMS[_power] = GeneralForm("exponent", on_nodes(_to_any_power))
+GENERAL_FORMS[_negative_power] = GeneralForm("exponent", on_nodes(_to_any_negative_power))
 
 
 @operator

@@ -1,8 +1,9 @@
 """Proving that a user's rule is linear in its tangents. Transposing one that is not would give a wrong number."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from enum import Enum
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 from autodiff.rules.kinds import Bilinear, Inverse, Linear, Tangents, rule_of
@@ -25,6 +26,7 @@ class Degree(Enum):
 ZERO, FIXED, LINEAR = Degree
 # A degree, or what the program does that leaves a value without one.
 Verdict = Degree | str
+_for_transposing: ContextVar[bool] = ContextVar("for_transposing", default=False)
 
 
 def _join(a: Verdict, b: Verdict) -> Verdict:
@@ -46,6 +48,8 @@ def _through_control(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
     fixed, initial, xs = split(operands, params["consts"], params.get("carries", len(node.types)))
     carry = fixed_point(initial, lambda carry: params["body"].fold([*fixed, *carry, *xs], _judge), _join)
     if node.op is while_:
+        if _for_transposing.get() and LINEAR in carry:
+            return ["runs a while_loop on them"] * len(carry)
         return _steered_by(params["test"].fold([*fixed, *carry], _judge)[0], carry)
     return [*carry, *params["body"].fold([*fixed, *carry, *xs], _judge)[len(carry) :]]
 
@@ -87,7 +91,7 @@ class LinearMap:
     """A planned program that should be linear in its last `count` inputs. If it is not, `fault` says why."""
 
     def __init__(self, program: Program, count: int) -> None:
-        self.program = program
+        self.program, self._count = program, count
         fixed, linear = split(program.inputs, len(program.inputs) - count)
         self._verdicts: dict[Node, Any] = dict.fromkeys(fixed, FIXED)
         self._verdicts |= {x: LINEAR if is_float(x.dtype) else ZERO for x in linear}
@@ -99,9 +103,14 @@ class LinearMap:
         ]
         self.fault = str(faults[0]) if faults else None
 
-    @property
+    @cached_property
     def transposable(self) -> bool:
-        return self.fault is None and not any(node.op is while_ for node in self.program.walk())
+        """A `while_loop` is no obstacle unless the linear inputs enter it."""
+        token = _for_transposing.set(True)
+        try:
+            return LinearMap(self.program, self._count).fault is None
+        finally:
+            _for_transposing.reset(token)
 
     def apply(self, arguments: Tangents) -> Tangents:
         """The outputs, where `None` is zero. A term whose tangent is zero is left out, even if its factor is NaN."""

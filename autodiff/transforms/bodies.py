@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from autodiff.core.leaves import CAPTURED
 from autodiff.core.tensor import Tensor
 from autodiff.core.tracing import Trace, close, tracing
+from autodiff.transforms.edges import require_none_between_steps
 from autodiff.transforms.recording import TreeDef, flatten
-from prims.ir.graph import INPUT, PICK, Node, next_serial, placeholder
+from prims.ir.graph import INPUT, PICK, Node, placeholder
 from prims.ir.program import Program
 from prims.ir.types import ArrayType
 
@@ -52,7 +53,6 @@ class BodyTrace:
     """
 
     trace: Trace
-    start: int
     inputs: list[Node]
 
     def input(self, type_: ArrayType, weak: bool = False, source: Node | None = None) -> Tensor:
@@ -62,23 +62,33 @@ class BodyTrace:
     def like(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [self.input(x._node.type, x._weak) for x in tensors]
 
-    def close(self, result: Any) -> Body:
+    def standing_for(self, inputs: list[Tensor], outer: Sequence[Tensor], *, aliases: bool = True) -> list[Tensor]:
+        """The `inputs`, now known to `gradients` as these tensors, or without `aliases` as rows of them."""
+        self.trace.connect([x._node for x in inputs], [x._node for x in outer], aliases=aliases)
+        return inputs
+
+    def close(self, result: Any, carries: int = 0) -> Body:
+        """In a loop, the first `carries` outputs are the next step's first inputs."""
         outputs, tree = flatten(self.trace.transform, "the output", result)
+        if carries:
+            require_none_between_steps(self.trace, {x: y._node for x, y in zip(self.inputs[:carries], outputs)})
         program, captured = close(self.inputs, [y._node for y in outputs], self._holds)
         return Body(program, captured, tree, [y._weak for y in outputs])
 
     def _holds(self, node: Node) -> bool:
         equation = node.inputs[0] if node.op is PICK else node
-        return equation.serial > self.start and node.op not in (INPUT, CAPTURED)
+        return equation.serial > self.trace.start and node.op not in (INPUT, CAPTURED)
 
 
 @contextmanager
 def tracing_body(transform: str, *, differentiates: bool = False) -> Iterator[BodyTrace]:
     with tracing(transform, differentiates=differentiates) as trace:
-        yield BodyTrace(trace, next_serial(), [])
+        yield BodyTrace(trace, [])
 
 
-def trace_body(transform: str, function: Callable[..., Any], leaves: Sequence[Tensor], structure: TreeDef) -> Body:
-    """Trace `function` on arguments of unknown value, like the `leaves` of the tuple that has this `structure`."""
+def trace_body(
+    transform: str, function: Callable[..., Any], leaves: Sequence[Tensor], structure: TreeDef, carries: int = 0
+) -> Body:
+    """Trace `function` on the `leaves` of the tuple that has this `structure`, with their values unknown."""
     with tracing_body(transform) as body:
-        return body.close(function(*structure.unflatten(body.like(leaves))))
+        return body.close(function(*structure.unflatten(body.standing_for(body.like(leaves), leaves))), carries)

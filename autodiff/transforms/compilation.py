@@ -4,23 +4,23 @@ import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import jax
 
-from autodiff.core import execution
+from autodiff.core import execution, history
+from autodiff.core.caching import fine_print, settings
 from autodiff.core.errors import user_facing
 from autodiff.core.executable import Executable
-from autodiff.core.leaves import CAPTURED
 from autodiff.core.operators import deliver
 from autodiff.core.promotion import int_tuple
 from autodiff.core.tensor import Tensor
 from autodiff.core.tracing import VARIABLE, count_operations, state, tracing
+from autodiff.transforms.edges import HiddenPathError
 from autodiff.transforms.recording import Argnums, Function, TreeDef, flatten, transformed
-from prims.ir.graph import Node, topological
-from prims.ir.operators import x64_enabled
+from prims.ir.graph import Node
 from prims.ir.program import Program
-from prims.options import current_options
 
 CACHED_SIGNATURES = 128
 
@@ -35,6 +35,8 @@ class TracedCall:
     weak: list[bool]
     # How many operators a call stands for.
     operations: int = 0
+    # Whether what `gradients` finds, in the function or after it, can depend on how tensors are related outside.
+    context_matters: bool = False
 
     def apply(self, arguments: Sequence[Tensor]) -> Any:
         count_operations(self.operations)
@@ -53,8 +55,7 @@ class TracedCall:
     @functools.cached_property
     def reusable(self) -> bool:
         """What belongs to an open trace, ours or JAX's, is gone by the next call."""
-        leaves = (node.known for node in topological(self.captured) if node.op is CAPTURED or node.level)
-        return self.level <= VARIABLE and not any(isinstance(value, jax.core.Tracer) for value in leaves)
+        return self.level <= VARIABLE and not execution.inside_jax(execution.find_leaves(self.captured))
 
     @functools.cached_property
     def compiled(self) -> tuple[Executable, list[Any]]:
@@ -67,12 +68,22 @@ def trace_call(transform: str, function: Function, arguments: Sequence[Tensor], 
     """Trace `function(*args, **kwargs)`, where `structure` is that of `(args, kwargs)`."""
     with tracing(transform) as trace:
         inputs, before = [Tensor(trace.input(x._node.type), x._weak) for x in arguments], state.operations
+        trace.connect([x._node for x in inputs], [x._node for x in arguments], aliases=True)
         args, kwargs = structure.unflatten(inputs)
         outputs, output_tree = flatten(transform, "the output", function(*args, **kwargs))
         body, captured = trace.close([x._node for x in inputs], [y._node for y in outputs])
         # They count where the call is applied.
         operations, state.operations = state.operations - before, before
-    return TracedCall(body, captured, output_tree, [y._weak for y in outputs], operations)
+    context_matters = bool(trace.questions) or any(y._node in history.ever_swallowed for y in outputs)
+    return TracedCall(body, captured, output_tree, [y._weak for y in outputs], operations, context_matters)
+
+
+def _call_in_place(function: Function, arguments: Sequence[Tensor], structure: TreeDef) -> Any:
+    """Call `function` on the tensors themselves, so that `gradients` meets no edge."""
+    with tracing("jit"):
+        args, kwargs = structure.unflatten(arguments)
+        outputs, output_tree = flatten("jit", "the output", function(*args, **kwargs))
+    return deliver(output_tree.unflatten(outputs))
 
 
 def flatten_call(transform: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Tensor], TreeDef]:
@@ -99,7 +110,7 @@ def _split_static(fun: Function, positions: set[int], names: set[str], args: Any
     """The function of the dynamic arguments alone, those arguments, and a key for the static ones."""
     fixed = {at: arg for at, arg in enumerate(args) if at in positions or at - len(args) in positions}
     named = {name: kwargs[name] for name in sorted(names & kwargs.keys())}
-    key = tuple((place, type(value), value) for place, value in (*fixed.items(), *named.items()))
+    key = tuple((place, fine_print(value), value) for place, value in (*fixed.items(), *named.items()))
     try:
         hash(key)
     except TypeError as error:
@@ -123,16 +134,21 @@ def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | S
         if positions or names:
             function, args, kwargs, static = _split_static(fun, positions, names, args, kwargs)
         leaves, structure = _flatten((args, kwargs))
-        context = (structure, static, current_options(), x64_enabled())
+        context = (structure, static, settings())
         shortcut = None
         if not state.traces and _device_arrays.issuperset(map(type, leaves)):
-            shortcut = slot_for((context, *[leaf.aval for leaf in leaves]))
+            shortcut = slot_for((context, *map(_aval, leaves)))
             if shortcut[0] is not None:
                 run, constants, output_tree = shortcut[0]
                 return output_tree.unflatten(run(*leaves, *constants))
         arguments, _ = flatten_call("jit", args, kwargs)
         slot = slot_for((context, tuple((x._node.type, x._weak) for x in arguments)))
-        call = slot[0] or trace_call("jit", function, arguments, structure)
+        try:
+            call = slot[0] or trace_call("jit", function, arguments, structure)
+        except HiddenPathError:
+            call = None
+        if call is None:
+            return _call_in_place(function, arguments, structure)
         slot[0] = call if call.reusable else None
         if (
             state.traces
@@ -141,6 +157,8 @@ def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | S
             or not call.reusable
             or any(x._node.known is None or x._node.level for x in arguments)
         ):
+            if call.context_matters:
+                return _call_in_place(function, arguments, structure)
             return deliver(call.apply(arguments))
         executable, constants = call.compiled
         values = [x._node.known for x in arguments]
@@ -154,6 +172,7 @@ def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | S
     return transformed(fun, "jit", compiled)
 
 
+_aval = attrgetter("aval")
 _flatten = jax.tree_util.default_registry.flatten
 # JAX does not export the class of its concrete arrays, and an exact type is far quicker to test than `jax.Array`.
 _device_arrays: set[type] = set()

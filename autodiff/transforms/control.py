@@ -159,11 +159,12 @@ def _scan(name: str, f: Function, init: Any, xs: Any, length: int | None, revers
 
     def trace(carry: list[Tensor], structure: TreeDef) -> Body:
         with tracing_body(name) as body:
-            state = structure.unflatten(body.like(carry))
-            result = f(state, xs_tree.unflatten([body.input(ArrayType(x.shape[1:], x.dtype), x._weak) for x in leaves]))
+            state = structure.unflatten(body.standing_for(body.like(carry), carry))
+            rows = [body.input(ArrayType(x.shape[1:], x.dtype), x._weak) for x in leaves]
+            result = f(state, xs_tree.unflatten(body.standing_for(rows, leaves, aliases=False)))
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError(f"{name}: the body must return a pair (carry, y); write `return carry, None` for no y")
-            return body.close(tuple(result))
+            return body.close(tuple(result), len(carry))
 
     body, carry = _trace_loop(name, init, trace)
     params = {"length": steps, "reverse": bool(reverse), "consts": len(body.captured), "carries": len(carry)}
@@ -186,7 +187,7 @@ def scan(
 
 def _while(name: str, cond_fun: Function, body_fun: Function, init: Any) -> Any:
     def trace(carry: list[Tensor], structure: TreeDef) -> Body:
-        return trace_body(name, lambda state: (body_fun(state), None), carry, jax.tree.structure((init,)))
+        return trace_body(name, lambda state: (body_fun(state), None), carry, jax.tree.structure((init,)), len(carry))
 
     body, carry = _trace_loop(name, init, trace)
     test = trace_body(name, cond_fun, carry, jax.tree.structure((init,)))

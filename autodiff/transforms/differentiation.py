@@ -79,7 +79,7 @@ def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
 
 
 def _with_linear_map(recording: Recording, linear_map: Function, has_aux: bool) -> Any:
-    value, aux = deliver(recording.unflatten(recording.body.inline(*recording.operands)))
+    value, aux = deliver(recording.primal())
     return (value, user_facing(linear_map), aux)[: 2 + has_aux]
 
 

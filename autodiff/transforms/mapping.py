@@ -64,20 +64,19 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
     def mapped_function(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs))
         axes = _axis_per_leaf(f"in_axes={in_axes}", in_axes, args) + [0] * len(jax.tree.leaves(kwargs))
-        mapped, weak = {}, {}
+        mapped, given = {}, {}
         for at, axis in enumerate(axes):
             if axis is not None:
                 tensor = as_tensor(leaves[at])
                 if not -tensor.ndim <= axis < tensor.ndim:
                     _checked_axis(f"{_argument_name((args, kwargs), at)} is {tensor._node.type}", axis, tensor.ndim)
-                mapped[at], weak[at] = build.move_axis(tensor._node, axis % tensor.ndim, 0), tensor._weak
+                mapped[at], given[at] = build.move_axis(tensor._node, axis % tensor.ndim, 0), tensor
         size = _common_size(mapped, axis_size, (args, kwargs))
         with tracing("vmap") as trace:
             inputs = {at: trace.input(ArrayType(node.shape[1:], node.dtype)) for at, node in mapped.items()}
-            row_args, row_kwargs = jax.tree.unflatten(
-                structure,
-                [Tensor(inputs[at], weak[at]) if at in inputs else _shared(leaf) for at, leaf in enumerate(leaves)],
-            )
+            trace.connect(inputs.values(), [x._node for x in given.values()], aliases=False)
+            rows = [Tensor(inputs[at], given[at]._weak) if at in inputs else _shared(x) for at, x in enumerate(leaves)]
+            row_args, row_kwargs = jax.tree.unflatten(structure, rows)
             result = fun(*row_args, **row_kwargs)
             outputs, output_tree = flatten("vmap", "the output", result)
             placements = _axis_per_leaf(f"out_axes={out_axes}", out_axes, result)

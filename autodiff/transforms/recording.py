@@ -13,6 +13,7 @@ from autodiff.core.promotion import int_tuple
 from autodiff.core.tensor import Tensor, as_tensor, scalar
 from autodiff.core.tracing import state, tracing
 from autodiff.rules.kinds import NONE, rule_of
+from autodiff.transforms.edges import RequestBody
 from prims import build
 from prims.ir.graph import PICK, Node, Op, topological
 from prims.ir.program import Program
@@ -109,6 +110,14 @@ class Recording:
         results = op.bind([*self.operands, *extra], {"body": self.body, **positions, **params})
         return *self.unflatten(results), [Tensor(node) for node in results[len(self.body.outputs) :]]
 
+    def primal(self) -> tuple[Any, Any]:
+        """The output and the aux, without a request. A later one holds a copy of them that `gradients` cannot reach."""
+        results, count = self.body.inline(*self.operands), len(self.outputs)
+        if self.aux:
+            read = {x for node in topological(results[:count], set(self.operands)) for x in node.inputs}
+            self.body = RequestBody(self.body, read.intersection(results[count:]).difference(self.operands))
+        return self.unflatten(results)
+
     def unflatten(self, nodes: Sequence[Node]) -> tuple[Any, Any]:
         values = [Tensor(node, like._weak) for node, like in zip(nodes, self.outputs + self.aux)]
         count = len(self.outputs)
@@ -134,6 +143,7 @@ def record(
     argument_tree: TreeDef = jax.tree.structure(tuple(args[at] for at in positions))
     with tracing(transform, differentiates=True) as trace:
         inputs = [Tensor(trace.input(x._node.type, x._node), x._weak) for x in arguments]
+        trace.connect([x._node for x in inputs], [x._node for x in arguments], aliases=False)
         traced = dict(zip(positions, argument_tree.unflatten(inputs)))
         result = function(*[traced.get(at, arg) for at, arg in enumerate(args)], **kwargs)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):

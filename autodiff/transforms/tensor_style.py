@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import jax
 
-from autodiff.core import execution, requests
+from autodiff.core import execution, history, requests
 from autodiff.core.errors import user_facing
 from autodiff.core.operators import deliver, identity
 from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
-from autodiff.core.tracing import VARIABLE, close, state
+from autodiff.core.tracing import VARIABLE, close, state, variables
+from autodiff.transforms import edges
 from autodiff.transforms.recording import matching, require_float_input, require_float_output
 from prims import build
-from prims.ir.graph import Node, fold, placeholder, topological
+from prims.ir.graph import Node, placeholder, topological
 from prims.primitives import elementwise
 
 
@@ -25,9 +26,11 @@ def variable(array: ArrayLike) -> Tensor:
     """
     tensor = as_tensor(array)
     if state.traces:
-        return Tensor(identity(tensor._node))
-    node = placeholder(tensor._node.type, VARIABLE)
-    (node.known,) = execution.evaluate([tensor._node])
+        node = identity(tensor._node)
+        variables.add(node)
+    else:
+        node = placeholder(tensor._node.type, VARIABLE)
+        (node.known,) = execution.evaluate([tensor._node])
     return Tensor(node)
 
 
@@ -48,10 +51,11 @@ class _Origin(NamedTuple):
     outputs: Sequence[Node]
     inputs: Sequence[Node]
     cotangents: Sequence[Node]
-    swallowed: frozenset[Node]
 
 
 _origins: WeakKeyDictionary[Node, _Origin] = WeakKeyDictionary()
+# The requests whose inputs were themselves computed from a gradient, as in a descent from its second step on.
+_later_steps: WeakSet[Node] = WeakSet()
 
 
 def _downstream(outputs: Sequence[Node], inputs: Sequence[Node]) -> set[Node]:
@@ -59,8 +63,7 @@ def _downstream(outputs: Sequence[Node], inputs: Sequence[Node]) -> set[Node]:
     oldest, sources = min(node.serial for node in inputs), set(inputs)
     found: set[Node] = set()
     for node in topological(outputs, enter=lambda node: node.serial >= oldest):
-        origin = _origins.get(node)
-        read = (*node.inputs, *origin.swallowed) if origin else node.inputs
+        read = (*node.inputs, *history.swallowed_by(node))
         if not (found.isdisjoint(read) and sources.isdisjoint(read)):
             found.add(node)
     return found
@@ -68,36 +71,44 @@ def _downstream(outputs: Sequence[Node], inputs: Sequence[Node]) -> set[Node]:
 
 def _shift(outputs: Sequence[Node], shifts: dict[Node, Node], done: dict[Node, Any]) -> list[Node]:
     """The outputs, with its shift added to each node in `shifts`, also inside the bodies of earlier requests."""
-    for node in topological(outputs, done):
-        origin = _origins.get(node)
-        if origin and (not origin.swallowed.isdisjoint(shifts) or any(done[x] is not x for x in node.inputs)):
-            done[node] = _request(*[_shift(nodes, shifts, done) for nodes in origin[:3]]).results
+    oldest = min(node.serial for node in shifts)
+    for node in topological(outputs, done, lambda node: node.serial >= oldest):
+        operands = tuple(done.get(x, x) for x in node.inputs)
+        if operands == node.inputs and history.swallowed_by(node).isdisjoint(shifts):
+            done[node] = node
+        elif node in _origins:
+            done[node] = _request(*[_shift(nodes, shifts, done) for nodes in _origins[node]])
         else:
-            fold(
-                [],
-                done,
-                lambda node, inputs: node.results if tuple(inputs) == node.inputs else node.rebuild(inputs),
-                [node],
-            )
+            done[node] = Node(node.op, operands, node.params, node.types)
         if node in shifts:
             done[node] = elementwise.add(done[node], shifts[node])
-    return [done[output] for output in outputs]
+    return [done.get(output, output) for output in outputs]
 
 
 def _request(outputs: Sequence[Node], inputs: Sequence[Node], cotangents: Sequence[Node]) -> Node:
-    inside = _downstream(outputs, inputs)
-    hidden = [_origins[node].swallowed for node in inside if node in _origins]
-    origin = _Origin(outputs, inputs, cotangents, frozenset(inside).union(*hidden))
-    if not inside.isdisjoint(inputs) or any(not nodes.isdisjoint(inputs) for nodes in hidden):
+    inside, origin = _downstream(outputs, inputs), _Origin(outputs, inputs, cotangents)
+    swallowed = frozenset(inside).union(*map(history.swallowed_by, inside))
+    if not swallowed.isdisjoint(inputs):
         # Cutting the graph at an input would lose the paths that run through it, so differentiate in a shift of it.
         shifts = {node: build.zeros(node.type) for node in inputs}
         outputs, inputs = _shift(outputs, shifts, {}), list(shifts.values())
         inside = _downstream(outputs, inputs)
-    body, captured = close(inputs, outputs, inside.__contains__)
+    program, captured = close(inputs, outputs, inside.__contains__)
+    body = edges.RequestBody(program, swallowed)
     positions = {"wrt": tuple(range(len(inputs))), "of": tuple(range(len(outputs)))}
     request = requests.gradient(*inputs, *captured, *cotangents, body=body, **positions, mode=requests.REVERSE)
     _origins[request] = origin
+    history.swallow(request, swallowed)
     return request
+
+
+def _keep_pace(request: Node, inputs: Sequence[Node]) -> None:
+    """Compute a descent step by step. Left until it is read, it would be one program that is as long as the loop."""
+    earlier = [] if state.traces else [node for node in history.pending(inputs) if node in _origins]
+    if earlier:
+        _later_steps.add(request)
+    if any(node in _later_steps for node in earlier) and not execution.inside_jax(execution.find_leaves(inputs)):
+        execution.evaluate(inputs)
 
 
 def _as_list(tensors: Any) -> list[Any]:
@@ -111,7 +122,8 @@ def gradients(outputs: Any, inputs: Any, grad_outputs: Any = None, *, allow_unus
     `outputs` is a tensor or a list, and an omitted `grad_outputs`, or a `None` in it, stands for ones. `inputs` is a
     tensor, a list or another pytree, and the result is laid out likewise. An input may be an intermediate: paths that
     run through it from another input still count. An input that the outputs were not computed from is an error,
-    unless `allow_unused` asks for zeros.
+    unless `allow_unused` asks for zeros. So is a path that the edge of a transform hides, as between two results of a
+    `vmap`.
     """
     targets = [as_tensor(output) for output in _as_list(outputs)]
     sources, structure = jax.tree.flatten(inputs)
@@ -137,14 +149,16 @@ def gradients(outputs: Any, inputs: Any, grad_outputs: Any = None, *, allow_unus
     if not distinct:
         return inputs
     nodes = [target._node for target in targets]
+    edges.require_none_hidden(nodes, distinct)
     request = _request(nodes, distinct, cotangents)
-    used = {*nodes, *_origins[request].swallowed}
-    used.update(*[node.inputs for node in _origins[request].swallowed])
+    swallowed = history.swallowed_by(request)
+    used = {*nodes, *swallowed}.union(*[node.inputs for node in swallowed])
     for number, source in enumerate(sources):
         if source._node not in used and not allow_unused:
             raise ValueError(
                 f"gradients: the outputs were not computed from input {number}, {source._node.type}. Pass the very "
                 "tensor that the model read (indexing makes a new one), or allow_unused=True for zeros"
             )
+    _keep_pace(request, distinct)
     found = dict(zip(distinct, request.results[len(targets) :]))
     return deliver(jax.tree.unflatten(structure, [Tensor(found[source._node]) for source in sources]))

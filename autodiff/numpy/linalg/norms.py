@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.core.operators import operator
 from autodiff.core.promotion import Axis, as_float, normal_axes
+from autodiff.core.scalars import GENERAL_FORMS, GeneralForm
 from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy.arithmetic import sign
 from autodiff.numpy.creation import astype, ones_like
@@ -20,6 +21,7 @@ from autodiff.numpy.reshaping import expand_dims
 from autodiff.rules.kinds import General
 from prims import build
 from prims.ir.axes import AxisMap
+from prims.ir.graph import Node
 from prims.ir.types import ArrayType, without
 
 Axes = tuple[int, ...]
@@ -56,28 +58,71 @@ def _euclidean(x: Tensor, axes: Axes) -> Any:
     return sqrt(scaled) * where(large, shift, where(small, 1 / shift, one))
 
 
-def _p_norm_value(x: Tensor, *, axes: Axes, p: float) -> Any:
-    if p == 2:
+class _Kind(NamedTuple):
+    """All that the formulas need to know about an order before it has a value."""
+
+    euclidean: bool
+    positive: bool
+    even: bool
+
+
+def _kind_of(p: float) -> _Kind:
+    return _Kind(p == 2, p > 0, p % 2 == 0)
+
+
+def _norm_of_kind(x: Tensor, p: Any, *, axes: Axes, kind: _Kind) -> Any:
+    """`p` is a number, or a tensor in the result's shape."""
+    if kind.euclidean:
         return _euclidean(x, axes)
-    leading = _largest(abs(x), axes) if p > 0 or not x.size else abs(x).min(axes)
+    leading = _largest(abs(x), axes) if kind.positive or not x.size else abs(x).min(axes)
     scale = where((leading > 0) & (leading < np.inf), leading, 1)
-    return scale * ((abs(x) / _spread(scale, x, axes)) ** p).sum(axes) ** (1 / p)
+    return scale * ((abs(x) / _spread(scale, x, axes)) ** _for_entries(p, x, axes)).sum(axes) ** (1 / p)
+
+
+def _for_entries(p: Any, x: Tensor, axes: Axes) -> Any:
+    return _spread(p, x, axes) if isinstance(p, Tensor) else p
+
+
+def _tangent_of_kind(x: Tensor, dx: Tensor, norm: Node, p: Any, axes: Axes, kind: _Kind) -> Any:
+    unit, exponent = x / _spread(Tensor(norm), x, axes), _for_entries(p, x, axes) - 1
+    # An even power is smooth at zero, which it would not look if it were built from abs.
+    slope = unit**exponent if kind.even else sign(unit) * abs(unit) ** exponent
+    return (slope * dx).sum(axes)
+
+
+def _p_norm_value(x: Tensor, *, axes: Axes, p: float) -> Any:
+    return _norm_of_kind(x, p, axes=axes, kind=_kind_of(p))
 
 
 def _p_norm_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, axes: Axes, p: float) -> Any:
     (x,), (dx,) = operands, tangents
-    unit = x / _spread(Tensor(_p_norm(x._node, axes=axes, p=p)), x, axes)
-    # An even power is smooth at zero, which it would not look if it were built from abs.
-    slope = unit ** (p - 1) if p % 2 == 0 else sign(unit) * abs(unit) ** (p - 1)
-    return (slope * dx).sum(axes)
+    return _tangent_of_kind(x, dx, _p_norm(x._node, axes=axes, p=p), p, axes, _kind_of(p))
 
 
-def _p_norm_axes(x: ArrayType, *, axes: Axes, p: float) -> AxisMap:
+def _p_norm_axes(x: ArrayType, *, axes: Axes, **_: Any) -> AxisMap:
     names = tuple(range(x.ndim))
     return AxisMap((tuple(None if name in axes else name for name in names),), without(names, axes))
 
 
 _p_norm = named("norm", _p_norm_value, General(_p_norm_jvp), axes=_p_norm_axes)
+
+
+def _any_norm_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, axes: Axes, kind: _Kind) -> Any:
+    x, p = operands
+    return _tangent_of_kind(x, tangents[0], _any_norm(x._node, p._node, axes=axes, kind=kind), p, axes, kind)
+
+
+def _any_norm_axes(x: ArrayType, _p: ArrayType, *, axes: Axes, kind: _Kind) -> AxisMap:
+    of_one = _p_norm_axes(x, axes=axes)
+    return AxisMap((*of_one.operands, of_one.result), of_one.result)
+
+
+def _of_any_order(x: Node, p: Node, *, axes: Axes, kind: _Kind) -> Node:
+    return _any_norm(x, build.broadcast_to(p, without(x.shape, axes)), axes=axes, kind=kind)
+
+
+_any_norm = named("any_norm", _norm_of_kind, General(_any_norm_jvp), axes=_any_norm_axes)
+GENERAL_FORMS[_p_norm] = GeneralForm("p", _of_any_order, _kind_of)
 
 
 def _of_vectors(x: Tensor, axes: Axes, ord: Order) -> Any:

@@ -13,17 +13,9 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from autodiff.core import executable
 from prims.ir.graph import Node
 
 X = np.array([0.5, -1.0, 2.0])
-
-
-@pytest.fixture
-def compilations(monkeypatch):
-    made, original = [], executable.Executable.__init__
-    monkeypatch.setattr(executable.Executable, "__init__", lambda *args: made.append(1) or original(*args))
-    return made
 
 
 def test_numpy_and_jax_operands_never_detach():

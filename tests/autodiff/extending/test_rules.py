@@ -11,7 +11,6 @@ from scipy import special
 
 import autodiff as ad
 import autodiff.numpy as xp
-from autodiff.core import execution
 from autodiff.rules.kinds import commutes
 from tests.support.comparing import assert_same, interpreted, nested
 
@@ -149,12 +148,12 @@ def test_chains_of_rules_that_differ_far_down_share_no_code():
 
 
 @pytest.mark.parametrize("make", [sine_by_jvp, sine_by_endless_family, sine_by_root])
-def test_tracing_again_compiles_nothing_new(make):
+def test_tracing_again_compiles_nothing_new(make, compilations):
     run = lambda: ad.grad(make())(0.3)
     run()
-    before = execution._slot.cache_info().misses
+    compilations.clear()
     run()
-    assert execution._slot.cache_info().misses == before
+    assert not compilations
 
 
 def test_a_chain_of_rules_is_followed_as_far_as_derivatives_ask():

@@ -4,6 +4,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
+from prims.ir.graph import topological
 
 X = np.array([0.3, -0.8, 1.1])
 close = lambda got, expected: np.testing.assert_allclose(np.asarray(got), expected, rtol=1e-12)
@@ -77,3 +78,55 @@ def test_an_unconnected_input_is_an_error_unless_allowed():
     close(ad.gradients(ad.gradients(2 * x, x), x), np.zeros(3))
     with pytest.raises(TypeError, match=r"ad\.variable"):
         ad.gradients(x * X, X)
+
+
+def descend(w, steps, read, gradient):
+    """With momentum, which is a step ahead of the loss that is read."""
+    momentum = 0.0
+    for _ in range(steps):
+        loss = xp.sum(w**2)
+        momentum = 0.5 * momentum + gradient(loss, w)
+        w = w - 0.1 * momentum
+        if read:
+            float(loss)
+    return w
+
+
+def shrinkage(steps):
+    w, momentum = 1.0, 0.0
+    for _ in range(steps):
+        momentum = 0.5 * momentum + 2 * w
+        w -= 0.1 * momentum
+    return w
+
+
+@pytest.mark.parametrize(
+    ("read", "gradient"),
+    [(True, ad.gradients), (False, ad.gradients), (True, lambda _, w: ad.grad(lambda w: xp.sum(w**2))(w))],
+    ids=["read", "unread", "grad"],
+)
+def test_a_descent_neither_compiles_nor_keeps_more_at_each_step(read, gradient, compilations):
+    def run(steps):
+        w = descend(ad.variable(X), steps, read, gradient)
+        close(w, shrinkage(steps) * X)
+        return len(topological([w._node]))
+
+    short = run(10)
+    compilations.clear()
+    assert run(40) <= short
+    assert not compilations
+
+
+def test_gradients_go_through_steps_that_were_computed():
+    start = ad.variable(X)
+    close(ad.gradients(descend(start, 6, True, ad.gradients), start), shrinkage(6))
+    middle = descend(ad.variable(X), 4, True, ad.gradients)
+    close(ad.gradients(descend(middle, 6, True, ad.gradients), middle), shrinkage(6))
+
+
+def test_an_intermediate_stays_inside_a_gradient_whose_variable_is_gone():
+    h = xp.sin(x := ad.variable(X))
+    slope = ad.gradients(h**2, x)
+    del x
+    close(h, np.sin(X))
+    close(ad.gradients(slope, h), 2 * np.cos(X))
