@@ -57,9 +57,9 @@ def _centred(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node] | None:
 
 def _is_mean(centre: Node, total: Node) -> bool:
     """Whether a broadcast repeats, along the summed axes, `total` over the number of its terms."""
-    long = lambda axes: [axis for axis in axes if centre.shape[axis] != 1]
+    differing = set(centre.params["axes"]) ^ set(total.params["axes"])
     mean = _behind_reshapes(centre.inputs[0])
-    if long(centre.params["axes"]) != long(total.params["axes"]) or mean.op is not ew.div:
+    if any(centre.shape[axis] != 1 for axis in differing) or mean.op is not ew.div:
         return False
     return _behind_reshapes(mean.inputs[0]) is total and bool(uniform_value(mean.inputs[1]) == _length(total))
 

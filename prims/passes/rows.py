@@ -51,8 +51,8 @@ class Rows:
         if node not in self.reads:
             return [(Read(x, None), False) for x in node.inputs]
         reads = [read.behind_broadcast() for read in self.reads[node]]
-        in_step = lambda read: self.axis.get(read.node, -1) == read.axis and (node, read.node) not in self.stored
-        return [(read, node in self.derived or in_step(read)) for read in reads]
+        again = [self.axis.get(x, -1) == axis and (node, x) not in self.stored for x, axis in reads]
+        return [(read, node in self.derived or same) for read, same in zip(reads, again)]
 
     def stages(self, program: Program) -> dict[Node, int]:
         """How many loops must finish before each node can be computed."""

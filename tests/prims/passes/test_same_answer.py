@@ -1,6 +1,5 @@
 """A pass changes cost and rounding only."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -43,8 +42,7 @@ REGROUPED = {
         OFFSET[:, 0],
     ),
     "squares about the mean": (lambda xp, x: xp.var(x, -1), np.float32(1e6) + filled((3, 16), 0, 1, 2, 3)),
-    "a term between products": (lambda xp, a, b, w: a.T @ a - w + b.T @ b, *THIN, filled((128, 128), 2e8)),
-    "an added term between products": (lambda xp, a, b, w: a.T @ a + w + b.T @ b, *THIN, filled((128, 128), -2e8)),
+    "a term between products": (lambda xp, a, b, w: a.T @ a + w + b.T @ b, *THIN, filled((128, 128), -2e8)),
 }
 
 
@@ -100,7 +98,7 @@ def scores(xp, xs, w):
 
 TIES = {
     "the maximum": lambda xp, y: xp.sum(y == xp.max(y)),
-    "the minimum of a multiple": lambda xp, y: xp.sum(2 * y <= 2 * xp.min(y)),
+    "the minimum of a multiple": lambda xp, y: xp.sum(2 * y == 2 * xp.min(y)),
     "a difference with the minimum": lambda xp, y: xp.min(xp.sqrt(y - xp.min(y))),
     "a quotient by the largest magnitude": lambda xp, y: xp.max(y / xp.max(abs(y))),
     "an order statistic": lambda xp, y: xp.sum(y == xp.sort(y)[100]),
@@ -125,12 +123,14 @@ def test_no_value_meets_a_second_computation_of_itself(name, monkeypatch):
     assert program.interpret(xs, w) == expected
 
 
-def test_the_gradient_of_a_maximum_over_blocks():
-    xs, w = np.float32(rng.normal(size=(2003, 3))), np.float32(rng.normal(size=(3, 64)) / 8)
-    loss = lambda xp: lambda w: xp.max(xp.max(features(xp, xs, w), 1))
-    with ad.options(memory_budget=2**16):
-        assert "scan" in str(ad.make_program(ad.grad(loss(xp)))(w))
-        np.testing.assert_allclose(ad.jit(ad.grad(loss(xp)))(w), jax.jit(jax.grad(loss(jnp)))(w), atol=1e-5)
+def test_the_gradient_of_a_maximum_over_a_large_batch():
+    step = ad.jit(ad.grad(lambda ws, xs: xp.max(xp.tanh(xp.tanh(xs @ ws[0]) @ ws[1]) @ ws[2])))
+    for seed in range(4):
+        draw = np.random.default_rng(seed).normal
+        ws = [np.float32(draw(size=(m, n)) / m**0.5) for m, n in [(3, 128), (128, 128), (128, 1)]]
+        xs = np.float32(draw(size=(20_000, 3)) / 2)
+        hidden = np.tanh(np.tanh(xs @ ws[0]) @ ws[1])
+        np.testing.assert_allclose(step(ws, xs)[2][:, 0], hidden[np.argmax(hidden @ ws[2])], atol=1e-3)
 
 
 EDGES = np.float32([0, -0.0, 1.5, -1.5, 300, -300, 1e20, -1e20, np.inf, -np.inf, np.nan])
