@@ -117,7 +117,9 @@ class _Trial:
 
     def _check_on_xla(self):
         callers = ["ad.jit", "ad.jit", "jax.jit"]
-        callers += ["a plain call"] * (6 if self.source.mentions("ad.variable(") else not self.source.is_large)
+        # Without a transform, a plain call would leave the arithmetic to NumPy.
+        callers += ["a plain call"] * (self.source.mentions("ad.", "outer.") and not self.source.is_large)
+        callers += ["a plain call"] * 5 * self.source.mentions("ad.variable(")
         callers += ["JAX's derivative of ad.jit"] * 2 * self.source.mentions("outer.")
         tiling = {"threads": 2} if self.source.is_large else self._tiling(self.source.budgets)
         options = self.random.choice([{}, tiling, tiling, tiling, tiling | self._some_passes()])
