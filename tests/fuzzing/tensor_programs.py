@@ -27,9 +27,9 @@ def _computed(w, x):
 
 
 def _differentiated(w, x):
-    if not w.order or not w.ancestors[x]:
-        return _computed(w, x)
     visible = [y for y in w.scope if y in w.ancestors[x]]
+    if not w.order or not visible:
+        return _computed(w, x)
     w.order, source = w.order - 1, w.pick(*visible)
     return _made(w, f"ad.gradients({x}, {source}) + xp.sin({x})", x)
 
