@@ -117,17 +117,18 @@ def _comparing_programs(leaves: Sequence[Node]) -> Iterator[Hashable]:
         unread_rules_alike.reset(token)
 
 
-def _changed_scalars(program: Program) -> set[int]:
+def _with_changing_scalars_lifted(program: Program) -> list[Node] | None:
+    """`None` unless the program has been seen with other scalars inside it."""
     found: list[Literal] = []
     outline = scalars.outline(program, found)
     if not found:
-        return set()
+        return None
     with _comparing_programs(program.inputs) as context:
         if (seen := _outlines.get((outline, context))) is None:
             seen = _Outline(found, set())
             _outlines.put((outline, context), seen, footprint(program, compiled=False))
     seen.changed.update(at for at, (a, b) in enumerate(zip(seen.first, found)) if a != b)
-    return seen.changed
+    return scalars.lift(program, found, frozenset(seen.changed)) if seen.changed else None
 
 
 def _is_basis(leaf: Node) -> bool:
@@ -146,8 +147,8 @@ def run(outputs: Sequence[Node]) -> list[Any]:
     if all(output.known is not None for output in outputs):
         return [jax.numpy.asarray(output.known) for output in outputs]
     program, compiled = _look_up(outputs)
-    if compiled is None and (changed := _changed_scalars(program)):
-        program, compiled = _look_up(scalars.lift(program, changed))
+    if compiled is None and (lifted := _with_changing_scalars_lifted(program)):
+        program, compiled = _look_up(lifted)
     leaves = program.inputs
     literals = _literals(leaves, _is_basis)
     if compiled is not None:

@@ -5,14 +5,14 @@ to change is then lifted out, so that its later values need no new code.
 """
 
 from collections.abc import Callable, Container, Hashable, Sequence
-from itertools import count
 from typing import Any, NamedTuple
 
 from autodiff.core import requests
 from autodiff.core.leaves import capture, cast_on_host
-from prims.ir.graph import Node, Op, Params, fold, interning, placeholder
+from prims.ir.graph import Node, Op, Params, interning, placeholder
 from prims.ir.operators import Composite
 from prims.ir.program import Program, bodies
+from prims.ir.types import ArrayType
 from prims.primitives.constants import Literal, constant
 from prims.primitives.control import cond, scan, while_
 from prims.primitives.elementwise import stop_gradient
@@ -52,48 +52,106 @@ def _other_params(node: Node) -> dict[str, Any]:
     return {"kind": form.kind(params.pop(form.name)), **params}
 
 
-def outline(program: Program, scalars: list[Literal]) -> Hashable:
-    """The program's structure without the values of its scalars, which are added to `scalars`."""
-    number, equations = {node: at for at, node in enumerate((*program.inputs, *program.nodes))}, []
-    for node in program.nodes:
-        params: Any = node.params
-        if (scalar := _scalar(node)) is not None:
-            scalars.append(scalar)
-            params = _other_params(node)
-        elif _is_extensible(node):
-            params = {name: value for name, value in params.items() if not bodies({name: value})}
-            params["bodies"] = tuple(outline(body, scalars) for body in bodies(node.params))
-        equations.append((node.op, node.types, *[number[x] for x in node.inputs], *sorted(params.items())))
+def _rule(node: Node) -> Any:
+    """The user's rule that the equation carries, if it has been traced. Rules refer to each other in cycles."""
+    rule = node.params.get("rule")
+    return rule if isinstance(getattr(rule, "traced", None), Program) else None
+
+
+def _outline_of_params(node: Node, scalars: list[Literal], rules: dict[int, int] | None) -> Params:
+    if (scalar := _scalar(node)) is not None:
+        scalars.append(scalar)
+        return _other_params(node)
+    if rule := _rule(node):
+        rules = {} if rules is None else rules
+        body = outline(node.params["body"], scalars, rules)
+        if id(rule) in rules:
+            return {"body": body, "rule": rules[id(rule)]}
+        rules[id(rule)] = len(rules)
+        return {"body": body, "rule": (rule.traits, outline(rule.traced, scalars, rules))}
+    if _is_extensible(node):
+        plain = {name: value for name, value in node.params.items() if not bodies({name: value})}
+        return {**plain, "bodies": tuple(outline(body, scalars, rules) for body in bodies(node.params))}
+    return node.params
+
+
+def outline(program: Program, scalars: list[Literal], rules: dict[int, int] | None = None) -> Hashable:
+    """The program's structure without the values of its scalars, which are added to `scalars`.
+
+    `rules` numbers those that have been met since the outermost equation with a rule.
+    """
+    number = {node: at for at, node in enumerate((*program.inputs, *program.nodes))}
+    equations = [
+        (node.op, *[number[x] for x in node.inputs], *sorted(_outline_of_params(node, scalars, rules).items()))
+        for node in program.nodes
+    ]
     return program.input_types, tuple(number[node] for node in program.outputs), *equations
 
 
-def lift(program: Program, chosen: Container[int]) -> list[Node]:
-    """The outputs, with a new leaf for each scalar that has one of the `chosen` places in the `outline`."""
-    places = count()
-
-    def rewrite(program: Program, supply: Callable[[Literal], Node]) -> list[Node]:
-        def visit(node: Node, operands: list[Node]) -> Sequence[Node]:
-            if (scalar := _scalar(node)) is not None and next(places) in chosen:
-                # JAX may hand over a tangent of zeros for it, and the derivative in an exponent can be NaN.
-                operand, form = stop_gradient(supply(scalar)), GENERAL_FORMS.get(node.op)
-                return [form.build(*operands, operand, **_other_params(node)) if form else operand]
-            return extend(node, operands, supply) if _is_extensible(node) else node.rebuild(operands)
-
-        return fold(program.outputs, {x: x for x in program.inputs}, visit, program.nodes)
-
-    def extend(node: Node, operands: list[Node], supply: Callable[[Literal], Node]) -> Sequence[Node]:
-        inner: dict[Node, Node] = {}
-
-        def pass_in(scalar: Literal) -> Node:
-            outer = supply(scalar)
-            inner[outer] = placeholder(outer.type)
-            return inner[outer]
-
-        changed = [Program(body.inputs, rewrite(body, pass_in)) for body in bodies(node.params)]
-        return _with_operands(node, operands, changed, inner)
-
+def lift(program: Program, scalars: Sequence[Literal], chosen: Container[int]) -> list[Node]:
+    """The outputs, with a new leaf for each of the `scalars` of the `outline` that has a `chosen` place there."""
     with interning(False):
-        return rewrite(program, lambda scalar: capture(scalar.array))
+        return _Lifting(scalars, chosen).rewrite(program, lambda place: capture(scalars[place].array), None)
+
+
+# Gives the node that holds the scalar at a place, in the graph that is being built.
+Supply = Callable[[int], Node]
+
+
+class _Cycle(NamedTuple):
+    """The equations within one that has a rule may share rules, so they all take the same new operands."""
+
+    places: list[int]
+    rules: dict[int, Any]
+
+
+class _Lifting:
+    """Meets the scalars in the order of `outline`."""
+
+    def __init__(self, scalars: Sequence[Literal], chosen: Container[int]) -> None:
+        self._scalars, self._chosen, self._met = scalars, chosen, 0
+
+    def _placeholder(self, place: int) -> Node:
+        return placeholder(ArrayType((), self._scalars[place].array.dtype))
+
+    def rewrite(self, program: Program, supply: Supply, cycle: _Cycle | None) -> list[Node]:
+        def visit(node: Node, operands: list[Node]) -> Sequence[Node]:
+            if _rule(node):
+                return self._restate(node, operands, supply, cycle or self._cycle_of(node))
+            if _is_extensible(node):
+                return self._extend(node, operands, supply, cycle)
+            if _scalar(node) is not None:
+                place, self._met = self._met, self._met + 1
+                if place in self._chosen:
+                    # JAX may hand over a tangent of zeros for it, and the derivative in an exponent can be NaN.
+                    operand, form = stop_gradient(supply(place)), GENERAL_FORMS.get(node.op)
+                    return [form.build(*operands, operand, **_other_params(node)) if form else operand]
+            return node.rebuild(operands)
+
+        return program.fold(program.inputs, visit)
+
+    def _extend(self, node: Node, operands: list[Node], supply: Supply, cycle: _Cycle | None) -> Sequence[Node]:
+        slots: dict[int, Node] = {}
+        pass_in: Supply = lambda place: slots.setdefault(place, self._placeholder(place))
+        changed = [Program(body.inputs, self.rewrite(body, pass_in, cycle)) for body in bodies(node.params)]
+        return _with_operands(node, operands, changed, {supply(place): slot for place, slot in slots.items()})
+
+    def _cycle_of(self, node: Node) -> _Cycle:
+        within: list[Literal] = []
+        _outline_of_params(node, within, None)
+        return _Cycle([at for at in range(self._met, self._met + len(within)) if at in self._chosen], {})
+
+    def _restate(self, node: Node, operands: list[Node], supply: Supply, cycle: _Cycle) -> Sequence[Node]:
+        def extended(program: Program) -> Program:
+            slots, at = {place: self._placeholder(place) for place in cycle.places}, len(operands)
+            outputs = self.rewrite(program, slots.__getitem__, cycle)
+            return Program([*program.inputs[:at], *slots.values(), *program.inputs[at:]], outputs)
+
+        body, rule = extended(node.params["body"]), _rule(node)
+        if id(rule) not in cycle.rules:
+            cycle.rules[id(rule)] = rule.untraced()
+            cycle.rules[id(rule)].complete(extended(rule.traced))
+        return node.op.bind([*operands, *map(supply, cycle.places)], {"body": body, "rule": cycle.rules[id(rule)]})
 
 
 def _with_operands(node: Node, operands: list[Node], changed: list[Program], new: dict[Node, Node]) -> Sequence[Node]:

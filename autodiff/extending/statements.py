@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -61,13 +62,23 @@ class UserRule(Statement):
         # The program's own hash would lead back here. Its constants tell most rules of one name apart.
         self._fingerprint = hash(tuple((node.op, node.params.get("value")) for node in program.walk()))
 
+    def untraced(self) -> UserRule:
+        """A rule like this one, to `complete` with another program."""
+        twin = copy.copy(self)
+        twin.traced, twin._planned, twin._fingerprint = None, None, 0
+        return twin
+
+    @property
+    def traits(self) -> tuple[Any, ...]:
+        return type(self), self.name, self.arguments, self.closed, self.exact, self.reads_own_tensors
+
     def _description(self) -> tuple[Any, ...]:
         traced: Any = self.traced
         if isinstance(traced, Exception):
             traced = type(traced), str(traced)
         elif callable(traced) and self._planned is None and unread_rules_alike.get():
             traced = "unread"
-        return type(self), self.name, self.arguments, self.closed, self.exact, self.reads_own_tensors, traced
+        return *self.traits, traced
 
     def __eq__(self, other: object) -> bool:
         if self is other or (id(self), id(other)) in _open.get():

@@ -17,6 +17,10 @@ from autodiff.core.caching import BoundedCache
 X = np.array([0.5, 1.5, 2.0])
 slope = lambda f: ad.grad(lambda x: xp.sum(f(x)))(X)
 newton = lambda f, y: ad.fori_loop(0, 1, lambda _, y: y - f(y) / ad.grad(f)(y), y)
+growth = ad.custom_jvp(lambda x, k: ad.stop_gradient(xp.exp(k * x)), nondiff_argnums=1)
+growth.defjvp(lambda k, x, dx: (growth(*x, k), k * growth(*x, k) * dx[0]))
+clipped = ad.custom_vjp(lambda x, _: x, nondiff_argnums=1)
+clipped.defvjp(lambda x, _: (x, None), lambda limit, _, g: (xp.clip(g, -limit, limit),))
 
 # The function of a Python scalar, its right value, and the scalars to try.
 CHANGING = {
@@ -48,6 +52,12 @@ CHANGING = {
         lambda k: k * X ** (k - 1) if k > 0.5 else 3 * k,
         [0.3, 0.7, 0.2, 2.5],
     ),
+    "forward rule": (
+        lambda k: ad.grad(ad.grad(lambda x: growth(x, k)))(0.5),
+        lambda k: k * k * np.exp(0.5 * k),
+        [0.3, 0.7, 0.0, -2.5],
+    ),
+    "backward rule": (lambda k: slope(lambda x: clipped(x, k) ** 2), lambda k: np.minimum(2 * X, k), [2.0, 0.1, 3.5]),
     "root": (
         lambda k: ad.grad(lambda a: ad.custom_root(lambda y: k * y - a, 1.0, newton, lambda g, y: y / g(1.0)))(1.0),
         lambda k: 1 / k,
