@@ -41,8 +41,11 @@ class Executable:
             return optimize(self._primitive, target)
 
     def _as_jax(self, program: Program, untiled: Program | None = None) -> Function:
+        # With no reference back to this object, the code is freed as soon as it leaves a cache.
+        options = self._options
+
         def compiled(*arguments: Any) -> list[Any]:
-            with using(self._options):
+            with using(options):
                 run = lambda *values: emit(program, values, emit_equation)
                 return list(left_to_the_compiler(run, untiled or program, arguments)(*arguments))
 

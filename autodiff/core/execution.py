@@ -16,7 +16,7 @@ from prims.ir.graph import Node, copy_equation, fold, interning, placeholder, to
 from prims.ir.program import Program
 from prims.primitives.constants import Literal, constant
 
-CACHED_BYTES = 300 * 2**20
+CACHED_BYTES = 256 * 2**20
 # Larger arrays are always arguments: XLA compiles slowly around big constants.
 LITERAL_ENTRIES = 2**14
 # Compiled code does not depend on a user's rule that planning never read, unless JAX may yet ask for derivatives.

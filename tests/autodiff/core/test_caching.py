@@ -1,7 +1,6 @@
 """When compiled code is used again, and how much of it is kept."""
 
 import dataclasses
-import gc
 import weakref
 
 import jax
@@ -95,7 +94,6 @@ def test_code_that_leaves_the_cache_is_freed(monkeypatch):
     code = weakref.ref(entry.value.executable.on_arrays)
     del entry
     xp.sin(np.ones(2))
-    gc.collect()
     assert code() is None
 
 
