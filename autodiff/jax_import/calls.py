@@ -32,6 +32,12 @@ def _checkpoint(site: Site, *operands: Tensor, jaxpr: Any) -> Any:
     return control.checkpoint(lambda *inputs: site.replay(body_of(jaxpr), inputs))(*operands)
 
 
+@translates("remat_opt", ignoring="fun_jaxpr_thunk num_consts num_res")
+def _saving(site: Site, *operands: Tensor, fwd_jaxpr: Any) -> Any:
+    """The first half of a `custom_vjp` rule with `optimize_remat`."""
+    return site.replay(body_of(fwd_jaxpr), operands)
+
+
 @translates("cond")
 def _switch(
     site: Site, which: Tensor, *operands: Tensor, branches: Sequence[Any], branches_platforms: Any = None

@@ -45,6 +45,7 @@ def _declare(
 _its_own_transpose = Linear(lambda node, cotangent: node.rebuild([cotangent]))
 _barrier = _declare("barrier", lax.optimization_barrier, _its_own_transpose)
 _reduce_precision = _declare("reduce_precision", lax.reduce_precision, _its_own_transpose)
+_ldexp = _declare("ldexp", jnp.ldexp, Linear(lambda node, g: [*node.rebuild([g, node.inputs[1]]), None]))
 _fused = _declare(
     "fma",
     # It is newer than the oldest JAX that we support.
@@ -63,6 +64,11 @@ def _lower_ordinal(x: Any) -> Any:
 
 
 _ordinal = _declare("ordinal", _lower_ordinal, NONE, _ordinal_type)
+
+
+def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    """JAX's own works on bits, which hides that it is linear."""
+    return Tensor(_ldexp(x._node, exponent._node))
 
 
 def total_order(x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from jax.extend.core import jaxprs_in_params
 from autodiff.core.tensor import Tensor
 from autodiff.extending.decorators import custom_jvp, custom_vjp
 from autodiff.jax_import import jaxprs
-from autodiff.jax_import.exact import on_tangents
+from autodiff.jax_import.exact import ldexp, on_tangents
 from autodiff.jax_import.jaxprs import Body
 from autodiff.jax_import.translation import Site, may_move, translates
 from prims.ir.types import is_float
@@ -73,7 +73,8 @@ def _lent(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) ->
     function.__name__ = site.name
     try:
         forward = jaxprs.trace(push_forward, [*operands, *compress(operands, moving)])
-    except (NotImplementedError, TypeError, ValueError):
+    except Exception:
+        # A missing rule matters only once a derivative is taken, and then `backward` reports it.
         forward = None
     if forward is None or _can_only_be_transposed(forward.jaxpr):
         in_reverse = custom_vjp(function)
@@ -90,8 +91,10 @@ def with_lent_rule(site: Site, *operands: Tensor) -> Tensors:
     return _lent(site, site.run_in_jax, operands)
 
 
-@translates("call_hi_primitive", ignoring="_prim")
-def _high_level(site: Site, *operands: Tensor) -> Tensors:
-    """Its expansion gives the value only: that of a root is the solver's loop, and that of `ldexp` works on bits."""
+@translates("call_hi_primitive")
+def _high_level(site: Site, *operands: Tensor, _prim: Any) -> Tensors:
+    """Its expansion gives the value only: that of a root is the solver's loop, which is not to be differentiated."""
+    if type(_prim).__name__ == "Ldexp" and type(_prim).__module__.startswith("jax."):
+        return [ldexp(*operands)]
     body = jaxprs.expansion(site.equation, operands)
     return _lent(site, lambda inputs: site.replay(body, inputs), operands)

@@ -161,7 +161,7 @@ def _translate(site: Site, operands: list[Tensor]) -> list[Tensor]:
         if not site.unknown_params:
             params = {name: value for name, value in equation.params.items() if name in entry.read}
             results = entry.translation(site, *operands, **params)
-        elif not holds_jaxprs:
+        elif site.unknown_params == ["accuracy"]:
             results = autodiff.jax_import.lending.with_lent_rule(site, *operands)
     if results is NotImplemented:
         results = site.run_in_jax(operands)

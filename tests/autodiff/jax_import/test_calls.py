@@ -115,3 +115,51 @@ def test_a_rule_that_closes_over_a_traced_value_is_refused(in_rule):
     assert interpreted(ad.from_jax(f), 1.0) == 1
     with pytest.raises(NotImplementedError, match="closes over a traced value"):
         interpreted(ad.grad(ad.from_jax(f)), 1.0)
+
+
+def test_a_rule_that_closes_over_arrays_of_other_dtypes():
+    kept = np.array([True, False, True])
+    f = jax.custom_jvp(lambda x: jnp.where(kept, X * x, 0))
+    f.defjvp(lambda primals, tangents: (f(*primals), jnp.where(kept, X * tangents[0], 0)))
+    np.testing.assert_allclose(interpreted(ad.grad(ad.from_jax(lambda x: f(x).sum())), X), X * kept)
+
+
+@pytest.mark.parametrize("jax_inside", [False, True])
+def test_a_rule_with_symbolic_zeros_that_jax_traces_another_way(jax_inside):
+    product = jax.custom_vjp(lambda x, y: x * y)
+    forward = lambda x, y: (x.value * y.value, (x.value, y.value, () if y.perturbed else None))
+    product.defvjp(forward, lambda r, g: (g * r[1], None if r[2] is None else g * r[0]), symbolic_zeros=True)
+    product = jax.jit(product)
+    f = lambda x, y: product(x, y) + (lax.stop_gradient(jax.grad(product)(x, y)) if jax_inside else 0)
+    for _ in range(2):
+        assert interpreted(ad.grad(ad.from_jax(f), (0, 1)), 3.0, 2.0) == (2, 3)
+        assert jax.grad(product, (0, 1))(3.0, 2.0) == (2, 3)
+        assert jax.grad(product)(3.0, 2.0) == 2
+
+
+def test_a_constant_has_a_symbolic_zero_but_an_argument_does_not():
+    scaled = jax.custom_jvp(lambda x, scale: x * scale)
+
+    def rule(primals, tangents):
+        assert isinstance(tangents[1], jax.custom_derivatives.SymbolicZero)
+        return primals[0] * primals[1], tangents[0] * primals[1]
+
+    scaled.defjvp(rule, symbolic_zeros=True)
+
+    def slope(zero):
+        x = xp.linspace(0, 1, 3)
+        return zero + ad.gradients(ad.from_jax(lambda x: scaled(x, X))(x), x)
+
+    np.testing.assert_allclose(interpreted(slope, 0.0), X)
+
+
+def test_a_rule_with_optimize_remat():
+    f = jax.custom_vjp(lambda x: jnp.sin(x))
+    f.defvjp(lambda x: (jnp.sin(x), jnp.cos(x)), lambda slope, g: (2 * g * slope,), optimize_remat=True)
+    np.testing.assert_allclose(interpreted(ad.grad(ad.grad(ad.from_jax(f))), 0.5), -2 * np.sin(0.5))
+
+
+def test_a_root_is_differentiated_by_its_equation():
+    solve = lambda f, y: lax.while_loop(lambda y: abs(f(y)) > 1e-14, lambda y: y - f(y) / (3 * y * y), y)
+    cube_root = ad.from_jax(lambda a: lax.custom_root(lambda y: y**3 - a, 1.0, solve, lambda g, y: y / g(1.0)))
+    np.testing.assert_allclose(interpreted(ad.grad(ad.grad(cube_root)), 8.0), -2 / 9 / 32)

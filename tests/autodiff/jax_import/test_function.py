@@ -8,7 +8,6 @@ import numpy as np
 import optax
 import pytest
 from jax import lax
-from jax.scipy import special
 
 import autodiff as ad
 from tests.support.against_jax import assert_trees_close, check_import, interpreted
@@ -71,7 +70,7 @@ def test_an_unknown_primitive_batches_in_any_operand():
 
 
 def test_an_unknown_primitive_off_the_differentiated_path_is_fine():
-    check_import(lambda x: x * x * special.i0e(lax.stop_gradient(x)), X)
+    check_import(lambda x: x * x * jnp.nextafter(lax.stop_gradient(x), 2.0), X)
 
 
 @pytest.mark.parametrize("transform", [ad.grad, ad.jacfwd, ad.hessian])

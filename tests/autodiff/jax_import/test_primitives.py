@@ -87,6 +87,9 @@ CASES = {
         lax.reduce_window(x, start, f, (2, 3), (1, 2), "SAME") for start, f in ((0.0, lax.add), (-np.inf, lax.max))
     ],
     "empty and 0-D": lambda x: [x[:0] @ x.T, x[:0].sum(0), x[ROWS[:0]], x[0, 0][None], x[:, :0].max(1, initial=0.0)],
+    "powers of two": lambda x: [jnp.ldexp(x, 3), jnp.frexp(x)[0]],
+    "lent rules": lambda x: [lax.erf_inv(x), lax.tanh(x, accuracy=lax.AccuracyMode.DEFAULT)],
+    "kept apart": lambda x: [lax.optimization_barrier(x * x), lax.reduce_precision(x * x, 11, 50)],
     "derivatives taken by JAX": jax.grad(lambda x: jnp.tanh(x[ROWS % 3] @ x.T).sum()),
 }
 
