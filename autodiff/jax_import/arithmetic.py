@@ -38,7 +38,7 @@ def _divide(x: Tensor, y: Tensor) -> Any:
     if is_float(x.dtype):
         return x / y
     # An integer divided by zero has every bit set in XLA, and is 0 in NumPy.
-    return xp.where(y == 0, ~np.zeros((), x.dtype), apply_pointwise(ew.quotient, x, y))
+    return xp.where(y == 0, np.invert(np.zeros((), x.dtype)), apply_pointwise(ew.quotient, x, y))
 
 
 def _remainder(x: Tensor, y: Tensor) -> Any:

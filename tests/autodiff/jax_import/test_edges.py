@@ -22,7 +22,6 @@ LIKE_JAX = {
     "signed division by 0": (lambda x: jnp.stack([lax.div(x, x - 3), lax.rem(x, x - 3)]), np.int32([3, -7])),
     "unsigned division by 0": (lambda x: lax.div(x, x - 3), np.uint8([3, 7])),
     "a narrower product": (lambda x: lax.dot(x, SIGNS, preferred_element_type=jnp.bfloat16), CLOSE),
-    "an algorithm": (lambda x: lax.dot(x, SIGNS, precision=lax.DotAlgorithmPreset.F16_F16_F16), CLOSE + 3096),
     "a barrier": (lambda x: lax.optimization_barrier(x + 1e9) - 1e9, CLOSE),
     "the determinant of nothing": (jnp.linalg.det, np.zeros((0, 0))),
 }
@@ -32,6 +31,11 @@ LIKE_JAX = {
 def test_values_are_those_of_jax(name):
     f, x = LIKE_JAX[name]
     np.testing.assert_array_equal(np.float64(ad.from_jax(f)(x)), np.float64(jax.jit(f)(x)))
+
+
+def test_an_algorithm_rounds_the_operands_of_a_product():
+    f = lambda x: lax.dot(x, SIGNS, precision=lax.DotAlgorithmPreset.F16_F16_F32)
+    assert interpreted(ad.from_jax(f), np.float32([4097, 4096])) == 0
 
 
 ROUNDED_ONCE = {
