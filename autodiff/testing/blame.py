@@ -16,8 +16,8 @@ from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program, bodies
 from prims.ir.types import ArrayType, is_float
 
-# Whether a function fails the check at these arguments.
-Fails = Callable[[Callable[..., Any], Sequence[Any]], bool]
+# Whether an equation, given also as a function, fails the check at these arguments.
+Fails = Callable[[Node, Callable[..., Any], Sequence[Any]], bool]
 
 
 def find_culprit(program: Program, arguments: Sequence[Any], moving: int, fails: Fails) -> Node | None:
@@ -25,15 +25,16 @@ def find_culprit(program: Program, arguments: Sequence[Any], moving: int, fails:
     values: dict[Node, Any] = dict(zip(program.inputs, arguments))
     fold(program.outputs, values, run_equation, program.nodes)
     active = {x for x in program.inputs[:moving] if is_float(x.dtype)}
+    feeding = _feeding_results(program)
     for node in program.nodes:
         if active.isdisjoint(node.inputs) or not any(is_float(type_.dtype) for type_ in node.types):
             continue
         active.add(node)
-        if node.op is PICK:
+        if node.op is PICK or node not in feeding:
             continue
         operands = [values[x] for x in node.inputs]
         chosen = [at for at, x in enumerate(node.inputs) if x in active]
-        if fails(_alone(node, operands, chosen), [operands[at] for at in chosen]):
+        if fails(node, _alone(node, operands, chosen), [operands[at] for at in chosen]):
             return _within(node, operands, fails) or node
     return None
 
@@ -56,6 +57,13 @@ def _within(node: Node, operands: Sequence[Any], fails: Fails) -> Node | None:
     return None
 
 
+def is_made_of_parts(node: Node) -> bool:
+    """Whether the equation has no rule but that of its parts."""
+    if isinstance(node.op, Composite) and rule_of(node.op) is INLINED:
+        return True
+    return bool(bodies(node.params)) and not any(isinstance(rule, Statement) for rule in node.params.values())
+
+
 def _plausible(types: Sequence[ArrayType], operands: Sequence[Any]) -> list[Any]:
     """Arguments for a body: its equation's operands, or their first rows. A fault at any point is a fault."""
     unused, chosen = list(operands), []
@@ -64,6 +72,20 @@ def _plausible(types: Sequence[ArrayType], operands: Sequence[Any]) -> list[Any]
         found = unused.pop(fits[0]) if fits else np.ones(shape, dtype)
         chosen.append(found if found.shape == shape else found[0, ...])
     return chosen
+
+
+def _feeding_results(program: Program) -> set[Node]:
+    """The nodes that reach a result as floats, and not by way of a comparison or an index."""
+    found = set(program.outputs)
+    for node in reversed(program.nodes):
+        if node in found and any(is_float(type_.dtype) for type_ in node.types):
+            found.update(node.inputs)
+    return found
+
+
+def may_misstate(program: Program) -> bool:
+    """Whether it holds a derivative that is declared, and so need not be the function's around the point."""
+    return any(node.op.name == "stop_gradient" or source_of(node) for node in program.walk())
 
 
 def source_of(node: Node) -> str | None:

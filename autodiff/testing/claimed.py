@@ -1,12 +1,15 @@
 """`check_derivative`: checking a JAX or NumPy function against a derivative that is given as a callable."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from autodiff.core.errors import user_facing
+from autodiff.core.sources import defined_at
+from autodiff.testing.expansion import check_expansion
 from autodiff.testing.laws import broken, check_subject
 from autodiff.testing.subjects import (
     FORWARD,
@@ -20,6 +23,7 @@ from autodiff.testing.subjects import (
     is_float_leaf,
     joined,
 )
+from autodiff.testing.verdicts import CannotJudgeError, GradientError
 from prims.ir.types import Shape
 
 Function = Callable[..., Any]
@@ -48,7 +52,17 @@ class _Claim:
         by_rows = self.form == "vjp" or (self.form == "jacobian" and outputs.size < inputs.size)
         derivatives: dict[str, Map] = {REVERSE: self._pull} if by_rows else {FORWARD: self._push}
         history = (self.form,) * (self.order - 1)
-        return Subject(self._value, derivatives, self.point, inputs, outputs, len(inputs.names), history, self.form)
+        return Subject(
+            self._value,
+            derivatives,
+            self.point,
+            inputs,
+            outputs,
+            len(inputs.names),
+            history,
+            self.form,
+            guide=self._pull if self.form == "jacobian" else None,
+        )
 
     def _value(self, point: Vector) -> Vector:
         try:
@@ -70,39 +84,71 @@ class _Claim:
             raise broken("has the wrong shapes", self.order, self.form, details)
         return [np.broadcast_to(np.asarray(leaf, np.float64), shape) for leaf, shape in zip(leaves, shapes)]
 
-    def _blocks(self, point: Vector) -> list[np.ndarray]:
+    def as_blocks(self, result: Any) -> list[np.ndarray]:
         """One block per output and, within that, per argument."""
+        elementwise = self.form == "elementwise"
+        inputs, outputs = self.arguments.layout.shapes, self.outputs.layout.shapes
+        shapes = [y if elementwise else y + x for y in outputs for x in inputs]
+        return self._arrays(result, shapes, broadcast=elementwise)
+
+    def _blocks(self, point: Vector) -> list[np.ndarray]:
         if self._latest[0] != point.tobytes():
-            elementwise = self.form == "elementwise"
-            inputs, outputs = self.arguments.layout.shapes, self.outputs.layout.shapes
-            shapes = [y if elementwise else y + x for y in outputs for x in inputs]
-            result = self.derivative(*_like(self.arguments, point))
-            self._latest = point.tobytes(), self._arrays(result, shapes, broadcast=elementwise)
+            self._latest = point.tobytes(), self.as_blocks(self.derivative(*_like(self.arguments, point)))
         return self._latest[1]
 
     def _push(self, point: Vector, tangent: Vector) -> Vector:
         if self.form == "jvp":
             result = self.derivative(_like(self.arguments, point), _like(self.arguments, tangent))
             return joined(self._arrays(result, self.outputs.layout.shapes))
+        return self.applied(self._blocks(point), tangent)
+
+    def applied(self, blocks: Sequence[np.ndarray], tangent: Vector) -> Vector:
+        """The product with a tangent, of arrays that are laid out as this derivative is."""
         if self.form == "jacobian":
-            return _times(self._matrix(point), tangent).sum(axis=1)  # type: ignore[no-any-return]
-        blocks, directions = iter(self._blocks(point)), self.arguments.layout.split(tangent)
-        return joined([sum(_times(next(blocks), v) for v in directions) for _ in self.outputs.arrays])
+            return _times(self._matrix(blocks), tangent).sum(axis=1)  # type: ignore[no-any-return]
+        given, directions = iter(blocks), self.arguments.layout.split(tangent)
+        return joined([sum(_times(next(given), v) for v in directions) for _ in self.outputs.arrays])
+
+    def along(self, below: Sequence["_Claim"], direction: Vector) -> Vector:
+        """This derivative along a line, given the claims of all lower orders."""
+        result, layout = self._push(self.point, direction), self.outputs.layout
+        for claim in reversed(below):
+            result, layout = claim.applied(claim.as_blocks(layout.split(result)), direction), claim.outputs.layout
+        return result
 
     def _pull(self, point: Vector, cotangent: Vector) -> Vector:
         if self.form == "jacobian":
-            return _times(self._matrix(point).T, cotangent).sum(axis=1)  # type: ignore[no-any-return]
+            return _times(self._matrix(self._blocks(point)).T, cotangent).sum(axis=1)  # type: ignore[no-any-return]
         result = self.derivative(_like(self.arguments, point), _like(self.outputs, cotangent))
         return joined(self._arrays(result, self.arguments.layout.shapes))
 
-    def _matrix(self, point: Vector) -> np.ndarray:
-        blocks, rows, columns = iter(self._blocks(point)), self.outputs.layout.spans, self.arguments.layout.spans
-        return np.block([[next(blocks).reshape(len(y), len(x)) for x in columns] for y in rows])
+    def _matrix(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
+        given, rows, columns = iter(blocks), self.outputs.layout.spans, self.arguments.layout.spans
+        return np.block([[next(given).reshape(len(y), len(x)) for x in columns] for y in rows])
 
 
 def _times(derivatives: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """An entry without weight adds nothing, so that a NaN is reported where it is."""
     return np.where(weights == 0, 0, derivatives * weights)
+
+
+def _check_chain(chain: Sequence[Function], arguments: FloatLeaves, form: str, settings: Settings) -> None:
+    below = [_Claim(chain[0], chain[1], arguments, form, 1)]
+    if not arguments.layout.size or not below[0].outputs.layout.size:
+        return
+    first = check_subject(below[0].subject(), settings, laws=form in ("jvp", "vjp"))
+    for order in range(2, len(chain)):
+        claim, doubt = _Claim(chain[order - 1], chain[order], arguments, form, order), None
+        try:
+            check_subject(claim.subject(), settings, laws=False)
+        except CannotJudgeError as error:
+            if error.at_kink:
+                raise
+            doubt = error
+        check_expansion(first, order, form, partial(claim.along, below))
+        if doubt:
+            raise doubt
+        below.append(claim)
 
 
 @user_facing
@@ -132,13 +178,13 @@ def check_derivative(
     chain = [f, *derivative] if isinstance(derivative, Sequence) else [f, derivative]
     if len(chain) < 2 or not all(map(callable, chain)):
         raise TypeError("check_derivative: expected a function and its derivative: check_derivative(f, df, (x,))")
-    linear_map = form in ("jvp", "vjp")
-    if linear_map and len(chain) > 2:
+    if form in ("jvp", "vjp") and len(chain) > 2:
         raise ValueError(f"check_derivative: a {form} is checked one order at a time; pass it as `f` for the next")
     settings = Settings(rtol, probes, np.random.default_rng(seed))
     with jax.enable_x64(True), np.errstate(all="ignore"):
         arguments = float_arguments(args)
-        for order in range(1, len(chain)):
-            subject = _Claim(chain[order - 1], chain[order], arguments, form, order).subject()
-            if subject.inputs.size and subject.outputs.size:
-                check_subject(subject, settings, laws=linear_map)
+        try:
+            _check_chain(chain, arguments, form, settings)
+        except GradientError as error:
+            error.args = (f"{error}\n  the derivative is at {defined_at(chain[error.order])}",)
+            raise

@@ -8,8 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.testing.differences import Estimate, Ladder, coordinate_scales
-from autodiff.testing.probes import Probe, choose_probes, random_weights
-from autodiff.testing.subjects import EPSILON, FORWARD, REVERSE, Settings, Subject, Vector, finite, rounding_noise
+from autodiff.testing.probes import Probe, choose_probes, input_probes, random_weights
+from autodiff.testing.subjects import (
+    EPSILON,
+    FORWARD,
+    REVERSE,
+    Settings,
+    Subject,
+    Vector,
+    finite,
+    jittered,
+    rounding_noise,
+)
 from autodiff.testing.verdicts import CannotJudgeError, GradientError, ResolutionWarning
 
 # The tolerance is this many error estimates.
@@ -17,6 +27,15 @@ SAFETY = 2
 # Tolerances relative to the derivative. Within the first, a dozen evaluations settle the matter. Within the second, a
 # factor of 1.0001 is caught. Within the third, the check passes with a warning.
 _SHARP, _RESOLVED, _BLURRED = 1e-7, 4e-5, 1e-3
+# How many entries that disagree along one probe are looked into, before the rest are left in doubt.
+_HEARINGS = 4
+
+_KINK = "the function has a kink or a jump here. Check at a point beside it"
+_TIE = "the function has a tie or a kink here, and no derivative in all directions at once. Check at a point beside it"
+_TOO_FINE = (
+    "the derivative changes within steps that rounding hides. Remove a large offset from the argument or the result, "
+    "or check at another point"
+)
 
 
 class _Doubt(NamedTuple):
@@ -28,34 +47,43 @@ class _Doubt(NamedTuple):
     claimed: float
     numerical: float
     tolerance: float
-    rough: bool
+    # Why nothing can be said of it, if that is known already.
+    cause: str | None
     contradicted: bool
 
 
 class Comparison:
-    """Forward mode is compared entry by entry of the output, and reverse mode cotangent by cotangent."""
+    """Forward mode is compared entry by entry of the output, and reverse mode cotangent by cotangent.
 
-    def __init__(self, subject: Subject, settings: Settings) -> None:
-        self.subject, self.settings = subject, settings
+    A `suspicious` comparison takes a narrow feature of the derivative, too slight to show in the function, for a patch.
+    """
+
+    def __init__(
+        self, subject: Subject, settings: Settings, probes: list[Probe] | None = None, *, suspicious: bool = False
+    ) -> None:
+        self.subject, self.settings, self._suspicious = subject, settings, suspicious
         self._centre = subject.value(subject.point)
-        scales = coordinate_scales(subject.point)
-        influence = scales
-        if REVERSE in subject.derivatives and subject.inputs.size > settings.probes > 1:
-            cotangent = random_weights(subject.outputs.size, settings.rng)
-            influence = scales * subject.derivatives[REVERSE](subject.point, cotangent)
-        self.probes = choose_probes(subject.inputs, subject.arguments, scales, influence, settings)
-        self._ladders = [Ladder(subject.value, subject.point, self._centre, self._dense(p)) for p in self.probes]
+        self.probes = probes or input_probes(subject, settings)
+        self.ladders = [self.ladder(self._dense(probe)) for probe in self.probes]
         # How strongly each output entry answers each probe.
         self.response = np.zeros((len(self.probes), subject.outputs.size))
 
     def _dense(self, probe: Probe) -> Vector:
         return probe.dense(self.subject.inputs.size)
 
+    def ladder(self, direction: Vector) -> Ladder:
+        return Ladder(self.subject.value, self.subject.point, self._centre, direction, self.settings.rng)
+
+    def random_direction(self) -> Vector:
+        return coordinate_scales(self.subject.point) * random_weights(self.subject.inputs.size, self.settings.rng)  # type: ignore[no-any-return]
+
     @cached_property
     def cotangents(self) -> list[Probe]:
         outputs = self.subject.outputs
-        slopes = np.max([finite(np.abs(ladder.quick.value)) for ladder in self._ladders], axis=0)
-        return choose_probes(outputs, len(outputs.names), np.ones(outputs.size), slopes, self.settings)
+        slopes = [finite(np.abs(ladder.quick.value)) for ladder in self.ladders]
+        singles = slopes if 1 < self.subject.inputs.size <= self.settings.probes else []
+        magnitudes = [np.max(slopes, axis=0), *singles]
+        return choose_probes(outputs, len(outputs.names), np.ones(outputs.size), magnitudes, self.settings)
 
     @cached_property
     def _pulled(self) -> Vector:
@@ -65,11 +93,13 @@ class Comparison:
     @cached_property
     def _pulled_noise(self) -> Vector:
         pull, point, size = self.subject.derivatives[REVERSE], self.subject.point, self.subject.outputs.size
-        return np.array([rounding_noise(pull, (point, w.dense(size)), self.settings.rng) for w in self.cotangents])
+        rng = self.settings.rng
+        return np.array([rounding_noise(pull, (point, w.dense(size)), rng, pinned=True) for w in self.cotangents])
 
     @cached_property
     def _value_noise(self) -> Vector:
-        return rounding_noise(self.subject.value, (self.subject.point,), self.settings.rng, exact_operands=True)
+        subject = self.subject
+        return rounding_noise(subject.value, (subject.point,), self.settings.rng, exact_operands=True, pinned=True)
 
     def claim(self, mode: str, probe: Probe) -> Vector:
         if mode == FORWARD:
@@ -79,21 +109,20 @@ class Comparison:
     def claim_noise(self, mode: str, probe: Probe) -> Vector:
         if mode == FORWARD:
             vectors = (self.subject.point, self._dense(probe))
-            return rounding_noise(self.subject.derivatives[FORWARD], vectors, self.settings.rng)
+            return rounding_noise(self.subject.derivatives[FORWARD], vectors, self.settings.rng, pinned=True)
         return self._pulled_noise[:, probe.entries] @ np.abs(probe.weights)  # type: ignore[no-any-return]
 
     @cached_property
-    def _weighing(self) -> tuple[Vector, Vector]:
-        """For each output entry, the cotangent that holds it and its weight there."""
-        holders, weights = np.zeros(self.subject.outputs.size, int), np.zeros(self.subject.outputs.size)
-        for row, cotangent in enumerate(self.cotangents):
-            holders[cotangent.entries], weights[cotangent.entries] = row, cotangent.weights
-        return holders, weights
+    def _weighing(self) -> tuple[Vector, Vector, Vector]:
+        """The cotangents as a sparse matrix: its rows, columns and values."""
+        _, entries, weights = zip(*self.cotangents)
+        rows = np.repeat(np.arange(len(entries)), list(map(len, entries)))
+        return rows, np.concatenate(entries), np.concatenate(weights)
 
     def weighed(self, values: Vector, *, signed: bool = False) -> Vector:
         """The product of each cotangent with a vector over the output entries."""
-        holders, weights = self._weighing
-        return np.bincount(holders, values * (weights if signed else np.abs(weights)))
+        rows, entries, weights = self._weighing
+        return np.bincount(rows, values[entries] * (weights if signed else np.abs(weights)))
 
     def _as_seen(self, mode: str, estimate: Estimate) -> Estimate:
         if mode == FORWARD:
@@ -130,7 +159,7 @@ class Comparison:
 
     def _check_probe(self, mode: str, at: int) -> tuple[float, list[_Doubt]]:
         """Raise for a refuted entry. Returns the largest confirmed derivative, and what is left in doubt."""
-        probe, ladder = self.probes[at], self._ladders[at]
+        probe, ladder = self.probes[at], self.ladders[at]
         claim = self.claim(mode, probe)
         noise, resolution = EPSILON * finite(np.abs(claim)), max(_RESOLVED, self.settings.rtol)
 
@@ -160,8 +189,13 @@ class Comparison:
         judgeable = ~seen.rough & np.isfinite(seen.error) & (np.isfinite(claim) | solid)
         refuted = ~agrees & ~agrees_warily & judgeable
         if refuted.any():
-            row = int(np.where(refuted, finite(np.abs(claim - seen.value) / seen.error, np.inf), -1).argmax())
-            raise self._refutation(mode, probe, row, claim[row], seen)
+            ranks = np.where(refuted, finite(np.abs(claim - seen.value) / seen.error, np.inf), -1)
+            for row in np.argsort(-ranks, kind="stable")[: min(_HEARINGS, refuted.sum())].tolist():
+                excuse = self._excuse(mode, at, row, claim[row], seen)
+                if excuse is None:
+                    raise self._refutation(mode, probe, row, claim[row], seen)
+            numbers = np.array([claim[row], seen.value[row], SAFETY * seen.error[row]]) / probe.length
+            return 0.0, [_Doubt(mode, probe, row, *numbers, excuse, True)]
 
         contradicted = ~agrees_warily
         if creeping or not (good | seen.rough).all():
@@ -170,11 +204,57 @@ class Comparison:
             good &= agrees | (not creeping)
             seen, good, contradicted = seen.where(good, far), good | good_far, contradicted | ~agrees
         claim, numerical, tolerance = np.array([claim, seen.value, SAFETY * (seen.error + noise)]) / probe.length
+        causes = [_KINK if rough else None for rough in seen.rough]
         doubts = [
-            _Doubt(mode, probe, row, claim[row], numerical[row], tolerance[row], seen.rough[row], contradicted[row])
+            _Doubt(mode, probe, row, claim[row], numerical[row], tolerance[row], causes[row], contradicted[row])
             for row in np.flatnonzero(~good).tolist()
         ]
         return float(np.abs(claim[good]).max(initial=0)), doubts
+
+    def _excuse(self, mode: str, at: int, row: int, claimed: float, seen: Estimate) -> str | None:
+        """Why a claim that disagrees may yet be right. A difference averages over its step, and so must the claim."""
+        probe, numerical, rng = self.probes[at], seen.value[row], self.settings.rng
+        direction, fault = self._dense(probe), abs(claimed - numerical)
+        if not np.isfinite(claimed):
+            return None if self._is_differentiable(mode, direction, row, seen) else _TIE
+        weights = direction if mode == FORWARD else self.cotangents[row].dense(self.subject.outputs.size)
+
+        def claim_at(point: Vector) -> Vector:
+            try:
+                result = jittered(self.subject.derivatives[mode], rng, (point, weights))(point, weights)
+            except Exception:
+                # It worked at the point itself, so this step has left the domain.
+                return np.array([np.nan])
+            return np.array([result[row] if mode == FORWARD else result[probe.entries] @ probe.weights])
+
+        claims = Ladder(claim_at, self.subject.point, np.array([claimed]), direction, rng)
+        smooth, one_sided = claims.steady_reach(fault / 2)
+        # So it is with a patch, and also with the two sides of a kink that rounding hides.
+        right_around = claims.tends_to(numerical, fault / 100 + seen.error[row])
+        reach = smooth if right_around else max(smooth, one_sided)
+        within = self._as_seen(mode, self.ladders[at].wary(self._value_noise, longest=reach))
+        # If the steps that refuted it are out of reach, what passed for noise there may be a feature.
+        safety = SAFETY if within.error[row] <= 4 * seen.error[row] else 8 * SAFETY
+        if abs(claimed - within.value[row]) > safety * within.error[row]:
+            return None
+        if not self._is_differentiable(mode, direction, row, seen):
+            return _TIE
+        patched = right_around and (smooth == one_sided == 0 or self._suspicious)
+        return None if patched else _TOO_FINE
+
+    def _is_differentiable(self, mode: str, direction: Vector, row: int, seen: Estimate) -> bool:
+        """Whether slopes add. At a tie they may not, though the function is smooth along each axis, as a median is."""
+
+        def adds(other: Vector) -> bool:
+            ladders = (self.ladder(other + sign * 4 * direction) for sign in (1, -1))
+            ahead, behind = (self._as_seen(mode, ladder.wary(self._value_noise)) for ladder in ladders)
+            miss = abs(ahead.value[row] - behind.value[row] - 8 * seen.value[row])
+            error = ahead.error[row] + behind.error[row] + 8 * seen.error[row]
+            return bool(miss <= 4 * SAFETY * error < np.inf and not ahead.rough[row] and not behind.rough[row])
+
+        # Some ties show only when all entries rise together.
+        others = (np.abs(self.random_direction()), self.random_direction(), self.random_direction())
+        return not seen.rough.any() and all(map(adds, others))
 
     def describe(self, mode: str, probe: Probe, row: int) -> str:
         output = self.subject.outputs.describe([row] if mode == FORWARD else self.cotangents[row].entries)
@@ -196,18 +276,18 @@ class Comparison:
 
     def _weigh_doubts(self, doubts: list[_Doubt], confirmed: dict[int, float]) -> None:
         """An entry that rounding hides is let through if it is negligible in its array, or nearly resolved."""
-        for doubt in sorted(doubts, key=lambda doubt: not doubt.rough):
+        for doubt in sorted(doubts, key=lambda doubt: not doubt.cause):
             negligible = doubt.tolerance <= _RESOLVED * confirmed[doubt.probe.leaf]
             blurred = doubt.tolerance <= _BLURRED * abs(doubt.numerical)
-            if doubt.rough:
-                cause = "the function has a kink or a jump here. Check at a point beside it"
+            if doubt.cause:
+                cause = doubt.cause
             elif not np.isfinite(doubt.tolerance + doubt.claimed):
                 cause = "this is an edge of the domain, or a singular point. Check further inside"
             elif doubt.contradicted or not (negligible or blurred):
                 cause = "rounding drowns the signal. Remove a large offset, or check large and small terms apart"
             else:
                 continue
-            raise CannotJudgeError(f"cannot judge {self._describe_doubt(doubt, cause)}")
+            raise CannotJudgeError(f"cannot judge {self._describe_doubt(doubt, cause)}", cause in (_KINK, _TIE))
         if doubts:
             cause = f"rounding would hide a small fault in {len(doubts)} of the entries, such as this one"
             warnings.warn(f"only a coarse check of {self._describe_doubt(doubts[0], cause)}", ResolutionWarning, 2)

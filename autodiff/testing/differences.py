@@ -5,16 +5,18 @@ compared with the run below it. Truncation error only grows with the step, so wh
 all above it: a long step that happens to span whole periods, or to leap a narrow feature, cannot look accurate.
 """
 
-from collections.abc import Callable
+import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from autodiff.testing.subjects import EPSILON, Vector, finite
+from autodiff.testing.subjects import EPSILON, Map, Vector, finite, jittered
 
 _RUN = 4
+# An oscillation that is too fast for the shortest step may look steady for a few rungs, but not for this many.
+_BEYOND_CHANCE = 10
 # A discrepancy counts as real at this multiple of what rounding could cause.
 _SIGNIFICANT = 8
 # Coordinates below this say nothing about the function's scale, which may as well be 1.
@@ -41,12 +43,19 @@ class Estimate(NamedTuple):
 
 
 class _Samples(NamedTuple):
-    """Rows are rungs, from the shortest step up. `ahead` and `behind` are changes from the value at the point."""
+    """Rows are rungs, from the shortest step up. `ahead` and `behind` are changes from the value at the point.
+
+    `cancelled` is the rounding error of a formula that falls apart towards the point, like sin(x) / x - cos(x) over x.
+    """
 
     steps: Vector
     ahead: Vector
     behind: Vector
     last_place: Vector
+    cancelled: Vector | float = 0.0
+
+    def blur(self, noise: Vector | float) -> Vector:
+        return np.maximum(np.maximum(noise, self.last_place), self.cancelled)  # type: ignore[no-any-return]
 
     @property
     def change(self) -> Vector:
@@ -62,8 +71,11 @@ def coordinate_scales(point: Vector) -> Vector:
 class Ladder:
     """The derivative of `function` at `point` along `direction`, whose entries are near the coordinates' scales."""
 
-    def __init__(self, function: Callable[[Vector], Vector], point: Vector, centre: Vector, direction: Vector) -> None:
+    def __init__(
+        self, function: Map, point: Vector, centre: Vector, direction: Vector, rng: np.random.Generator
+    ) -> None:
         self._function, self._point, self._centre, self._direction = function, point, centre, direction
+        self._rng = rng
         self._values: dict[float, Vector] = {}
         moved, length = direction != 0, np.abs(direction).max()
         # Steps are multiples of this, so that adding one to the point is exact.
@@ -83,8 +95,46 @@ class Ladder:
         largest = np.maximum(np.maximum(np.abs(ahead), np.abs(behind)), np.abs(self._centre))
         return _Samples(steps[:, None], ahead - self._centre, behind - self._centre, EPSILON / 2 * largest)
 
+    def _exponents(self, last: int) -> range:
+        return range(int(np.log2(self._grain)) + 3, self._unit + last + 1)
+
     def _up_to(self, exponent: int) -> _Samples:
-        return self._sample(range(int(np.log2(self._grain)) + 3, self._unit + exponent + 1))
+        samples = self._sample(self._exponents(exponent))
+        if self._cancelled is None:
+            return samples
+        longer = len(samples.steps) - len(self._cancelled)
+        return samples._replace(cancelled=np.pad(self._cancelled, ((0, longer), (0, 0))))
+
+    def _own_noise(self, step: float) -> Vector:
+        """The function's rounding error at this distance from the point."""
+        misses = []
+        for signed in (step, -step):
+            point = self._point + signed * self._direction
+            shaken = jittered(self._function, self._rng, (point,))
+            misses += [shaken(point) - self._at(signed) for _ in range(2)]
+        return finite(np.abs(misses)).max(axis=0)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _cancelled(self) -> Vector | None:
+        """The noise at each rung, for entries that are far noisier just beside the point than at it or away from it."""
+        if not hasattr(self._function, "jittered"):
+            return None
+        steps = self._sample(self._exponents(-2)).steps[:, 0]
+        beside = self._own_noise(steps[0]) / 1000
+        special = beside > EPSILON * np.abs(self._centre)
+        for step in (0.0, steps[-8]):
+            if special.any():
+                special &= beside > self._own_noise(step)
+        if not special.any():
+            return None
+        noise = np.array([self._own_noise(step) for step in steps]) * special
+        # A few trials may all fall short, so each rung answers for the next as well.
+        return np.maximum(noise, np.vstack([noise[1:], noise[-1:]]))  # type: ignore[no-any-return]
+
+    def points_beside(self) -> list[Vector]:
+        """Points on either side, at every scale from a fraction of the point's own size down to the last place."""
+        steps = [sign * 2.0**exponent for exponent in self._exponents(-4)[::-3][:16] for sign in (1, -1)]
+        return [self._point + step * self._direction for step in steps]
 
     @cached_property
     def quick(self) -> Estimate:
@@ -112,22 +162,55 @@ class Ladder:
     def _noise(self) -> tuple[Vector, Vector]:
         return _noise(self._up_to(-2))
 
-    def wary(self, known_noise: Vector | float = 0.0, far: bool = False) -> Estimate:
+    def wary(self, known_noise: Vector | float = 0.0, far: bool = False, longest: float = np.inf) -> Estimate:
         """Like `near`, but takes steps in the graph for rounding, as after cancellation or a cast to float32.
 
-        With `far`, the steps grow much longer than the point, which lifts a slow trend out of a large offset.
+        With `far`, the steps grow much longer than the point, which lifts a slow trend out of a large offset. No
+        step is used that exceeds `longest`.
         """
         samples = self._up_to(-2)
         smooth, stepped = self._noise
         smooth = np.maximum(smooth, known_noise)
-        if not far and np.all(np.maximum(stepped, known_noise) <= np.maximum(self._noise[0], samples.last_place[0])):
+        alike = np.all(np.maximum(stepped, known_noise) <= np.maximum(self._noise[0], samples.last_place[0]))
+        if alike and not far and longest == np.inf:
             return self.near
-        estimate = _extrapolate(self._up_to(22) if far else samples, np.maximum(smooth, stepped))
+        estimate = _extrapolate(self._up_to(22) if far else samples, np.maximum(smooth, stepped), longest)
         return estimate._replace(constant=_is_constant(samples, smooth), rough=self.near.rough & estimate.rough)
+
+    def higher(self, order: int) -> tuple[Vector, Vector]:
+        """The derivative of this order, and its error. A few long steps serve, if they leave no doubt."""
+        samples = self._sample(self._exponents(-2)[-(order // 2 + 7) :])
+        value, error = _higher(samples, 0.0, order)
+        size = np.maximum(np.abs(value), samples.change[-1] / samples.steps[-1] ** order)
+        if np.all((error <= size / 10**4) | (samples.change == 0).all(axis=0)):
+            return value, error
+        return _higher(self._up_to(-2), np.maximum(*self._noise), order)
+
+    @cached_property
+    def _limits(self) -> Vector:
+        """For each run of rungs, where the function is heading as the step vanishes, less its value at the point."""
+        steps, ahead, behind, last_place, _ = self._up_to(-2)
+        return _to_zero(steps, (ahead + behind) / 2, last_place, [0, 2, 4, 6])[0]
+
+    def steady_reach(self, margin: float) -> tuple[float, float]:
+        """The longest steps up to which a function with one entry varies smoothly, and keeps its value on one side."""
+        samples = self._up_to(-2)
+
+        def reach(changes: Vector, steps: Vector) -> float:
+            count = np.logical_and.accumulate(np.abs(changes) <= margin).sum()
+            return float(steps[count - 1, 0]) if count >= _BEYOND_CHANCE else 0.0
+
+        one_sided = max(reach(samples.ahead, samples.steps), reach(samples.behind, samples.steps))
+        return reach(self._limits, samples.steps[_RUN - 1 :]), one_sided
+
+    def tends_to(self, value: float, margin: float) -> bool:
+        """Whether, seen from some distance, a function with one entry is heading for this value at the point."""
+        close = np.abs(self._centre + self._limits - value)[:, 0] <= margin
+        return bool(sliding_window_view(close, 3).all(axis=1).any())
 
 
 def _is_constant(samples: _Samples, noise: Vector) -> Vector:
-    within = samples.change <= _SIGNIFICANT * np.maximum(noise, samples.last_place)
+    within = samples.change <= _SIGNIFICANT * samples.blur(noise)
     return (within | np.isnan(samples.change)).all(axis=0) & within[0]  # type: ignore[no-any-return]
 
 
@@ -142,7 +225,8 @@ def _noise(samples: _Samples) -> tuple[Vector, Vector]:
     miss = np.maximum(np.abs(odd[1:] - ratio * odd[:-1]), np.abs(even[1:] - ratio**2 * even[:-1]) / 2) / 2
     floor = finite(samples.last_place[1:])
     usable = np.isfinite(miss)
-    miss = finite(miss)
+    # Noise that is known rung by rung must not be charged to all rungs.
+    miss = np.where(miss <= _SIGNIFICANT * np.broadcast_to(samples.cancelled, odd.shape)[:-1], 0, finite(miss))
     bottom = miss[:4].max(axis=0)
     soon = sliding_window_view(miss, 6, axis=0).max(axis=-1)
     count = len(soon)
@@ -161,13 +245,25 @@ def _to_zero(steps: Vector, values: Vector, noise: Vector, powers: list[int]) ->
     """For each run of rungs, the constant term of the fit in these powers of the step, and a bound on its noise."""
     runs = np.arange(len(steps) - len(powers) + 1)[:, None] + np.arange(len(powers))
     relative = steps[runs, 0] / steps[runs[:, 2:3], 0]
-    weights = np.linalg.inv(relative[:, :, None] ** np.array(powers))[:, 0, :, None]
+    weights = np.linalg.inv(relative[:, :, None] ** np.array(powers))[:, powers.index(0), :, None]
     return (weights * values[runs]).sum(axis=1), (np.abs(weights) * noise[runs]).sum(axis=1)
 
 
-def _extrapolate(samples: _Samples, noise: Vector) -> Estimate:
-    steps, ahead, behind, last_place = samples
-    blur = np.maximum(noise, last_place) / steps
+def _higher(samples: _Samples, noise: Vector | float, order: int) -> tuple[Vector, Vector]:
+    scale = math.factorial(order) / samples.steps**order
+    part = (samples.ahead + (-1) ** order * samples.behind) / 2
+    powers = [power - order for power in range(2 - order % 2, order + 7, 2)]
+    value, blur = _to_zero(samples.steps, scale * part, 2 * scale * samples.blur(noise), powers)
+    drift, drift_blur = np.abs(value[1:] - value[:-1]), blur[1:] + blur[:-1]
+    bias = np.maximum.accumulate(np.where(drift > _SIGNIFICANT * drift_blur, drift, 0), axis=0)
+    error = finite(np.maximum(bias, drift) + blur[1:], np.inf)
+    best, entries = error.argmin(axis=0), np.arange(error.shape[1])
+    return value[1:][best, entries], error[best, entries]
+
+
+def _extrapolate(samples: _Samples, noise: Vector, longest: float = np.inf) -> Estimate:
+    steps, ahead, behind = samples[:3]
+    blur = samples.blur(noise) / steps
     slope, slope_blur = _to_zero(steps, (ahead - behind) / (2 * steps), blur, [0, 2, 4, 6])
     # Half the gap between the two one-sided slopes, which vanishes with the step unless there is a kink.
     gap, gap_blur = _to_zero(steps, (ahead + behind) / (2 * steps), 2 * blur, [0, 1, 3, 5, 7])
@@ -177,12 +273,13 @@ def _extrapolate(samples: _Samples, noise: Vector) -> Estimate:
     seen = np.maximum(np.where(drift > _SIGNIFICANT * drift_blur, drift, 0), np.where(real_gap, gap, 0))
     bias = np.maximum.accumulate(np.where(np.isfinite(drift + gap), seen, np.inf), axis=0)
     error = finite(np.maximum(bias, np.maximum(drift, gap - gap_blur)) + slope_blur, np.inf)
+    error[steps[_RUN:, 0] > longest] = np.inf
 
     entries = np.arange(ahead.shape[1])
     best, first = error.argmin(axis=0), real_gap.argmax(axis=0)
     onset = gap[np.minimum(first + np.arange(4)[:, None], len(gap) - 1), entries]
     kink = real_gap.any(axis=0) & (first + 3 < len(gap)) & (np.ptp(onset, axis=0) <= onset[0] / 3)
-    chords = finite(samples.change / steps)
+    chords = finite(np.maximum(samples.change - _SIGNIFICANT * samples.cancelled, 0) / steps)
     return Estimate(
         slope[best, entries],
         error[best, entries],
@@ -196,5 +293,5 @@ def _extrapolate(samples: _Samples, noise: Vector) -> Estimate:
 def _jumps(samples: _Samples) -> Vector:
     """Whether the function stays a fixed distance from its value at the point, however short the step."""
     sides = np.array([samples.ahead[:12], samples.behind[:12]])
-    wobble = np.ptp(sides, axis=1).max(axis=0) + samples.last_place[0]
+    wobble = np.ptp(sides, axis=1).max(axis=0) + samples.blur(0.0)[0]
     return samples.change[0] > 100 * wobble  # type: ignore[no-any-return]

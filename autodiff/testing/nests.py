@@ -1,9 +1,11 @@
 """`check_grads`: each order is held to the numerical derivative of the order below it, in every nest of modes."""
 
+import contextlib
 import operator
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +15,10 @@ from autodiff.core.errors import user_facing
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.numpy.creation import zeros_like
 from autodiff.testing.agreement import Result, check_agreement
-from autodiff.testing.blame import described, find_culprit, name_of
+from autodiff.testing.blame import described, find_culprit, is_made_of_parts, may_misstate, name_of
+from autodiff.testing.comparison import Comparison
+from autodiff.testing.differences import coordinate_scales
+from autodiff.testing.expansion import check_expansion
 from autodiff.testing.laws import broken, check_subject
 from autodiff.testing.programs import ListFunction, TracedMap
 from autodiff.testing.subjects import (
@@ -21,6 +26,7 @@ from autodiff.testing.subjects import (
     REVERSE,
     FloatLeaves,
     Layout,
+    Map,
     Settings,
     Subject,
     Vector,
@@ -28,7 +34,7 @@ from autodiff.testing.subjects import (
     joined,
 )
 from autodiff.testing.verdicts import CannotJudgeError, GradientError, ResolutionWarning
-from autodiff.transforms.differentiation import jvp, vjp
+from autodiff.transforms.differentiation import grad, jvp, vjp
 from prims.ir.graph import Node
 from prims.options import LimitError
 
@@ -61,14 +67,16 @@ class _View:
         self._derivative, self._size, self._mode = derivative, size, mode
         self._earlier = below.point[size:]
 
-    def jittered(self, rng: np.random.Generator | None, point: Vector) -> Vector:
-        x, weights = point[: self._size], point[self._size :]
-        if self._mode == FORWARD:
-            return self._derivative.jittered(rng, x, self._earlier, weights, np.zeros_like(self._earlier))
-        return self._derivative.jittered(rng, x, self._earlier, weights)[: self._size]
+    def _operands(self, point: Vector) -> list[Vector]:
+        operands = [point[: self._size], self._earlier, point[self._size :]]
+        return [*operands, np.zeros_like(self._earlier)] if self._mode == FORWARD else operands
+
+    def jittered(self, rng: np.random.Generator | None, pinned: Sequence[Vector] | None = None) -> Map:
+        derivative = self._derivative.jittered(rng, self._operands(*pinned) if pinned else None)
+        return lambda point: derivative(*self._operands(point))[: None if self._mode == FORWARD else self._size]
 
     def __call__(self, point: Vector) -> Vector:
-        return self.jittered(None, point)
+        return self.jittered(None)(point)
 
 
 def _differentiated(nest: _Nest, mode: str) -> ListFunction:
@@ -81,6 +89,21 @@ def _differentiated(nest: _Nest, mode: str) -> ListFunction:
         return vjp(nest.function, arrays[:count])[1](arrays[count:])[0]
 
     return derivative
+
+
+def _along(function: ListFunction, mode: str, line: list[Tensor]) -> ListFunction:
+    """The derivative along a line. In reverse mode the function has one output, which is a number."""
+
+    def derivative(arrays: list[Tensor]) -> Any:
+        if mode == FORWARD:
+            return jvp(function, (arrays,), (line,))[1]
+        return _dot(grad(lambda moved: function(moved)[0])(arrays), line)
+
+    return derivative
+
+
+def _dot(left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
+    return [sum((x * y).sum() for x, y in zip(left, right))]
 
 
 class _Checker:
@@ -108,20 +131,24 @@ class _Checker:
             self.value = TracedMap(function, layout, point)
         self.root = _Nest(function, self.value, point, layout, layouts[0], ())
         self.results = [Result(0, "the function itself", self.value, layouts[0])]
+        self._first: Comparison | None = None
 
     def check(self, order: int, laws: bool) -> None:
         nests = [self.root] if self.root.inputs.size and self.root.outputs.size else []
-        for _ in range(order):
+        for reached in range(1, order + 1):
             checked: list[_Nest] = []
-            doubt = None
+            doubts: list[CannotJudgeError] = []
             for nest in nests:
                 try:
                     checked += self._check_nest(nest, laws)
                 except CannotJudgeError as error:
                     # Another mode may yet prove this order wrong.
-                    doubt = doubt or error
-            if doubt:
-                raise doubt
+                    doubts.append(error)
+            smooth = not any(doubt.at_kink for doubt in doubts)
+            if reached > 1 and nests and smooth and (doubts or may_misstate(self.value.traced)):
+                self._check_expansion(reached)
+            if doubts:
+                raise doubts[0]
             if nests and not checked:
                 raise CannotJudgeError(
                     f"cannot judge order {len(nests[0].history) + 1}: it does not exist in the modes {self.modes}. "
@@ -147,7 +174,11 @@ class _Checker:
                     if _LACKING[mode] not in str(error):
                         crash = crash or (mode, error)
         subject.derivatives.update(derivatives)
+        if list(derivatives) == [FORWARD] and nest.inputs.size > self.settings.probes > 1:
+            with contextlib.suppress(TypeError, ValueError, NotImplementedError):
+                subject.guide = self._trace(nest, REVERSE)
         comparison = check_subject(subject, self.settings, laws) if derivatives else None
+        self._first = self._first or comparison
         if crash:
             details = f"  {type(crash[1]).__name__}: {crash[1]}"
             raise broken("cannot be computed", subject.order, subject.mode_name(crash[0]), details) from crash[1]
@@ -159,6 +190,32 @@ class _Checker:
                 self.results.append(Result(subject.order, subject.mode_name(mode), derivative, outputs))
             deeper.append(self._deeper(nest, mode, derivative, comparison.balanced_weights(mode)))
         return deeper
+
+    def _check_expansion(self, order: int) -> None:
+        """One mode is enough, since a rule serves both."""
+        assert self._first is not None
+        for mode in self._first.subject.derivatives:
+            cotangent = self._first.balanced_weights(REVERSE) if mode == REVERSE else None
+            try:
+                along = partial(self._trace_along(order, mode, cotangent), self.root.point)
+            except (TypeError, ValueError):
+                # The nests have told a mode that is lacking from one that is broken.
+                continue
+            return check_expansion(self._first, order, " over ".join([mode] * order), along, cotangent)
+
+    def _trace_along(self, order: int, mode: str, cotangent: Vector | None) -> TracedMap:
+        """Takes the point and a direction."""
+        root, count = self.root, len(self.root.inputs.names)
+
+        def derivative(arrays: list[Tensor]) -> Any:
+            function = root.function
+            if cotangent is not None:
+                function = lambda moved: _dot(root.function(moved), root.outputs.split(cotangent))
+            for _ in range(order):
+                function = _along(function, mode, arrays[count:])
+            return function(arrays[:count])
+
+        return TracedMap(derivative, root.inputs + root.inputs, np.tile(root.point, 2))
 
     def _trace(self, nest: _Nest, mode: str) -> TracedMap:
         weights = nest.inputs if mode == FORWARD else nest.outputs
@@ -188,33 +245,44 @@ class _Checker:
         return _Nest(function, view, point, layout + inputs, outputs, (*nest.history, mode), gain)
 
     def blame(self, error: GradientError, laws: bool) -> None:
+        """Add the operator at fault to the report. If no rule is wrong and an operator is at a tie, there is none."""
+        kinks: list[Node] = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResolutionWarning)
-            culprits = self._culprits(self.results[0], error.order, laws and not error.path)
+            culprits = self._culprits(self.results[0], error.order, laws and not error.path, kinks)
+        blameless = error.path and (not culprits or is_made_of_parts(culprits[0]))
+        step = coordinate_scales(self.root.point) * self.settings.rng.normal(size=self.root.point.shape) / 2**44
+        if blameless and (kinks or self.value.is_at_tie(step)):
+            tied = described(kinks[0]) if kinks else "a comparison or a sort"
+            raise CannotJudgeError(
+                f"cannot judge order {error.order} ({error.mode}): {tied} is at a tie or a kink, where the "
+                "derivative is a convention. Check at a point beside it",
+                at_kink=True,
+            ) from None
         error.operator = name_of(culprits[0]) if culprits else None
         finding = "\n    and within its rule: ".join(map(described, culprits)) or "none fails when it is checked alone"
         error.args = (f"{error}\n  operator at fault: {finding}",)
 
-    def _culprits(self, result: Result, order: int, laws: bool) -> list[Node]:
+    def _culprits(self, result: Result, order: int, laws: bool, kinks: list[Node]) -> list[Node]:
         """The equation that fails at `order`, then the one in its derivative that fails an order lower, and so on."""
         failed: list[_Checker] = []
 
-        def fails(equation: Callable[..., Any], operands: Sequence[Any]) -> bool:
+        def fails(node: Node, equation: Callable[..., Any], operands: Sequence[Any]) -> bool:
             checker = _Checker(equation, operands, self.modes, self.settings)
             try:
                 checker.check(order, laws)
             except GradientError:
                 failed.append(checker)
                 return True
-            except CannotJudgeError:
-                pass
+            except CannotJudgeError as doubt:
+                kinks.extend([node] * doubt.at_kink)
             return False
 
         culprit = find_culprit(result.function.planned, result.arguments, len(result.function.layout.names), fails)
         if culprit is None:
             return []
         rules = [rule for rule in failed[-1].results if rule.order == 1 < order]
-        return [culprit, *(self._culprits(rules[-1], order - 1, laws) if rules else [])]
+        return [culprit, *(self._culprits(rules[-1], order - 1, laws, []) if rules else [])]
 
 
 def _goes_on(history: tuple[str, ...], others: Sequence[_Nest]) -> bool:
@@ -244,7 +312,8 @@ def check_grads(
     modes: "forward" and "reverse" nest one mode in itself; "mixed" nests both in each other.
     laws: also check linearity, adjointness, that mixed partials commute, and that all ways of running `f` agree.
     rtol: the relative mismatch allowed in each entry, beyond the measured error of the numerical derivative.
-    probes: up to this many entries are moved one by one; more are moved in about this many groups of like size.
+    probes: up to this many entries are moved one by one; more are moved in this many groups of like size, or as
+        many as keep small entries apart from large ones. With 1, each array is moved as a whole.
     seed: chooses the random directions.
     """
     modes = (modes,) if isinstance(modes, str) else tuple(modes)

@@ -1,7 +1,7 @@
 """A traced function as a map on flat vectors, laid out once so that the many evaluations of a check are cheap."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from autodiff.core.errors import UnknownValueError
 from autodiff.core.leaves import capture
 from autodiff.core.tensor import Tensor, as_node
 from autodiff.core.tracing import tracing
-from autodiff.testing.subjects import Layout, Vector, joined, precision
+from autodiff.testing.subjects import Layout, Map, Vector, joined, precision
 from autodiff.transforms.compilation import TracedCall
 from prims.interpreter import run_equation
 from prims.ir.graph import Node
@@ -40,6 +40,12 @@ def _nudged(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.asarray(x * (1 + precision(x.dtype) * rng.uniform(-2, 2, x.shape)), x.dtype)
 
 
+def _narrows(node: Node) -> bool:
+    return is_float(node.dtype) and any(
+        is_float(x.dtype) and x.dtype.itemsize > node.dtype.itemsize for x in node.inputs
+    )
+
+
 class Tape:
     """A planned program as a flat list of NumPy kernels, with everything constant computed beforehand."""
 
@@ -63,10 +69,29 @@ class Tape:
                 self._initial += run_equation(node, values)
         return self._recorded[key]
 
-    def run(self, arguments: Sequence[Any], rng: np.random.Generator | None = None) -> list[Any]:
-        """With `rng`, each term of a sum, and each operand of a loop or a branch, is first nudged."""
+    def run(
+        self, arguments: Sequence[Any], rng: np.random.Generator | None = None, choices: dict[int, Any] | None = None
+    ) -> list[Any]:
+        """With `rng`, each term of a sum, each operand of a loop or a branch, and each narrowed value is nudged.
+
+        `choices` stand in for the comparisons and indices that this run would compute.
+        """
+        values = self._values(arguments, rng, choices or {})
+        return [values[at] for at in self._outputs]
+
+    def choices(self, arguments: Sequence[Any]) -> dict[int, Any]:
+        """The results that are no floats, by slot."""
+        discrete = lambda node: not any(is_float(type_.dtype) for type_ in node.types)
+        slots = [at for node, _, results in self._steps if discrete(node) for at in results]
+        values = self._values(arguments, None, {}) if slots else []
+        return {at: values[at] for at in slots}
+
+    def _values(self, arguments: Sequence[Any], rng: np.random.Generator | None, choices: dict[int, Any]) -> list[Any]:
         values = [*arguments, *self._initial[len(arguments) :]]
         for node, slots, results in self._steps:
+            if results.start in choices:
+                values[results.start : results.stop] = [choices[at] for at in results]
+                continue
             operands = [values[at] for at in slots]
             if rng is not None and (node.op.name in _SUMS or bodies(node.params)):
                 operands = [_nudged(x, rng) if is_float(x.dtype) else x for x in operands]
@@ -75,7 +100,9 @@ class Tape:
             else:
                 assert isinstance(node.op, Primitive)
                 values[results.start] = np.asarray(node.op.kernel(*operands, **node.params), node.dtype)
-        return [values[at] for at in self._outputs]
+                if rng is not None and _narrows(node):
+                    values[results.start] = _nudged(values[results.start], rng)
+        return values
 
 
 class TracedMap:
@@ -96,22 +123,51 @@ class TracedMap:
         self._tape, self._host_constants = Tape(self.planned), on_host(self.constants)
         self._tape_for = lru_cache(maxsize=8)(lambda traced: Tape(planner.plan(traced)))
 
-    def jittered(self, rng: np.random.Generator | None, *vectors: Vector) -> Vector:
-        arrays = self.layout.split(np.concatenate(vectors))
-        tape, constants = self._tape, self._host_constants
+    def _tape_at(self, arrays: Sequence[np.ndarray]) -> tuple[Tape, list[Any]]:
+        if not self._branches:
+            return self._tape, self._host_constants
+        traced, captured = trace(self._function, arrays, known=True)
+        return self._tape_for(traced), on_host(captured)
+
+    def _guarded(self, run: Callable[[list[np.ndarray]], list[Any]], *vectors: Vector) -> Vector:
         try:
-            if self._branches:
-                traced, captured = trace(self._function, arrays, known=True)
-                tape, constants = self._tape_for(traced), on_host(captured)
-            return joined(tape.run([*arrays, *constants], rng))
+            return joined(run(self.layout.split(np.concatenate(vectors))))
         except (ArithmeticError, ValueError):
             # A step has left the domain.
             if np.array_equal(vectors[0], self.point[: len(vectors[0])]):
                 raise
             return np.full(sum(y.size for y in self.traced.outputs), np.nan)
 
+    def jittered(self, rng: np.random.Generator | None, pinned: Sequence[Vector] | None = None) -> Map:
+        """This map with imitated rounding errors. It makes the choices that it makes at `pinned`, if that is given."""
+
+        def free(arrays: list[np.ndarray]) -> list[Any]:
+            tape, constants = self._tape_at(arrays)
+            return tape.run([*arrays, *constants], rng)
+
+        if pinned is None:
+            return partial(self._guarded, free)
+
+        @cache
+        def prepared() -> tuple[Tape, list[Any], dict[int, Any]]:
+            arrays = self.layout.split(np.concatenate(pinned))
+            tape, constants = self._tape_at(arrays)
+            return tape, constants, tape.choices([*arrays, *constants])
+
+        def held(arrays: list[np.ndarray]) -> list[Any]:
+            tape, constants, choices = prepared()
+            return tape.run([*arrays, *constants], rng, choices)
+
+        return partial(self._guarded, held)
+
+    def is_at_tie(self, step: Vector) -> bool:
+        """Whether a comparison or an order comes out one way a step ahead, and another way a step behind."""
+        sides = [[*self.layout.split(self.point + sign * step), *self._host_constants] for sign in (1, -1)]
+        ahead, behind = (on_host(list(self._tape.choices(side).values())) for side in sides)
+        return any(isinstance(x, np.ndarray) and np.any(x != y) for x, y in zip(ahead, behind))
+
     def __call__(self, *vectors: Vector) -> Vector:
-        return self.jittered(None, *vectors)
+        return self.jittered(None)(*vectors)
 
 
 def on_host(arrays: Sequence[Any]) -> list[Any]:

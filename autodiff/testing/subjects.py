@@ -14,12 +14,13 @@ from autodiff.core.tensor import Tensor
 from prims.ir.types import DType, Shape, is_float
 
 Vector: TypeAlias = np.ndarray
-# Takes vectors and gives one. If it has a `jittered(rng, *vectors)` method, that imitates its own rounding errors.
+# Takes vectors and gives one. If it has a `jittered` method, as `TracedMap` does, that imitates its rounding errors.
 Map: TypeAlias = Callable[..., Vector]
 
 FORWARD, REVERSE = "forward", "reverse"
 EPSILON = float(np.finfo(np.float64).eps)
 _JITTER_TRIALS = 8
+_MOVES = np.array([-4, -3, -2, -1, 1, 2, 3, 4])
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,11 @@ class Layout:
         return [vector[span.start : span.stop].reshape(shape) for span, shape in zip(self.spans, self.shapes)]
 
     def describe(self, entries: Sequence[int] | Vector) -> str:
-        """Name some entries of one array."""
+        """Name some entries, which are those of one array or all there are."""
         leaf = next(at for at, span in enumerate(self.spans) if int(entries[0]) in span)
         name, shape = self.names[leaf], self.shapes[leaf]
+        if len(entries) > len(self.spans[leaf]):
+            return "a random combination of all arguments"
         if len(entries) > 1:
             return f"{name} (a random combination of {len(entries)} entries)"
         index = np.unravel_index(entries[0] - self.spans[leaf].start, shape)
@@ -106,7 +109,7 @@ def float_arguments(args: Any) -> FloatLeaves:
 
 @dataclass(frozen=True)
 class Settings:
-    """`rtol` is the relative mismatch that is let through, and `probes` the most directions tried per derivative."""
+    """`rtol` is the relative mismatch that is let through, and `probes` about how many directions are tried."""
 
     rtol: float
     probes: int
@@ -136,6 +139,8 @@ class Subject:
     form: str | None = None
     # The product of the tangents and cotangents so far that were single numbers. Reports divide it out.
     gain: float = 1.0
+    # A reverse mode that is not under test. It only shows which entries are small.
+    guide: Map | None = None
 
     @property
     def order(self) -> int:
@@ -145,23 +150,36 @@ class Subject:
         return self.form or " over ".join([mode, *reversed(self.history)])
 
 
+def jittered(function: Map, rng: np.random.Generator, pinned: Sequence[Vector] | None) -> Map:
+    return function.jittered(rng, pinned) if hasattr(function, "jittered") else function
+
+
 def rounding_noise(
-    function: Map, vectors: Sequence[Vector], rng: np.random.Generator, *, exact_operands: bool = False
+    function: Map,
+    vectors: Sequence[Vector],
+    rng: np.random.Generator,
+    *,
+    exact_operands: bool = False,
+    pinned: bool = False,
 ) -> Vector:
     """How far each result moves when the operands move by a few units in the last place.
 
-    With `exact_operands`, each move is paired with its opposite, which leaves only the function's own rounding.
+    With `exact_operands`, each move is paired with its opposite, which leaves only the function's own rounding. If
+    `pinned`, a special case for these very operands is not mistaken for noise.
     """
-    jittered = getattr(function, "jittered", lambda _, *moved: function(*moved))
-    centre = function(*vectors)
-    noise: Vector = EPSILON * np.abs(finite(centre))
+    shaken, centre = jittered(function, rng, vectors if pinned else None), function(*vectors)
+    changes = []
     for _ in range(_JITTER_TRIALS):
-        moves = [np.spacing(x) * rng.integers(-4, 5, x.shape) * (x != 0) for x in vectors]
-        change = jittered(rng, *map(np.add, vectors, moves)) - centre
+        moves = [np.spacing(x) * rng.choice(_MOVES, x.shape) * (x != 0) for x in vectors]
+        change = shaken(*map(np.add, vectors, moves)) - centre
         if exact_operands:
-            change = (change + (jittered(rng, *map(np.subtract, vectors, moves)) - centre)) / 2
-        noise = np.maximum(noise, np.abs(finite(change)))
-    return noise
+            change = (change + (shaken(*map(np.subtract, vectors, moves)) - centre)) / 2
+        changes.append(finite(change))
+    noise = np.abs(changes).max(axis=0)
+    if pinned:
+        # Neighbours that agree with each other, and not with the centre, show a special case.
+        noise = np.where(np.ptp(changes, axis=0) < noise / 1000, np.ptp(changes, axis=0), noise)
+    return np.maximum(noise, EPSILON * np.abs(finite(centre)))  # type: ignore[no-any-return]
 
 
 def finite(values: Vector, otherwise: float = 0.0) -> Vector:

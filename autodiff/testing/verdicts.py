@@ -17,6 +17,10 @@ class GradientError(AssertionError):
 class CannotJudgeError(AssertionError):
     """No numerical derivative can be trusted at this point: it is a kink, or rounding drowns the signal."""
 
+    def __init__(self, message: str, at_kink: bool = False) -> None:
+        super().__init__(message)
+        self.at_kink = at_kink
+
 
 class ResolutionWarning(UserWarning):
     """The check passed, but rounding hides some entries well enough that a small fault in them would go unseen."""
