@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
@@ -12,6 +13,7 @@ from autodiff.core.errors import UnknownValueError, user_facing
 from autodiff.core.operators import deliver
 from autodiff.core.reading import known_value, read
 from autodiff.core.scalars import EXTENSIBLE
+from autodiff.core.sources import defined_at
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.core.tracing import state
 from autodiff.rules.forward import jvp_program, push_forward
@@ -36,8 +38,11 @@ class _Implicit(Statement):
         return "implicit"
 
 
+@dataclass(frozen=True)
 class _Root(_Implicit):
     """`residual(x, operands)` is zero at the first results x, and `inverse(x, operands, y)` inverts its Jacobian."""
+
+    source: str = field(default="", compare=False)
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         residual, inverse = node.params["residual"], node.params["inverse"]
@@ -72,7 +77,7 @@ class _Iterated(_Implicit):
         )
 
 
-_ROOT, _ITERATED = _Root(), _Iterated()
+_ITERATED = _Iterated()
 EXTENSIBLE[stated("custom_root")] = lambda params, body: len(body.outputs) if body is params["inverse"] else 0
 
 
@@ -171,6 +176,7 @@ def custom_root(
     program = inverse.taking(operands)
     x, y, rest = split(program.inputs, len(root), len(root))
     programs = {"residual": residual.taking(operands), "inverse": Program([*x, *rest, *y], program.outputs)}
-    results = stated("custom_root").bind(operands, {"body": solver.taking(captured), **programs, "rule": _ROOT})
+    rule = _Root(defined_at(tangent_solve))
+    results = stated("custom_root").bind(operands, {"body": solver.taking(captured), **programs, "rule": rule})
     both = deliver(solver.unflatten(results))
     return both if has_aux else both[0]

@@ -203,6 +203,7 @@ class Comparison:
             far, agrees, good_far = judged(ladder.wary(self._value_noise, far=True))
             good &= agrees | (not creeping)
             seen, good, contradicted = seen.where(good, far), good | good_far, contradicted | ~agrees
+        good &= ~self._is_unresolved(mode, noise)
         claim, numerical, tolerance = np.array([claim, seen.value, SAFETY * (seen.error + noise)]) / probe.length
         causes = [_KINK if rough else None for rough in seen.rough]
         doubts = [
@@ -210,6 +211,13 @@ class Comparison:
             for row in np.flatnonzero(~good).tolist()
         ]
         return float(np.abs(claim[good]).max(initial=0)), doubts
+
+    def _is_unresolved(self, mode: str, claim_noise: Vector) -> Vector:
+        """Which entries swing through their range within a rounding error of the point, and only look constant."""
+        size, noise = np.abs(self._centre), self._value_noise
+        if mode == REVERSE:
+            size, noise = self.weighed(size), self.weighed(noise)
+        return (noise > size / 1000) & (claim_noise > 1e5 * (size + noise))  # type: ignore[no-any-return]
 
     def _excuse(self, mode: str, at: int, row: int, claimed: float, seen: Estimate) -> str | None:
         """Why a claim that disagrees may yet be right. A difference averages over its step, and so must the claim."""

@@ -9,7 +9,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from autodiff.testing import GradientError, check_grads
+from autodiff.testing import GradientError, check_derivative, check_grads
 
 
 def tangent_rule(primals, tangents):
@@ -22,6 +22,10 @@ def cotangent_rule(*_):
 
 def term_rule(linear, *_):
     return linear
+
+
+def no_solve(_, y):
+    return y
 
 
 def with_rule(decorator, method, *rules):
@@ -41,6 +45,7 @@ RULES = {
     "composite": (lambda: with_rule(ad.composite, "defjvp", tangent_rule), tangent_rule),
     "defgrad": (lambda: with_rule(ad.composite, "defgrad", term_rule), term_rule),
     "elementwise": (lambda: ad.elementwise(xp.sin, term_rule), term_rule),
+    "custom_root": (lambda: lambda a: ad.custom_root(lambda x: 2 * x - a, 1.0, lambda *_: a / 2, no_solve), no_solve),
     "JAX's defjvp": (lambda: ad.from_jax(with_rule(jax.custom_jvp, "defjvp", tangent_rule)), tangent_rule),
     "JAX's defvjp": (
         lambda: ad.from_jax(with_rule(jax.custom_vjp, "defvjp", SAVE, JAX_COTANGENT_RULE)),
@@ -64,3 +69,8 @@ def test_an_operator_that_serves_as_a_rule_is_placed_where_it_is_handed_in():
     make = lambda: ad.elementwise(xp.cos, xp.sin)
     with pytest.raises(GradientError, match=place(make)):
         check_grads(make(), (0.7,), 1)
+
+
+def test_a_claimed_derivative_is_placed():
+    with pytest.raises(GradientError, match=place(term_rule)):
+        check_derivative(jnp.exp, [jnp.exp, term_rule], (0.7,))
