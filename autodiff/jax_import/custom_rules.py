@@ -57,7 +57,8 @@ def _with_zeros(present: Iterable[Tensor], missing: Sequence[bool], variables: S
     """One tangent or cotangent for each variable; `None` for those that are no floats."""
     given = iter(present)
     full = [zeros(type_of(var)) if flag else next(given) for var, flag in zip(variables, missing, strict=True)]
-    return [x if is_float(var.aval.dtype) else None for x, var in zip(full, variables)]
+    # JAX lets a backward rule answer in another float dtype.
+    return [x.astype(var.aval.dtype) if is_float(var.aval.dtype) else None for x, var in zip(full, variables)]
 
 
 def _named_function(site: Site, body: Body) -> Any:

@@ -13,6 +13,7 @@ from autodiff.core.promotion import apply_pointwise
 from autodiff.core.tensor import Tensor
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.numpy.declare import pointwise
+from autodiff.numpy.families import horner
 from autodiff.rules.kinds import Pointwise
 from prims.ir.graph import Op
 from prims.primitives import elementwise as ew
@@ -32,6 +33,12 @@ def _by_series(a: Tensor, u: Tensor) -> Any:
     return (first + xp.sum(terms * (first[..., None] + xp.cumsum(1 / shifted, -1)), -1)) / a
 
 
+def _log_less_digamma(a: Tensor) -> Any:
+    """The two cancel for a large `a`, where the asymptotic series takes over."""
+    series = (0.5 + horner([-1 / 240, 1 / 252, -1 / 120, 1 / 12], a**-2) / a) / a
+    return xp.where(a > 30, series, xp.log(a) - xp.digamma(a))
+
+
 def _by_quadrature(a: Tensor, x: Tensor) -> Any:
     """The integral of |s - ψ(a)| times the density of s, relative to that of u, over the tail that starts at u."""
     a, x = a[..., None], x[..., None]
@@ -42,7 +49,7 @@ def _by_quadrature(a: Tensor, x: Tensor) -> Any:
     points, weights = (part.astype(a.dtype) / 2 for part in np.polynomial.legendre.leggauss(_POINTS))
     t = span * (points + 0.5)
     density = xp.exp((a - x) * t - x * (xp.expm1(t) - t))
-    return xp.sum(span * weights * (xp.log(x) - xp.digamma(a) + t) * density, -1)
+    return xp.sum(span * weights * (xp.log1p((x - a) / a) + _log_less_digamma(a) + t) * density, -1)
 
 
 def _rate_of_logarithm(a: Tensor, x: Tensor, u: Tensor) -> Any:

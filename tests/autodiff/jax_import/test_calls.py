@@ -163,3 +163,9 @@ def test_a_root_is_differentiated_by_its_equation():
     solve = lambda f, y: lax.while_loop(lambda y: abs(f(y)) > 1e-14, lambda y: y - f(y) / (3 * y * y), y)
     cube_root = ad.from_jax(lambda a: lax.custom_root(lambda y: y**3 - a, 1.0, solve, lambda g, y: y / g(1.0)))
     np.testing.assert_allclose(interpreted(ad.grad(ad.grad(cube_root)), 8.0), -2 / 9 / 32)
+
+
+def test_a_backward_rule_that_answers_in_another_dtype():
+    f = jax.custom_vjp(lambda x: x * x)
+    f.defvjp(lambda x: (x * x, x), lambda x, g: ((2 * g * x).astype(np.float32),))
+    assert interpreted(ad.grad(ad.from_jax(f)), 3.0) == 6
