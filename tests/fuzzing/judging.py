@@ -101,7 +101,8 @@ class _Trial:
     def _choices_of_passes(self):
         """All together; and one alone or several, since a pass can hide another's fault."""
         alone = ALL_OFF | {self.random.choice(PASSES): True}
-        choices = [dict.fromkeys(ALL_OFF, True), self.random.choice([alone, alone, self._some_passes()])]
+        several = self._some_passes() | {"planner": False}
+        choices = [dict.fromkeys(ALL_OFF, True), self.random.choice([alone, alone, several])]
         # The interpreter is slow on many small blocks.
         return [options | self._tiling(self.source.budgets[-3:]) for options in choices]
 

@@ -12,16 +12,16 @@ from tests.fuzzing.tensor_programs import draw_tensors
 
 # Each kind's writer, and how many of a hundred seeds are its own.
 KINDS = {
-    "nested": (draw_nested, 36),
-    "rows": (draw_across_rows, 6),
-    "narrow": (draw_narrow, 8),
-    "masked": (draw_masked, 14),
-    "scaled": (draw_scaled, 16),
+    "nested": (draw_nested, 30),
+    "rows": (draw_across_rows, 5),
+    "narrow": (draw_narrow, 12),
+    "masked": (draw_masked, 15),
+    "scaled": (draw_scaled, 20),
     "tensors": (draw_tensors, 9),
-    "imported": (draw_imported, 5),
+    "imported": (draw_imported, 4),
     "roots": (draw_roots, 2),
     "jacobians": (draw_jacobians, 2),
-    "large": (draw_large, 2),
+    "large": (draw_large, 1),
 }
 _SLOTS = [kind for kind, (_, share) in KINDS.items() for _ in range(share)]
 

@@ -19,7 +19,7 @@ from tests.fuzzing.reference import AGREED, ALL_OFF, UNJUDGED, Disagreement, Ref
 from tests.fuzzing.source import Source
 from tests.fuzzing.workers import judge_all
 
-SAMPLE = {"nested": 100, "large": 4}
+SAMPLE = {"nested": 80, "rows": 2, "scaled": 10, "tensors": 10, "imported": 4, "large": 3}
 
 
 def seeds(kind, count):

@@ -11,7 +11,7 @@ from tests.fuzzing.judging import FAILED, Outcome, judge
 from tests.fuzzing.programs import draw
 
 # Compiled code piles up in a process.
-PROGRAMS_PER_PROCESS = 1500
+PROGRAMS_PER_PROCESS = 2500
 
 
 def _serve(connection, shares):
