@@ -194,8 +194,8 @@ class Comparison:
                 excuse = self._excuse(mode, at, row, claim[row], seen)
                 if excuse is None:
                     raise self._refutation(mode, probe, row, claim[row], seen)
-            numbers = np.array([claim[row], seen.value[row], SAFETY * seen.error[row]]) / probe.length
-            return 0.0, [_Doubt(mode, probe, row, *numbers, excuse, True)]
+            claim, numerical, tolerance = np.array([claim, seen.value, SAFETY * seen.error]) / probe.length
+            return 0.0, [_Doubt(mode, probe, row, claim[row], numerical[row], tolerance[row], excuse, True)]
 
         contradicted = ~agrees_warily
         if creeping or not (good | seen.rough).all():

@@ -40,6 +40,10 @@ def _nudged(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.asarray(x * (1 + precision(x.dtype) * rng.uniform(-2, 2, x.shape)), x.dtype)
 
 
+def _is_discrete(node: Node) -> bool:
+    return not any(is_float(type_.dtype) for type_ in node.types)
+
+
 def _narrows(node: Node) -> bool:
     return is_float(node.dtype) and any(
         is_float(x.dtype) and x.dtype.itemsize > node.dtype.itemsize for x in node.inputs
@@ -81,8 +85,7 @@ class Tape:
 
     def choices(self, arguments: Sequence[Any]) -> dict[int, Any]:
         """The results that are no floats, by slot."""
-        discrete = lambda node: not any(is_float(type_.dtype) for type_ in node.types)
-        slots = [at for node, _, results in self._steps if discrete(node) for at in results]
+        slots = [at for node, _, results in self._steps if _is_discrete(node) for at in results]
         values = self._values(arguments, None, {}) if slots else []
         return {at: values[at] for at in slots}
 
