@@ -15,7 +15,7 @@ from autodiff.core.errors import user_facing
 from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.numpy.creation import zeros_like
 from autodiff.testing.agreement import Result, check_agreement
-from autodiff.testing.blame import described, find_culprit, is_made_of_parts, may_misstate, name_of
+from autodiff.testing.blame import described, find_culprit, is_made_of_parts, may_misstate, name_of, source_of
 from autodiff.testing.comparison import Comparison
 from autodiff.testing.differences import coordinate_scales
 from autodiff.testing.expansion import check_expansion
@@ -261,6 +261,10 @@ class _Checker:
             ) from None
         error.operator = name_of(culprits[0]) if culprits else None
         finding = "\n    and within its rule: ".join(map(described, culprits)) or "none fails when it is checked alone"
+        if not culprits or is_made_of_parts(culprits[0]):
+            # A loop's body is tried at one step only, so the fault may lie in any rule that it uses.
+            used = dict.fromkeys(described(node) for node in self.value.traced.walk() if source_of(node))
+            finding += "".join(f"\n  in use: {rule}" for rule in used)
         error.args = (f"{error}\n  operator at fault: {finding}",)
 
     def _culprits(self, result: Result, order: int, laws: bool, kinks: list[Node]) -> list[Node]:

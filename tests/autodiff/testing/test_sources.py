@@ -74,3 +74,11 @@ def test_an_operator_that_serves_as_a_rule_is_placed_where_it_is_handed_in():
 def test_a_claimed_derivative_is_placed():
     with pytest.raises(GradientError, match=place(term_rule)):
         check_derivative(jnp.exp, [jnp.exp, term_rule], (0.7,))
+
+
+def test_a_rule_that_fails_late_in_a_loop_is_placed():
+    slope = lambda x: xp.where(x < 1, 1, -1) * xp.cos(x)
+    sine = ad.elementwise(xp.sin, slope)
+    f = lambda rows: ad.scan(lambda total, row: (total + sine(row), None), 0.0, rows)[0]
+    with pytest.raises(GradientError, match=place(slope)):
+        check_grads(f, (jnp.array([0.5, 2.0]),), 1)
