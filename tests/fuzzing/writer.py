@@ -90,7 +90,10 @@ class Writer:
 
     def typed(self, array):
         array = np.asarray(array)
-        return array.astype(self.dtype) if array.dtype == np.float64 else array
+        if self.dtype is np.float64:
+            return array
+        # Such a program also runs with x64 off.
+        return array.astype({"float64": self.dtype, "int64": np.int32}.get(array.dtype.name, array.dtype))
 
     def known(self, array):
         value = Value(self.name("c"), array.shape)
