@@ -5,30 +5,44 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from autodiff.core.opaque_call import opaque_call
-from autodiff.rules.forward import jvp_program
+from autodiff.core.opaque_call import call_opaquely, values_and_tangents
 from autodiff.rules.kinds import General, Pointwise, rule_of
-from autodiff.rules.reverse import active_nodes, vjp_program
+from autodiff.rules.reverse import vjp_program
 from autodiff.rules.stated import Stated, alone
 from prims.ir.graph import Node
 from prims.ir.operators import Composite
-from prims.ir.program import Program, bodies
+from prims.ir.program import Program
 from prims.ir.types import is_float
 from prims.lowering import emit, emit_equation
 from prims.options import Options, current_options, using
+from prims.primitives.elementwise import opaque_to_xla
+from prims.primitives.shape import broadcast
 
 Function = Callable[..., Sequence[Any]]
 
 
 def differentiable(planned: Program, fast: Function, options: Options) -> Function:
     """`fast` computes `planned`. Give it the derivatives of `planned`."""
-    if any(getattr(rule_of(node.op), "embed", None) for node in planned.walk()):
-        # Such a rule cannot be stated as a forward derivative of the whole program.
+    if _lacks_forward_mode(planned):
         return lambda *arguments: _emit_with_rules(planned, arguments, options)
     return _with_jvp(planned, fast, options)
+
+
+def emit_whole(program: Program, arguments: Sequence[Any], options: Options) -> list[Any]:
+    """Emit a program as one equation where that can be, so that JAX leaves all of its derivatives to us."""
+    if _lacks_forward_mode(program):
+        return _emit_with_rules(program, arguments, options)
+    return call_opaquely(program, arguments, options)
+
+
+def _lacks_forward_mode(program: Program) -> bool:
+    """JAX linearises first, so it must meet such a rule on its own, as a `jax.custom_vjp`."""
+    rules = (node.params["rule"] for node in program.walk() if isinstance(rule_of(node.op), Stated))
+    return not all(rule.has_forward_mode for rule in rules)
 
 
 def _emit_with_rules(program: Program, arguments: Sequence[Any], options: Options) -> list[Any]:
@@ -45,24 +59,10 @@ def emit_with_rule(node: Node, operands: list[Any]) -> Sequence[Any]:
         return _emit_with_jvp(node, operands)
     if isinstance(node.op, Composite):
         return emit(node.op.body([x.type for x in node.inputs], node.params), operands)
+    if node.op is broadcast and is_float(node.dtype):
+        # JAX transposes this into a sum, which needs the fence that our own sums have.
+        return [opaque_to_xla(emit_equation(node, [opaque_to_xla(jnp.asarray(operands[0]))])[0])]
     return emit_equation(node, operands)
-
-
-def emit_opaquely(node: Node, operands: list[Any]) -> Sequence[Any]:
-    """`emit_with_rule`, where equations with a user's rule must keep it even if JAX transposes them."""
-    if isinstance(rule_of(node.op), Stated):
-        return list(
-            opaque_call.bind(*map(jax.numpy.asarray, operands), equation=alone(node), options=current_options())
-        )
-    return emit_with_rule(node, operands)
-
-
-def _has_user_rule_on_tangents(derived: Program, primals: int) -> bool:
-    def holds_rule(node: Node) -> bool:
-        parts = [node, *[part for body in bodies(node.params) for part in body.walk()]]
-        return any(isinstance(rule_of(part.op), Stated) for part in parts)
-
-    return any(map(holds_rule, active_nodes(derived.nodes, derived.inputs[primals:])))
 
 
 def _emit_with_jvp(node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -90,22 +90,22 @@ def emit_with_vjp(node: Node, operands: list[Any]) -> Sequence[Any]:
         with using(options):
             derived = vjp_program(equation, given, wanted)
         derived = Program(derived.inputs, derived.outputs[len(given) :])
-        pulled = iter(_emit_with_rules(derived, [*values, *itertools.compress(cotangents, given)], options))
+        pulled = iter(emit_whole(derived, [*values, *itertools.compress(cotangents, given)], options))
         return tuple(next(pulled) if flag else None for flag in wanted)
 
     wrapped.defvjp(forward, backward, symbolic_zeros=True)
     return wrapped(*operands)
 
 
+def _zero_tangent(y: Any) -> Any:
+    return jnp.zeros_like(y) if is_float(y.dtype) else np.zeros(y.shape, jax.dtypes.float0)
+
+
 def _with_jvp(program: Program, function: Function, options: Options) -> Function:
     def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        moving = [is_float(x.dtype) and not isinstance(t, SymbolicZero) for x, t in zip(program.inputs, tangents)]
-        with using(options):
-            derived, _ = jvp_program(program, moving, force=[is_float(y.dtype) for y in program.outputs])
-            emitter = emit_opaquely if _has_user_rule_on_tangents(derived, len(moving)) else emit_with_rule
-            results = emit(derived, [*primals, *itertools.compress(tangents, moving)], emitter)
-        values, rest = results[: len(program.outputs)], iter(results[len(program.outputs) :])
-        return values, [next(rest) if is_float(y.dtype) else np.zeros(y.shape, jax.dtypes.float0) for y in values]
+        given = [None if isinstance(t, SymbolicZero) else t for t in tangents]
+        values, found = values_and_tangents(program, primals, given, options)
+        return values, [_zero_tangent(y) if t is None else t for y, t in zip(values, found)]
 
     wrapped = jax.custom_jvp(lambda *arguments: list(function(*arguments)))
     wrapped.defjvp(jvp, symbolic_zeros=True)

@@ -1,7 +1,7 @@
-"""A JAX primitive for an equation with a user's rule that is applied to a tangent.
+"""A JAX primitive that holds one of our programs.
 
-JAX inlines a `jax.custom_jvp` function to transpose it, and its next derivative would then miss the rule. It cannot
-look into this primitive, so it has to ask us for the derivative, the transpose and the batching.
+JAX cannot look into it, so it has to ask us for the derivative, the transpose and the batching. Its own transposes
+would drop masks, skip users' rules at the next order, and add sums that are not fenced.
 """
 
 from collections.abc import Sequence
@@ -23,51 +23,71 @@ from prims.ir.program import Program
 from prims.ir.types import is_float
 from prims.lowering import emit, emit_equation
 from prims.options import Options, using
+from prims.primitives.control import varying_alike
+from prims.sharding import left_to_the_compiler
 
 
-def _value(*operands: Any, equation: Program, options: Options) -> list[Any]:
+def call_opaquely(program: Program, arguments: Sequence[Any], options: Options) -> list[Any]:
+    # Under shard_map, JAX transposes this cast into the sum over the shards that a replicated argument needs.
+    operands = varying_alike(list(map(jnp.asarray, arguments)))
+    return list(opaque_call.bind(*operands, program=program, options=options)) if program.outputs else []
+
+
+def values_and_tangents(
+    program: Program, primals: Sequence[Any], tangents: Sequence[Any], options: Options
+) -> tuple[list[Any], list[Any]]:
+    """`None` is a zero tangent. The tangents are a call of their own, for JAX to transpose; XLA merges what repeats."""
+    moving = [is_float(x.dtype) and t is not None for x, t in zip(program.inputs, tangents)]
     with using(options):
-        return emit(equation, operands, emit_equation)
+        derived, present = jvp_program(program, moving)
+    linear = Program(derived.inputs, derived.outputs[len(present) :])
+    found = iter(_emit(linear, [*primals, *compress(tangents, moving)], options))
+    return _emit(program, primals, options), [next(found) if flag else None for flag in present]
+
+
+def _emit(program: Program, arguments: Sequence[Any], options: Options) -> list[Any]:
+    return autodiff.core.embedding.emit_whole(program, arguments, options)  # type: ignore[no-any-return]
+
+
+def _value(*operands: Any, program: Program, options: Options) -> list[Any]:
+    with using(options):
+        run = lambda *values: emit(program, values, emit_equation)
+        results = list(left_to_the_compiler(run, program, operands)(*operands))
+    return varying_alike([*results, *operands])[: len(results)]
 
 
 def _types(*operands: Any, **params: Any) -> Sequence[Any]:
     return list(jax.make_jaxpr(partial(_value, **params))(*operands).out_avals)
 
 
-def _emit(program: Program, arguments: Sequence[Any]) -> list[Any]:
-    return emit(program, arguments, autodiff.core.embedding.emit_opaquely)
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, program: Program, options: Options) -> tuple[Any, Any]:
+    values, found = values_and_tangents(
+        program, primals, [None if type(t) is ad.Zero else t for t in tangents], options
+    )
+    return values, [ad.Zero(jax.typeof(y).to_tangent_aval()) if t is None else t for y, t in zip(values, found)]
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, equation: Program, options: Options) -> tuple[Any, Any]:
-    moving = [is_float(x.dtype) and type(t) is not ad.Zero for x, t in zip(equation.inputs, tangents)]
-    with using(options):
-        derived, present = jvp_program(equation, moving)
-        results = _emit(derived, [*primals, *compress(tangents, moving)])
-    values, rest = results[: len(present)], iter(results[len(present) :])
-    return values, [
-        next(rest) if flag else ad.Zero(jax.typeof(y).to_tangent_aval()) for y, flag in zip(values, present)
-    ]
-
-
-def _transpose(cotangents: Sequence[Any], *operands: Any, equation: Program, options: Options) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *operands: Any, program: Program, options: Options) -> list[Any]:
     linear, given = [ad.is_undefined_primal(x) for x in operands], [type(g) is not ad.Zero for g in cotangents]
+    with using(options), transposing(True):
+        derived = vjp_program(program, given, linear)
     # The transpose is the same at any value of the linear operands.
-    point = [jnp.zeros(*type_) if flag else x for x, flag, type_ in zip(operands, linear, equation.input_types)]
-    with using(options):
-        with transposing(True):
-            derived = vjp_program(equation, given, linear)
-        pulled = iter(
-            _emit(Program(derived.inputs, derived.outputs[len(given) :]), [*point, *compress(cotangents, given)])
-        )
-    return [next(pulled) if flag else None for flag in linear]
+    point = [jnp.zeros(*type_) if flag else x for x, flag, type_ in zip(operands, linear, program.input_types)]
+    backward = Program(derived.inputs, derived.outputs[len(given) :])
+    pulled = iter(_emit(backward, [*point, *compress(cotangents, given)], options))
+    return [_sharded_like(next(pulled), x.aval) if flag else None for x, flag in zip(operands, linear)]
 
 
-def _batch(operands: Sequence[Any], axes: Sequence[Any], *, equation: Program, options: Options) -> tuple[Any, Any]:
+def _sharded_like(x: Any, like: Any) -> Any:
+    return jax.sharding.reshard(x, like.sharding) if like.sharding.mesh.explicit_axes else x
+
+
+def _batch(operands: Sequence[Any], axes: Sequence[Any], *, program: Program, options: Options) -> tuple[Any, Any]:
     moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes)]
     batched = [axis is not None for axis in axes]
     with using(options):
-        program, flags = batch_program(equation, batched, next(compress(moved, batched)).shape[0])
-        return _emit(program, moved), [0 if flag else None for flag in flags]
+        mapped, flags = batch_program(program, batched, next(compress(moved, batched)).shape[0])
+    return _emit(mapped, moved, options), [0 if flag else None for flag in flags]
 
 
 opaque_call = Primitive("autodiff_call")

@@ -9,6 +9,7 @@ from typing import Any
 
 from prims.batching import batched_type
 from prims.ir.graph import Node, Op
+from prims.ir.operators import composite
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, require
 
@@ -50,6 +51,9 @@ gradient = Op("gradient", _gradient_types, multiple=True)
 jacobian = Op("jacobian", _jacobian_types, multiple=True)
 # The first `mapped` operands, and all results, have one more axis than in the body, in front.
 vmap = Op("vmap", _vmap_types, multiple=True)
+
+# The identity, on an argument that was seen to hold an infinity.
+unbounded = composite("unbounded", lambda x: x, pointwise=True)
 
 DERIVATIVES = (derivative, gradient, jacobian)
 

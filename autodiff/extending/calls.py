@@ -84,7 +84,7 @@ def call_with_rule(signature: Signature, leaves: Sequence[Tensor], structure: Tr
         else:
             body, general = _trace_function(signature, leaves, structure)
             if not outermost or not _are_constants([*arguments, *body.captured]):
-                call = _Definition(signature, leaves, structure, body).define(key if general else None)
+                call = _Definition(signature, leaves, structure, body, general).define(key if general else None)
         if call is None:
             result = body.unflatten(body.program.inline(*arguments, *body.captured))
         else:
@@ -119,6 +119,7 @@ class _Definition:
     leaves: Sequence[Tensor]
     structure: TreeDef
     body: Body
+    general: bool
 
     def define(self, key: Hashable | None) -> _Call:
         """Without a `key`, the call holds for the values of these arguments only, and is not repeated."""
@@ -139,6 +140,7 @@ class _Definition:
         common = signature.name, len(self.leaves), len(self.body.captured), signature.exact
         rule = BackwardRule(*common, len(self.body.weak)) if signature.backward else ForwardRule(*common)
         rule.source = signature.source
+        rule.body_is_general = self.general
         return _Call(signature, self.body, rule, list(environment))
 
     def _traced(self, key: Hashable | None) -> _Call:

@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff import planner
 from autodiff.core.execution import unread_rules_alike
+from autodiff.rules import masks
 from autodiff.rules.kinds import Cotangents, Tangents, selected, unmasked
 from autodiff.rules.linearity import LinearMap
 from autodiff.rules.stated import Statement, transposed, transposing
@@ -47,6 +48,8 @@ class UserRule(Statement):
         self.name, self.arguments, self.closed, self.exact = name, arguments, closed, exact
         # The derivative of a rule that reads what the function does not is no mixed partial of anything.
         self.reads_own_tensors = False
+        # A function that read its arguments' values left a constant for a body, which shows nothing of its rows.
+        self.body_is_general = True
         self.traced: Program | Exception | Callable[[], Program] | None = None
         self._planned: LinearMap | None = None
         self._fingerprint = 0
@@ -70,7 +73,15 @@ class UserRule(Statement):
 
     @property
     def traits(self) -> tuple[Any, ...]:
-        return type(self), self.name, self.arguments, self.closed, self.exact, self.reads_own_tensors
+        return (
+            type(self),
+            self.name,
+            self.arguments,
+            self.closed,
+            self.exact,
+            self.reads_own_tensors,
+            self.body_is_general,
+        )
 
     def _description(self) -> tuple[Any, ...]:
         traced: Any = self.traced
@@ -124,13 +135,30 @@ class UserRule(Statement):
                 )
 
     def commutes(self, node: Node) -> bool:
-        return self.exact and not self.reads_own_tensors
+        """Any linear rule for a function of one number is the derivative of something."""
+        floats = [at for at, x in enumerate(node.inputs[: self.arguments]) if is_float(x.dtype)]
+        if self.exact or self.reads_own_tensors or len(floats) != 1 or not self.has_forward_mode:
+            return self.exact and not self.reads_own_tensors
+        shape = node.inputs[floats[0]].shape
+        each_axis = [[axis if at in floats else None for at in range(len(node.inputs))] for axis in range(len(shape))]
+        return all(y.shape == shape for y in node.types) and all(
+            set(self.follow(node, rows)) <= {axis, None} for axis, rows in enumerate(each_axis)
+        )
 
     def follow(self, node: Node, axes: Rows) -> Sequence[int | None]:
-        if self.exact and not self.reads_own_tensors:
-            body: Program = node.params["body"]
-            return body.fold(axes, follow_axis)
+        found: Rows = node.params["body"].fold(axes, follow_axis)
+        trusted = self.exact and self.body_is_general and not self.reads_own_tensors
+        if trusted or (question := (id(self), tuple(axes))) in _open.get():
+            return found
+        if (rule := self._plan_if_possible()) and rule.fault is None:
+            with _answering(question):
+                if self._keeps_rows(rule.program, axes, found):
+                    return found
         return super().follow(node, axes)
+
+    def _keeps_rows(self, rule: Program, operands: Rows, results: Rows) -> bool:
+        """Whether the rule has the rows where the body has them."""
+        raise NotImplementedError
 
 
 class ForwardRule(UserRule):
@@ -138,6 +166,10 @@ class ForwardRule(UserRule):
 
     def _linear_inputs(self) -> int:
         return self.arguments
+
+    def _keeps_rows(self, rule: Program, operands: Rows, results: Rows) -> bool:
+        through_rule = rule.fold([*operands, *operands[: self.arguments]], follow_axis)
+        return list(map(join_axes, results, through_rule)) == results
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         self._require_fixed_closure(node, tangents)
@@ -150,30 +182,6 @@ class ForwardRule(UserRule):
             )
         return rule.apply([*node.inputs, *tangents[: self.arguments]])
 
-    def commutes(self, node: Node) -> bool:
-        """Any rule for a function of one number is the derivative of something."""
-        floats = [at for at, x in enumerate(node.inputs[: self.arguments]) if is_float(x.dtype)]
-        if self.exact or self.reads_own_tensors or len(floats) != 1:
-            return super().commutes(node)
-        shape = node.inputs[floats[0]].shape
-        each_axis = [[axis if at in floats else None for at in range(len(node.inputs))] for axis in range(len(shape))]
-        return all(y.shape == shape for y in node.types) and all(
-            set(self.follow(node, rows)) <= {axis, None} for axis, rows in enumerate(each_axis)
-        )
-
-    def follow(self, node: Node, axes: Rows) -> Sequence[int | None]:
-        if self.exact and not self.reads_own_tensors:
-            return super().follow(node, axes)
-        found: Rows = node.params["body"].fold(axes, follow_axis)
-        if (question := (id(self), tuple(axes))) in _open.get():
-            return found
-        if rule := self._plan_if_possible():
-            with _answering(question):
-                through_rule = rule.program.fold([*axes, *axes[: self.arguments]], follow_axis)
-            if list(map(join_axes, found, through_rule)) == found:
-                return found
-        return super().follow(node, axes)
-
 
 class BackwardRule(UserRule):
     """(operands, a cotangent for each of the `results`) -> a cotangent for each argument."""
@@ -184,6 +192,11 @@ class BackwardRule(UserRule):
 
     def _linear_inputs(self) -> int:
         return self._results
+
+    def _keeps_rows(self, rule: Program, operands: Rows, results: Rows) -> bool:
+        # A result without rows could be given some by the rule, and that would not show on the way back.
+        through_rule, arguments = rule.fold([*operands, *results], follow_axis), list(operands[: self.arguments])
+        return None not in (*results, *arguments) and list(map(join_axes, arguments, through_rule)) == arguments
 
     @property
     def distinct(self) -> bool:
@@ -211,6 +224,9 @@ class BackwardRule(UserRule):
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         self._require_fixed_closure(node, wanted)
+        if any(g and masks.lasting(g.mask) for g in cotangents) and self.has_forward_mode:
+            # Transposed twice, the rule is itself again, and hands masks on as any linear program does.
+            return super().cotangents(node, cotangents, wanted)
         return unmasked([*self._pull(node, selected(cotangents)), *[None] * (len(wanted) - self.arguments)])
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:

@@ -7,11 +7,13 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp
+from autodiff.core.opaque_call import opaque_call
 from autodiff.core.tensor import Tensor
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import body_of, callee, scan_counts
 from autodiff.jax_import.translation import Site, translates
 from autodiff.transforms import control
+from prims.ir.program import Program
 
 _HOW_TO_COMPILE = (
     "name inline keep_unused donated_invars compiler_options_kvs ctx_mesh "
@@ -25,6 +27,12 @@ def _call(site: Site, *operands: Tensor) -> Any:
         return ours(*operands)
     body = callee(site.equation)
     return NotImplemented if body is None else site.replay(body, operands)
+
+
+@translates(opaque_call.name, ignoring="options")
+def _own_program(site: Site, *operands: Tensor, program: Program) -> Any:
+    """One of our programs, which JAX has differentiated."""
+    return list(map(Tensor, program.inline(*[x._node for x in operands])))
 
 
 @translates("remat2", "checkpoint", ignoring="policy prevent_cse differentiated")

@@ -13,7 +13,7 @@ from autodiff.numpy.exponential import exp, expm1, log1p
 from autodiff.numpy.families import family
 from autodiff.numpy.gaussian import ndtr_derivative
 from autodiff.numpy.joining import split
-from autodiff.numpy.logic import where
+from autodiff.numpy.logic import by_cases
 from autodiff.numpy.predicates import isinf
 from autodiff.numpy.sigmoids import sigmoid, tanh, tanh_derivative
 from autodiff.rules.kinds import General, Pointwise
@@ -44,28 +44,28 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 def relu(x: ArrayLike) -> Array:
     """`x` where it is positive, else 0. Its derivative at 0 is 0."""
     x = as_tensor(x)
-    return where(x <= 0, 0, x)
+    return by_cases(x <= 0, 0, x)
 
 
 @operator
 def relu6(x: ArrayLike) -> Array:
     """`relu`, capped at 6. Its derivative at 0 and at 6 is 0."""
     x = as_tensor(x)
-    return where(x >= 6, 6, relu(x))
+    return by_cases(x >= 6, 6, relu(x))
 
 
 @operator
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     """`x`, times `negative_slope` where it is negative. Its derivative at 0 is 1."""
     x = as_tensor(x)
-    return where(x >= 0, x, x * negative_slope)
+    return by_cases(x >= 0, x, x * negative_slope)
 
 
 @operator
 def hard_tanh(x: ArrayLike) -> Array:
     """`x` clipped to [-1, 1]. Its derivative at ±1 is 1."""
     x = as_float(x)
-    return where(x > 1, 1, where(x < -1, -1, x))
+    return by_cases(x > 1, 1, by_cases(x < -1, -1, x))
 
 
 @operator
@@ -84,14 +84,14 @@ def hard_silu(x: ArrayLike) -> Array:
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, else `alpha * expm1(x)`. At 0 its derivatives are those from the left."""
     x = as_float(x)
-    return where(x > 0, x, expm1(where(x > 0, 0, x)) * alpha)
+    return by_cases(x > 0, x, expm1(by_cases(x > 0, 0, x)) * alpha)
 
 
 @operator
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, else `alpha * expm1(x / alpha)`. At 0 its derivatives are those from the left."""
     x = as_float(x)
-    return where(x > 0, x, expm1(where(x > 0, 0, x) / alpha) * alpha)
+    return by_cases(x > 0, x, expm1(by_cases(x > 0, 0, x) / alpha) * alpha)
 
 
 @operator
@@ -117,8 +117,8 @@ def log_sigmoid(x: ArrayLike) -> Array:
 
 _soft_sign = pointwise(
     "soft_sign",
-    lambda x: where(isinf(x), sign(x), x / (1 + abs(x))),
-    General(lambda x, dx: dx[0] / (1 + abs(x[0])) / (1 + abs(x[0]))),
+    lambda x: by_cases(isinf(x), sign(x), x / (1 + abs(x))),
+    General(lambda x, dx: dx[0] / (1 + abs(x[0])) / (1 + abs(x[0])), steep=False),
 )
 
 
@@ -134,7 +134,7 @@ def _gated(name: str, gate_derivative: Callable[[Tensor, int], Any]) -> Callable
     def formula(x: Tensor, n: int) -> Any:
         gate = gate_derivative(x, n)
         # The gate vanishes faster than x grows, so their product at an infinity is zero.
-        product = where(gate == 0, 0, x * gate)
+        product = by_cases(gate == 0, 0, x * gate)
         return product + n * gate_derivative(x, n - 1) if n else product
 
     return family(name, formula)

@@ -115,7 +115,7 @@ def _winner_takes_it(loses: Callable[[Tensor, Tensor], Any]) -> General:
         ]
         return sum(shares[1:], shares[0])
 
-    return General(jvp)
+    return General(jvp, steep=False)
 
 
 state_derivative(ew.abs_, Pointwise(lambda x: where(x == 0, 1, sign(x))))

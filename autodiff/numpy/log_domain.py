@@ -109,14 +109,14 @@ def _without_axes(x: ArrayType, *, axes: Axes) -> AxisMap:
 _softmax = named(
     "softmax",
     _softmax_value,
-    General(lambda x, dx, axes: _shares(x[0], axes) * _log_softmax_jvp(x, dx, axes=axes)),
+    General(lambda x, dx, axes: _shares(x[0], axes) * _log_softmax_jvp(x, dx, axes=axes), steep=False),
     axes=along_axes,
 )
-_log_softmax = named("log_softmax", _log_softmax_value, General(_log_softmax_jvp), axes=along_axes)
+_log_softmax = named("log_softmax", _log_softmax_value, General(_log_softmax_jvp, steep=False), axes=along_axes)
 _logsumexp = named(
     "logsumexp",
     _logsumexp_value,
-    General(lambda x, dx, axes: sum(_shares(x[0], axes) * dx[0], axes)),
+    General(lambda x, dx, axes: sum(_shares(x[0], axes) * dx[0], axes), steep=False),
     axes=_without_axes,
 )
 

@@ -1,8 +1,12 @@
 """Comparisons, logical and bitwise operators, and `where`."""
 
+from typing import Any
+
 from autodiff.core.operators import operator
 from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
 from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node
+from autodiff.core.tracing import state
+from autodiff.rules import masks
 from prims import build
 from prims.ir.types import BOOL
 from prims.primitives import elementwise as ew
@@ -35,8 +39,17 @@ def truth(x: ArrayLike) -> Tensor:
 @operator
 def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> Array:
     """`x` where the condition holds, else `y`. A NaN or an infinity in the other branch reaches no derivative."""
+    if state.in_rule:
+        return by_cases(condition, x, y)
     branches, weak = promote(x, y)
     return Tensor(ew.select(*broadcast_all([truth(condition)._node, *branches])), weak)
+
+
+def by_cases(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> Any:
+    """`where` for a function that is defined piece by piece. It hides no missing data, so its mask is incidental."""
+    branches, weak = promote(x, y)
+    holds, *branches = broadcast_all([truth(condition)._node, *branches])
+    return Tensor(ew.select(masks.incidental(holds), *branches), weak)
 
 
 @operator

@@ -48,7 +48,7 @@ def _direction_jvp(point: Sequence[Tensor], tangents: Sequence[Tensor | None]) -
 _direction: Op = pointwise(
     "direction_cosine", lambda x, y: where(isinf(x) & isfinite(y), sign(x), x / _radius(x, y)), General(_direction_jvp)
 )
-_hypot: Op = pointwise("hypot", _radius, Pointwise(_cosine, lambda x, y: _cosine(y, x)))
+_hypot: Op = pointwise("hypot", _radius, Pointwise(_cosine, lambda x, y: _cosine(y, x), steep=lambda: True))
 state_derivative(ew.atan2, General(lambda yx, tangents: _turn(*yx[::-1], *tangents[::-1])))
 
 

@@ -46,7 +46,11 @@ def _fixed_power_partial(x: Tensor, *, exponent: float) -> Any:
     return None if exponent == 0 else 1 if exponent == 1 else exponent * _fixed_power(x, exponent - 1)
 
 
-_power = pointwise("power", _to_fixed_power, Pointwise(_fixed_power_partial, family=True))
+_power = pointwise(
+    "power",
+    _to_fixed_power,
+    Pointwise(_fixed_power_partial, family=True, steep=lambda exponent: exponent != int(exponent)),
+)
 # A negative power has no derivative at 0 to preserve, and dividing the tangent first keeps x^(p-n) from overflowing.
 _negative_power = pointwise(
     "negative_power",
@@ -75,6 +79,7 @@ _power_partials = Pointwise(
     lambda x, y, n=0, m=0: apply_pointwise(_power_grad, x, y, n=n + 1, m=m),
     lambda x, y, n=0, m=0: apply_pointwise(_power_grad, x, y, n=n, m=m + 1),
     family=True,
+    steep=lambda **_: True,
 )
 _power_grad: Any = pointwise("power_grad", _mixed_partial, _power_partials)
 state_derivative(ew.pow_, _power_partials)

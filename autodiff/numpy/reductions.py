@@ -81,7 +81,7 @@ def _shared_by_ties(op: Op) -> General:
         tied = x == Tensor(build.broadcast(op(x._node, axes=axes), x.shape, axes))
         return sum(where(tied, dx, 0), axes) / sum(tied, axes, x.dtype)
 
-    return General(jvp)
+    return General(jvp, steep=False)
 
 
 for _op in (reduction.reduce_max, reduction.reduce_min):

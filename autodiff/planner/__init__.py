@@ -6,12 +6,14 @@ expansion, and the resolving of lanes. `choice` runs them once for each choice o
 
 from autodiff.planner import limits
 from autodiff.planner.choice import Planner
+from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.plain import expand_plainly
 from prims.ir.program import Program
 from prims.options import current_options
 
 
 def plan(program: Program) -> Program:
-    planned = Planner()(program) if current_options().planner else expand_plainly(program)
+    held = hold_infinities(program)
+    planned = Planner(held).run() if current_options().planner else expand_plainly(held)
     limits.refuse_huge_jacobians(program, planned)
     return planned

@@ -14,6 +14,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from autodiff.planner.lanes import Label
+from prims.effort import spend
 
 Labels = frozenset[Label]
 
@@ -29,6 +30,7 @@ Polynomial = dict[Term, Fraction]
 
 
 def add_into(total: Polynomial, polynomial: Polynomial, factor: Fraction) -> None:
+    spend(len(polynomial))
     for term, coefficient in polynomial.items():
         if value := total.get(term, 0) + factor * coefficient:
             total[term] = value

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from autodiff.core import requests
 from autodiff.core.tracing import check_order
+from autodiff.planner.budget import Budget
 from autodiff.planner.collapse import Collapse
 from autodiff.planner.demand import Demand
 from autodiff.planner.expansion import Expansion
@@ -46,9 +47,17 @@ class Plan:
 class Planner:
     """Plans a program, and on their own the bodies that are reversed or looped over."""
 
-    def __init__(self) -> None:
-        self.survey = Survey()
+    def __init__(self, program: Program) -> None:
+        self.program, self.survey, self.budget = program, Survey(), Budget(program)
         self.plans: dict[tuple[Program, bool], Plan] = {}
+
+    def run(self) -> Program:
+        for nest in self.survey.requests_in(self.program):
+            check_order(self.survey.height(nest))
+        with self.budget.enforced():
+            return self(self.program)
+        assert self.budget.plain is not None
+        return self.budget.plain
 
     def __call__(self, program: Program, to_reverse: bool = False) -> Program:
         """A program that is planned `to_reverse` holds shortcuts, which reversing it takes out."""
@@ -74,8 +83,11 @@ class Planner:
 
     def _best_attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool) -> Plan:
         plan = self._attempt(program, heights, to_reverse, contract=True)
-        others = [self._attempt(program, heights, to_reverse, contract=False)] if plan.could_contract else []
-        return min([*others, plan], key=lambda plan: plan.work.total) if others else plan
+        if plan.could_contract:
+            with self.budget.for_a_rival():
+                other = self._attempt(program, heights, to_reverse, contract=False)
+                plan = min([other, plan], key=lambda plan: plan.work.total)
+        return plan
 
     def _kinds(self, program: Program) -> list[list[Node]]:
         nests = self.survey.requests_in(program)
@@ -99,7 +111,8 @@ class Planner:
             tried = [(heights, best)]
             for height in self._heights_to_try(nests, free, len(first.program.nodes) <= _SMALL_PLAN):
                 changed = heights | dict.fromkeys(nests, height)
-                tried.append((changed, self._best_attempt(program, changed, to_reverse)))
+                with self.budget.for_a_rival():
+                    tried.append((changed, self._best_attempt(program, changed, to_reverse)))
             if len(tried) == 1:
                 continue
             heights, best = min(tried, key=lambda pair: pair[1].work.total)

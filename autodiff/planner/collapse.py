@@ -15,6 +15,7 @@ from autodiff.planner.jets import CUT, JET, Direction, Facts, repeated_core
 from autodiff.planner.lanes import Label
 from autodiff.planner.rows import RowMap, rows_between
 from autodiff.planner.sharing import Sharing, is_extreme
+from autodiff.rules import masks
 from autodiff.rules.kinds import Bilinear, Inverse, rule_of
 from prims import build
 from prims.ir.graph import Node, topological
@@ -237,13 +238,15 @@ class Collapse:
         if len(algebra.upper) + len(crossing) >= len(separate := basis_for(needs)):
             algebra.upper, crossing = separate, {}
         for need in needs:
-            need.family, left = family, []
+            need.family = family
+            left: list[tuple[Weight | None, Polynomial]] = []
             for weight, polynomial in need.parts.items():
                 found, rest = algebra.express(polynomial)
                 need.values += [(weight, operator, coefficient) for operator, coefficient in found]
-                left += [(weight and crossing[need][weight], rest)] if rest else []
+                left += [(None if weight is None else crossing[need][weight], rest)] if rest else []
             if left:
-                need.values.append((None, algebra.weighted(need, left), Fraction(1)))
+                scale, left = _normalised(left)
+                need.values.append((scale, algebra.weighted(need, left), Fraction(1)))
         return family
 
     def _crossing_weights(self, need: Need, algebra: Algebra) -> dict[Node, Weight]:
@@ -268,6 +271,30 @@ class Collapse:
         ]
         weights = {weight: self._crossing(weight, seeds, need.target) for weight in tops if weight is not None}
         return {weight: found for weight, found in weights.items() if found} if all(weights.values()) else {}
+
+
+def _normalised(
+    parts: list[tuple[Weight | None, Polynomial]],
+) -> tuple[Node | None, list[tuple[Weight | None, Polynomial]]]:
+    """The largest weight of each row, and the parts divided by it.
+
+    The layers then see nothing above 1, so a weight that is huge, tiny or not finite spoils only the last product.
+    """
+    weights = [weight for weight, _ in parts if weight is not None]
+    if not weights:
+        return None, parts
+    like, rows = max(weights, key=lambda weight: weight.node.size)
+    zero, one, infinity = (build.full(like.type, value) for value in (0, 1, math.inf))
+    values = [one if weight is None else build.broadcast_to(weight.node, like.shape) for weight, _ in parts]
+    largest = elementwise.stop_gradient(reduce(elementwise.maximum, map(elementwise.abs_, values)))
+    finite = masks.incidental(elementwise.lt(largest, infinity))
+    scale = elementwise.select(elementwise.eq(largest, zero), one, largest)
+
+    def share(x: Node) -> Node:
+        if_infinite = build.keep_where(elementwise.eq(elementwise.abs_(x), infinity), elementwise.sign(x))
+        return elementwise.select(finite, elementwise.div(x, scale), if_infinite)
+
+    return scale, [(Weight(share(x), rows), polynomial) for x, (_, polynomial) in zip(values, parts)]
 
 
 def _summed_labels(needs: Sequence[Need]) -> Labels:

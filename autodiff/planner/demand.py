@@ -29,6 +29,8 @@ from prims.primitives import elementwise, reduction, shape
 _LISTED = "listed"
 # Under this many placed directions, the sums around a sum multiply its terms.
 _DEEP_NEST = 8
+# A product of jets never collapses. Up to this many terms, taking it apart pays by the entries that nothing reads.
+_MOST_PRODUCTS = 64
 _SLICES = (slicing.strided_slice, shape.slice_)
 _JOINS = (joining.stack.op, joining.concatenate.op, shape.concatenate)
 
@@ -267,9 +269,22 @@ class Demand:
         with_blocks = [x for x in product.inputs if any(f.kind != ROWS for fs in self.blocks(x).values() for f in fs)]
         return (product.op is elementwise.mul or product.op in PRODUCTS) and len(with_blocks) == 1
 
+    def _is_tensor_algebra(self, node: Node) -> bool:
+        """Whether the node contracts two tensors of derivatives, in too many terms to take it apart."""
+        product = node.inputs[0] if node.op is reduction.reduce_sum else node
+        if node.op.pointwise or (product.op not in PRODUCTS and product.op is not elementwise.mul):
+            return False
+        rule = axis_map(product)
+        assert rule is not None
+        each = [
+            {names[axis]: _unrolled_size(factors) for axis, factors in self.blocks(x).items()}
+            for x, names in zip(product.inputs, rule.operands)
+        ]
+        return all(each) and math.prod((each[0] | each[1]).values()) > _MOST_PRODUCTS
+
     def _in_step(self, node: Node, rule: AxisMap, index: Index, bound: Bound) -> Steps[Node | None]:
         summed = self._summed_blocks(node, rule, index)
-        if not summed and not index:
+        if (not summed and not index) or self._is_tensor_algebra(node):
             return None
         factors = [factor for parts in summed.values() for factor in parts]
         optional = any(f.kind == DIRECTIONS and _is_unrolled(f) for f in factors) and self._is_weighted(node)
@@ -321,6 +336,10 @@ def _axes_to_lay_out(node: Node, blocks: Blocks) -> list[int]:
 
 def _is_unrolled(factor: Factor) -> bool:
     return factor.kind == _LISTED or (factor.kind == DIRECTIONS and factor.size <= FEW_DIRECTIONS)
+
+
+def _unrolled_size(factors: Sequence[Factor]) -> int:
+    return math.prod(factor.size for factor in factors if _is_unrolled(factor))
 
 
 def _narrowed(node: Node, rule: AxisMap, inputs: list[Node], index: Index) -> Node:

@@ -4,6 +4,7 @@ Linear operators map, bilinear ones and their inverses use Leibniz's rule, and a
 once and has that expanded. What is built here reads no mark, so it is a constant to every jet.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
@@ -20,6 +21,7 @@ from autodiff.planner.shortcuts import WITH_PARTIALS
 from autodiff.rules import kinds
 from autodiff.rules.forward import tangents_of
 from autodiff.rules.kinds import Tangents, passes_derivatives, required_rule
+from autodiff.rules.support import as_variable
 from autodiff.rules.widening import Widening
 from prims import build
 from prims.ir.graph import PICK, Node, next_serial, topological
@@ -53,7 +55,8 @@ class Expansion:
         self, facts: Facts, directions: Sequence[Direction], recipes: dict[Node, Recipe], to_reverse: bool = False
     ) -> None:
         # Shortcuts go on the function's own equations. Those that rules add would go on without end, as in a family.
-        self._shortcuts_before = next_serial() if to_reverse else 0
+        self._start = next_serial()
+        self._shortcuts_before = self._start if to_reverse else 0
         self.facts, self.directions, self.recipes = facts, directions, recipes
         self.given: dict[Node, dict[Operator, Node | None]] = {}
         self._stages: dict[Operator, int] = {}
@@ -72,7 +75,7 @@ class Expansion:
             return (yield from self._follow(node, self.recipes[node]))
         inputs = yield from self._finals(node.inputs)
         if node.op is MARK or node.op is CUT or node.op is PICK:
-            return inputs[0][node.params["index"]] if node.op is PICK else inputs[0]
+            return inputs[0][node.params["index"]] if node.op is PICK else as_variable(inputs[0])
         return node.rebuild(inputs) if node.op.multiple else node.rebuild(inputs)[0]
 
     def _finals(self, nodes: Sequence[Node]) -> Steps[list[Any]]:
@@ -132,7 +135,9 @@ class Expansion:
             assert isinstance(node.op, Composite)
             return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
         if isinstance(rule, Widening):
-            return (yield self._widened, node, rule, family, self._stage(operator))[operator]  # type: ignore[no-any-return]
+            # A loop that a rule made may read the rule's own equation, whose higher derivatives wait for this one.
+            degree = operator.degree if node.serial > self._start else math.inf
+            return (yield self._widened, node, rule, family, self._stage(operator), degree)[operator]  # type: ignore[no-any-return]
         if isinstance(rule, kinds.Pointwise) and rule.varies_like and (like := (yield self._varies_like, node, rule)):
             return [(yield from self._value(like, operator, family))]
         tops = yield from self._values(node.inputs, operator, family)
@@ -141,8 +146,13 @@ class Expansion:
         if isinstance(rule, kinds.Bilinear):
             return (yield from self._bilinear(node, tops, operator, family))
         if isinstance(rule, kinds.Inverse):
-            return (yield from self._inverse(node, rule, tops, operator, family))
-        results = yield from self._general(node, tops, operator, family)
+            results = yield from self._inverse(node, rule, tops, operator, family)
+        else:
+            results = yield from self._general(node, tops, operator, family)
+        if rule.is_steep(node, [bool(self.facts[x].marks) for x in node.inputs]):
+            unchecked, results = results, [result and sparse.cleared(result) for result in results]
+            if results != list(unchecked):
+                return results
         if (
             node.serial < self._shortcuts_before
             and isinstance(rule, kinds.Pointwise)
@@ -283,12 +293,12 @@ class Expansion:
                     terms.append(factor and sparse.multiply(factor, tangent))
             return [sparse.add(terms)]
         if operator is None:
-            return tangents_of((yield from self._equation(node)), tangents)
+            return tangents_of((yield from self._equation(node)), tangents, clear=False)
         self.facts.update(
             {tangent: NOTHING for tangent in tangents if tangent is not None and tangent not in self.facts}
         )
         results = []
-        for result in tangents_of(node, tangents):
+        for result in tangents_of(node, tangents, clear=False):
             results.append(result and (yield from self._value(result, operator, family)))
         return results
 
@@ -318,9 +328,13 @@ class Expansion:
             self._stages[operator] = max([0, *[self._depths[node] for node in read], *map(self._stage, factors)])
         return self._stages[operator]
 
-    def _widened(self, node: Node, rule: Widening, family: Family, stage: int) -> Steps[dict[Operator, Tangents]]:
+    def _widened(
+        self, node: Node, rule: Widening, family: Family, stage: int, degree: float
+    ) -> Steps[dict[Operator, Tangents]]:
         """A loop or a branch that carries the family's operators at once. A later stage may need its results."""
-        operators = [operator for operator in family.algebra.operators.values() if self._stage(operator) <= stage]
+        operators = [
+            own for own in family.algebra.operators.values() if self._stage(own) <= stage and own.degree <= degree
+        ]
         # A label that is summed inside the body cannot stay a lane outside it, so it becomes a last axis.
         stored = [sorted(operator.labels & family.summed) for operator in operators]
 
@@ -335,12 +349,12 @@ class Expansion:
         def lift(
             body: Program, arguments: Sequence[Node], companions: Sequence[Tangents]
         ) -> tuple[list[Node], list[Tangents]]:
+            cuts = [CUT(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, companions))]
+            outputs = body.inline(*cuts)
             inner = Expansion(Facts(), self.directions, {})
             # A loop in the body carries what this one does.
             inner._stages = {operator: int(operator not in operators) for operator in family.algebra.operators.values()}
-            cuts = [CUT(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, companions))]
             inner.given = {cut: unpack(values) for cut, values in zip(cuts, companions) if any(values)}
-            outputs = body.inline(*cuts)
             found = [
                 pack([recurse((inner._value, y, operator, family), inner._memo) for operator in operators])
                 for y in outputs

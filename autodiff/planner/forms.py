@@ -7,6 +7,7 @@ from typing import NamedTuple
 from autodiff.core.operators import identity
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import TOTAL, Label
+from prims.effort import spend
 from prims.ir.graph import Node, topological
 from prims.primitives import elementwise as ew, reduction, shape
 
@@ -33,6 +34,7 @@ def linear_forms(outputs: Sequence[Node], facts: Facts) -> dict[Node, Form]:
         if node.op is JET:
             forms[node] = {Summand(node): Fraction(1)}
         elif any(x in forms for x in node.inputs) and (form := _form_of(node, forms, facts)) is not None:
+            spend(len(form))
             others = sum(summand.atom.op is not JET for summand in form)
             if len(form) <= _MOST_TERMS and max(others, *[len(summand.weights) for summand in form]) <= _MOST_WEIGHTS:
                 forms[node] = form
@@ -80,6 +82,9 @@ def _form_of(node: Node, forms: dict[Node, Form], facts: Facts) -> Form | None:
 
 
 def _weighted(form: Form, weight: Node, power: int, facts: Facts) -> Form | None:
+    # A factor that moved into the layers, or into another factor, might not fit their type.
+    if any(facts[s.atom].narrowest < max(weight.dtype.itemsize, 4) for s in form if s.atom.op is JET):
+        return None
     number = facts.number(weight)
     if number is not None and (number or power > 0):
         return _scaled(form, Fraction(number) ** power)

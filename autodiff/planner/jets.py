@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, SPIKE, TOTAL, Label, labels_in
 from autodiff.rules.kinds import commutes
+from autodiff.rules.support import KEEP_ZEROS
 from prims.interpreter import constant_value
 from prims.ir.graph import Node, Op, topological
+from prims.ir.program import bodies
+from prims.ir.types import is_float
 from prims.primitives import shape
 
 # Pairs of a mark or cut and its tangent.
@@ -21,6 +24,7 @@ MARK = Op("mark", lambda x, **_: x, pointwise=True)
 # A mark that jets do not look behind. It stands on operands that hold jets themselves.
 CUT = Op("cut", lambda x, **_: x, pointwise=True)
 JET = Op("jet", lambda y, *_, **__: y)
+KEEP_ZEROS.add(JET)
 
 
 def jet(target: Node, directions: Sequence[Direction]) -> Node:
@@ -51,6 +55,8 @@ class Fact(NamedTuple):
     pending: bool = False
     # It reads any of the planner's own operators.
     symbolic: bool = False
+    # The bytes of the narrowest float between the marks and it.
+    narrowest: int = 8
 
 
 NOTHING = Fact()
@@ -67,11 +73,15 @@ class Facts(dict[Node, Fact]):
     def _derive(self, node: Node) -> Fact:
         inherited = {self[operand] for operand in node.inputs} - {NOTHING}
         if len(inherited) > 1:
-            labels, marks, *flags = zip(*inherited)
-            fact = Fact(frozenset().union(*labels), frozenset().union(*marks), *map(any, flags))
+            labels, marks, *flags, widths = zip(*inherited)
+            exposed, ordered, pending, symbolic = map(any, flags)
+            joined = frozenset().union(*labels), frozenset().union(*marks)
+            fact = Fact(*joined, exposed, ordered, pending, symbolic, min(widths))
         else:
             fact = inherited.pop() if inherited else NOTHING
         op = node.op
+        if fact.marks and (width := _narrowest_float(node)) < fact.narrowest:
+            fact = fact._replace(narrowest=width)
         if op is MARK:
             return fact._replace(marks=fact.marks | {node}, pending=True, symbolic=True)
         if op is CUT:
@@ -94,6 +104,12 @@ class Facts(dict[Node, Fact]):
         value = constant_value(core) if core.size == 1 and self.is_constant(core) else None
         number = None if value is None else float(value.item())
         return number if number is not None and abs(number) < float("inf") else None
+
+
+def _narrowest_float(node: Node) -> int:
+    """In bytes, among the equation's operands, its results and its bodies."""
+    parts = [node, *node.inputs, *[part for body in bodies(node.params) for part in body.walk()]]
+    return min([part.dtype.itemsize for part in parts if part.types and is_float(part.dtype)], default=8)
 
 
 def repeated_core(node: Node) -> Node:

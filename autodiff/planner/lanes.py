@@ -67,7 +67,7 @@ def _never_transposed(*_: Any) -> Any:
 
 
 for _op in (LANE, COLLECT, TOTAL, SPIKE):
-    state_derivative(_op, Linear(_never_transposed))
+    state_derivative(_op, Linear(_never_transposed, moves=True, fills=_op is SPIKE))
 
 
 def spike(x: Node, places: Mapping[int, Place], target: Sequence[int]) -> Node:

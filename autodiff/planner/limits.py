@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from autodiff.core import requests
 from autodiff.planner.algebra import Term
 from autodiff.rules.kinds import Bilinear, Linear, passes_derivatives, rule_of
 from prims.ir.graph import Node
 from prims.ir.program import Program, bodies
+from prims.ir.types import ArrayType, Shape
 from prims.options import LimitError, current_options
 
 # A product, its addition, and as much again for the slope that it is multiplied by.
@@ -19,6 +20,8 @@ _EQUATIONS_PER_ENTRY = 16
 _EQUATIONS_PER_SUMMAND = 1024
 # Growth is extrapolated once a program has reached this share of the limit. Before, it says little and costs little.
 _TELLING_SHARE = 1 / 50
+# With this many orders to go, growth is held to a fraction of the limit: XLA would compile the result for minutes.
+_DEEP, _DEEP_SHORTFALL = 4, 8
 
 
 def foresee_products(terms: Sequence[Term], moving: Sequence[Node]) -> None:
@@ -75,6 +78,8 @@ def check_summands(count: int) -> None:
 def foresee_growth(before: int, size: int, orders_left: int) -> None:
     """Where first-order rules are applied again and again, each order multiplies the size by about the same factor."""
     limit = current_options().max_equations
+    if orders_left >= _DEEP:
+        limit //= _DEEP_SHORTFALL
     if not orders_left or size < _TELLING_SHARE * limit:
         return
     factor = size / max(before, 1)
@@ -86,11 +91,18 @@ def foresee_growth(before: int, size: int, orders_left: int) -> None:
         )
 
 
+def _jacobian_blocks(program: Program, rows: Shape) -> Iterator[ArrayType]:
+    """The results of requests for Jacobians, with the `rows` of the maps around them."""
+    for node in program.nodes:
+        if node.op is requests.jacobian:
+            yield from (ArrayType(rows + type_.shape, type_.dtype) for type_ in node.types)
+        for body in bodies(node.params):
+            yield from _jacobian_blocks(body, (*rows, node.params["size"]) if node.op is requests.vmap else rows)
+
+
 def refuse_huge_jacobians(traced: Program, planned: Program) -> None:
     limit = current_options().max_jacobian_bytes
-    blocks = [
-        type_ for node in traced.walk() if node.op is requests.jacobian for type_ in node.types if type_.nbytes > limit
-    ]
+    blocks = [type_ for type_ in _jacobian_blocks(traced, ()) if type_.nbytes > limit]
     # A trace or an entry of a huge matrix is fine, as long as the plan never holds the matrix.
     if blocks and (largest := max(type_.size for node in planned.walk() for type_ in node.types)):
         for block in blocks:

@@ -13,6 +13,8 @@ from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, Label, Run, 
 from autodiff.planner.nesting import differentiate
 from autodiff.planner.shortcuts import without_shortcuts
 from autodiff.planner.survey import Survey, specialized, with_known_inputs
+from autodiff.rules.forward import push_forward
+from autodiff.rules.support import has_steep_part, support
 from prims import build
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params
@@ -90,11 +92,34 @@ class Opening:
         decision = self._decide(node)
         recorded = len(self.decisions)
         self.decisions.append((self._nest, decision))
+        if not self._open_marks and self._is_lone_and_wide(node):
+            return self._pushed(node, inputs, decision)
         if decision.forward and (results := self._forward(node, inputs, decision)) is not None:
             return results
         del self.decisions[recorded + 1 :]
         decision.forward = False
         return self._reverse(node, inputs, decision)
+
+    def _is_lone_and_wide(self, node: Node) -> bool:
+        """A jvp from many arrays to many, as in an hvp in a model's weights. Each of its jets would list them all."""
+        inner = self.survey.requests_in(node.params["body"])
+        return _is_wide_jvp(node) and len(node.params["of"]) > _MOST_ARGUMENTS and not any(map(_is_wide_jvp, inner))
+
+    def _pushed(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
+        """First-order rules, applied to the planned body."""
+        arguments, tangents = requests.split_operands(node, inputs)
+        body, arguments = self._planned_apart(node, arguments, decision)
+        values, pushed = push_forward(body, arguments, [*tangents, *[None] * (len(arguments) - len(tangents))])
+        return values + [build.or_zeros(pushed[at], values[at].type) for at in node.params["of"]]
+
+    def _planned_apart(self, node: Node, arguments: list[Node], decision: Decision) -> tuple[Program, list[Node]]:
+        """The plan of a request's body, and its arguments."""
+        decision.inner, arguments = specialized(node.params["body"], arguments, len(node.params["wrt"]), self.facts)
+        outer, self.survey.orders_around = self.survey.orders_around, self._orders_around() + 1
+        try:
+            return self.plan(decision.inner, to_reverse=not decision.forward), arguments
+        finally:
+            self.survey.orders_around = outer
 
     def _decide(self, node: Node) -> Decision:
         depth, pins = len(self._open_marks), self.survey.pins(node)
@@ -236,14 +261,12 @@ class Opening:
 
     def _reverse(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
         arguments, cotangents = requests.split_operands(node, inputs)
-        decision.inner, arguments = specialized(node.params["body"], arguments, len(node.params["wrt"]), self.facts)
-        outer, self.survey.orders_around = self.survey.orders_around, self._orders_around() + 1
-        body, of = self.plan(decision.inner, to_reverse=True), node.params["of"]
-        self.survey.orders_around = outer
+        (body, arguments), of = self._planned_apart(node, arguments, decision), node.params["of"]
         wanted = [at < len(node.params["wrt"]) for at in range(len(arguments))]
 
-        def pulled(given: Sequence[int], cotangents: Sequence[Node]) -> list[Node]:
-            back = self.survey.reversed(body, tuple(at in given for at in range(len(body.outputs))), tuple(wanted))
+        def pulled(given: Sequence[int], cotangents: Sequence[Node], masked: bool = False) -> list[Node]:
+            flags = tuple(at in given for at in range(len(body.outputs)))
+            back = self.survey.reversed(body, flags, tuple(wanted), masked)
             limits.foresee_growth(len(body.nodes), len(back.nodes), self._orders_around())
             return back.inline(*arguments, *cotangents)
 
@@ -253,12 +276,18 @@ class Opening:
         for at in of:
             y = body.outputs[at]
             cotangent, labels = self._basis(y.type)
-            for row in pulled([at], [cotangent])[len(body.outputs) :]:
+            # Beside its one, a unit cotangent is zero even where it meets an infinite slope.
+            mask = [support(cotangent)] if y.size > 1 and has_steep_part(body) else []
+            for row in pulled([at], [cotangent, *filter(None, mask)], bool(mask))[len(body.outputs) :]:
                 empty = build.zeros(ArrayType(y.shape + row.shape, row.dtype))
                 blocks.append(_collected(build.reshape(row, (1,) * y.ndim + row.shape), labels, 0) if y.size else empty)
         return without_shortcuts(body).inline(*arguments) + [
             build.convert(b, t.dtype) for b, t in zip(blocks, node.types[len(body.outputs) :])
         ]
+
+
+def _is_wide_jvp(node: Node) -> bool:
+    return node.op is requests.derivative and len(node.params["wrt"]) > _MOST_ARGUMENTS
 
 
 def _collected(x: Node, labels: dict[int, Label], offset: int) -> Node:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from autodiff.core import requests
 from autodiff.planner import limits
+from autodiff.planner.survey import with_known_zeros
 from autodiff.rules.forward import jvp_program, push_forward
 from autodiff.rules.reverse import vjp_program
 from prims import build
@@ -20,14 +21,17 @@ def expand_plainly(program: Program) -> Program:
     done: dict[Program, Program] = {}
 
     def expanded(body: Program, orders_around: int) -> Program:
+        sizes = [len(body.nodes)]
+
         def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
             around = orders_around + (node.op in requests.DERIVATIVES)
-            return carry_out(node, inputs, map_bodies(node.params, lambda inner: expanded(inner, around)))
+            params = map_bodies(node.params, lambda inner: expanded(with_known_zeros(node, inputs, inner), around))
+            sizes.extend(len(inner.nodes) for inner in bodies(params))
+            return carry_out(node, inputs, params)
 
         if body not in done:
             done[body] = body.rewrite(visit)
-            inner = sum(len(done[part].nodes) for node in body.nodes for part in bodies(node.params))
-            limits.foresee_growth(len(body.nodes) + inner, len(done[body].nodes), orders_around)
+            limits.foresee_growth(sum(sizes), len(done[body].nodes), orders_around)
         return done[body]
 
     return expanded(program, 0)

@@ -3,6 +3,8 @@
 from collections.abc import Generator
 from typing import Any, TypeVar
 
+from prims.effort import spend
+
 T = TypeVar("T")
 # A generator that yields `(function, *arguments)` for each call that it needs, and is sent the result.
 Steps = Generator[tuple[Any, ...], Any, T]
@@ -20,6 +22,7 @@ def recurse(call: tuple[Any, ...], memo: dict[tuple[Any, ...], Any]) -> Any:
             continue
         result = memo.get(needed, memo)
         if result is memo:
+            spend()
             stack.append((needed, needed[0](*needed[1:])))
             result = None
     return result

@@ -8,8 +8,10 @@ from fractions import Fraction
 from autodiff.core import requests
 from autodiff.planner import lanes
 from autodiff.planner.algebra import Operator, Term
+from autodiff.planner.budget import MULTIPLE
 from autodiff.planner.choice import Plan, Planner
 from autodiff.planner.collapse import Family
+from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.jets import Direction
 from autodiff.planner.opening import Decision
 from prims.ir.graph import Node
@@ -20,9 +22,10 @@ _MOST_LISTED = 14
 
 
 def describe(program: Program) -> str:
-    planner = Planner()
-    planner(program)
-    return "\n".join(_lines(planner, program, "")) or "No derivatives are asked for."
+    planner = Planner(hold_infinities(program))
+    if planner.run() is planner.budget.plain:
+        return f"All is expanded as written: a plan would pass a limit, or take {MULTIPLE} times as long to find."
+    return "\n".join(_lines(planner, planner.program, "")) or "No derivatives are asked for."
 
 
 def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = False) -> Iterator[str]:
@@ -33,7 +36,7 @@ def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = Fa
         forward = [decision for decision in decisions if decision.forward]
         if forward:
             order = 1 + max(decision.depth for decision in forward)
-            said[f"{_asked(forward[0], order)}: forward, {_why(plan, nest, forward)}", None] += 1
+            said[f"{_asked(forward[0], order)}: forward, {_why(plan, nest, forward)}", forward[0].inner] += 1
         for decision in decisions:
             if not decision.forward:
                 inside = "inside it, " * bool(decision.depth)
@@ -41,7 +44,7 @@ def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = Fa
     for (line, inner), times in said.items():
         yield f"{indent}{line}{f' ({times} times)' * (times > 1)}"
         if inner is not None:
-            yield from _lines(planner, inner, indent + "  ", reversed_=True)
+            yield from _lines(planner, inner, indent + "  ", reversed_=(inner, True) in planner.plans)
     for line in dict.fromkeys(_carried(family, plan.collapse.sharing.directions) for family in plan.collapse.families):
         yield indent + line
     for body in dict.fromkeys(plan.nested):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from autodiff.rules.kinds import Pointwise, state_derivative
 from autodiff.rules.reverse import vjp_program
+from autodiff.rules.support import KEEP_ZEROS
 from prims.ir.graph import Node, Op
 from prims.ir.program import Program
 
@@ -21,6 +22,7 @@ class _Given(Pointwise):
 
 
 state_derivative(WITH_PARTIALS, _Given())
+KEEP_ZEROS.add(WITH_PARTIALS)
 
 
 def without_shortcuts(program: Program) -> Program:
@@ -29,5 +31,5 @@ def without_shortcuts(program: Program) -> Program:
     return program.rewrite(lambda node, inputs: inputs[:1] if node.op is WITH_PARTIALS else node.rebuild(inputs))
 
 
-def reversed_program(program: Program, given: Sequence[bool], wanted: Sequence[bool]) -> Program:
-    return without_shortcuts(vjp_program(program, given, wanted))
+def reversed_program(program: Program, given: Sequence[bool], wanted: Sequence[bool], masked: bool) -> Program:
+    return without_shortcuts(vjp_program(program, given, wanted, masked))

@@ -5,6 +5,7 @@ from typing import Any
 
 from autodiff.planner import lanes
 from autodiff.planner.lanes import SPIKE
+from autodiff.rules import support
 from prims import build
 from prims.interpreter import uniform_value
 from prims.ir.axes import axis_map, resized
@@ -69,6 +70,12 @@ def scale(x: Node, factor: float) -> Node:
         if x.op is SPIKE
         else build.scale(x, factor)
     )
+
+
+def cleared(x: Node) -> Node:
+    if x.op is SPIKE:
+        return lanes.spike(support.cleared(x.inputs[0]), lanes.places_of(x), x.shape)
+    return support.cleared(x)
 
 
 def apply_to_tangents(node: Node, operands: Sequence[Node], tangents: Sequence[Node | None]) -> Sequence[Node]:

@@ -10,8 +10,12 @@ from autodiff.rules.kinds import rule_of
 from autodiff.rules.reverse import active_nodes
 from autodiff.rules.stated import Stated
 from autodiff.rules.widening import Widening
+from prims.build import full
+from prims.interpreter import uniform_value
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program, bodies
+from prims.ir.types import is_float
+from prims.primitives import elementwise as ew
 from prims.primitives.control import cond
 
 
@@ -46,6 +50,8 @@ class Survey:
     def _pins_within(self, node: Node) -> set[str]:
         rule = rule_of(node.op)
         own = getattr(rule, "pins", None)
+        if own and isinstance(rule, Stated) and rule.acts_on_one_number(node):
+            return set()
         # A user's rule stands in for the body, which is never differentiated.
         params = {**node.params, "body": None} if isinstance(rule, Stated) else node.params
         inner = {pin for body in bodies(params) for part in body.nodes for pin in self._pins_within(part)}
@@ -67,14 +73,39 @@ def specialized(body: Program, arguments: Sequence[Node], separate: int, facts: 
     return Program.build([x.type for x in remaining], build), remaining
 
 
+def with_known_zeros(node: Node, operands: Sequence[Node], body: Program) -> Program:
+    """A body of `node` with its constant zeros written in, if it has a clamp. The rules must see what that leaves."""
+    if node.op in requests.DERIVATIVES:
+        fixed = {at: x for at, x in enumerate(operands[: len(body.inputs)]) if at >= len(node.params["wrt"])}
+    elif node.op is requests.vmap:
+        fixed = dict(list(enumerate(operands))[node.params["mapped"] :])
+    else:
+        fixed = dict(enumerate(_fixed_operands(node, operands)))
+    zeros = {at: uniform_value(x) for at, x in fixed.items() if is_float(x.dtype) and uniform_value(x) == 0}
+    if not zeros or not any(part.op in (ew.select, ew.maximum, ew.minimum) for part in body.walk()):
+        return body
+
+    def write_in(*inputs: Node) -> list[Node]:
+        return body.inline(*[full(x.type, zeros[at]) if at in zeros else x for at, x in enumerate(inputs)])
+
+    return Program.build(body.input_types, write_in)
+
+
+def _fixed_operands(node: Node, operands: Sequence[Node]) -> Sequence[Node]:
+    """Those that every run of a loop's or a branch's body takes first."""
+    if not isinstance(rule_of(node.op), Widening):
+        return []
+    return operands[1:] if node.op is cond else operands[: node.params.get("consts")]
+
+
 def with_known_inputs(node: Node, operands: Sequence[Node], body: Program, facts: Facts) -> Program:
     """A body of `node` that takes the same inputs, but reads constants directly and a repeated operand only once.
 
     Requests inside need that to see their unit directions and coefficients.
     """
-    if not isinstance(rule_of(node.op), Widening) or not any(x.op in requests.DERIVATIVES for x in body.walk()):
-        return body
-    fixed = operands[1:] if node.op is cond else operands[: node.params.get("consts")]
+    fixed = _fixed_operands(node, operands)
+    if not fixed or not any(x.op in requests.DERIVATIVES for x in body.walk()):
+        return with_known_zeros(node, operands, body)
 
     def build(*inputs: Node) -> list[Node]:
         first = {x: given for x, given in reversed(list(zip(fixed, inputs))) if not facts.is_constant(x)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from autodiff.rules import masks
 from autodiff.rules.kinds import NONE, Bilinear, Cotangent, Cotangents, Inverse, Linear, Tangents, state_derivative
 from prims import build
 from prims.ir.graph import Node
@@ -27,8 +28,8 @@ class _Select(Linear):
         (cotangent,), condition = cotangents, node.inputs[0]
         assert cotangent is not None
         value, mask = cotangent
-        sides = (condition, ew.not_(condition))
-        return [None, *[Cotangent(value, side if mask is None else ew.and_(mask, side)) for side in sides]]
+        sides = (condition, masks.complement(condition))
+        return [None, *[Cotangent(value, masks.intersection(mask, side)) for side in sides]]
 
 
 def _select_transpose(node: Node, cotangent: Node) -> Tangents:

@@ -5,19 +5,16 @@ from typing import Any
 
 import jax
 
-from autodiff.rules.kinds import Cotangents, state_derivative
-from autodiff.rules.reverse import moving_outputs
+from autodiff.rules.kinds import Cotangents, pack_cotangents, state_derivative, unpack_cotangents
+from autodiff.rules.reverse import moving_outputs, pull_back_body
 from autodiff.rules.widening import (
     Companions,
     Lift,
     Widened,
     Widening,
     pack,
-    pack_cotangents,
     presence,
-    pull_back_body,
     unpack,
-    unpack_cotangents,
     widen_body,
 )
 from prims.ir.graph import Node

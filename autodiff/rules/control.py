@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 
-from autodiff.rules.kinds import Cotangent, Cotangents, selected, state_derivative, unmasked
-from autodiff.rules.reverse import moving_outputs
+from autodiff.rules import masks
+from autodiff.rules.kinds import Cotangent, Cotangents, pack_cotangents, state_derivative, unpack_cotangents
+from autodiff.rules.reverse import moving_outputs, pull_back_body
 from autodiff.rules.widening import (
     Companions,
     Lift,
@@ -12,12 +13,9 @@ from autodiff.rules.widening import (
     Widened,
     Widening,
     pack,
-    pack_cotangents,
     padded,
     presence,
-    pull_back_body,
     unpack,
-    unpack_cotangents,
     widen_body,
     width,
 )
@@ -69,48 +67,63 @@ class _Scan(Widening):
         consts, carries = len(loop.consts), len(loop.carry)
         if not node.params["length"]:
             return [*[None] * consts, *cotangents[:carries], *[None] * len(loop.xs)]
-        of_carry, of_ys = split(selected(cotangents), carries)
-        step, live, pulled = _backward_step(loop, of_carry, of_ys, _moving_inputs(loop.body, wanted, consts, carries))
-        summed = [at for at in range(consts) if pulled[at]]
-        sliced = [at for at in range(consts + carries, len(wanted)) if pulled[at]]
-        carried = [at for at in range(carries) if live[at]]
-        positions = [*[consts + at for at in carried], *summed, *sliced]
+        of_carry, of_ys = split(list(map(_lasting, cotangents)), carries)
+        moving = _moving_inputs(loop.body, wanted, consts, carries)
+        step, carried, found = _backward_step(loop, of_carry, of_ys, moving)
+        # What the backward loop holds for each operand: a running total, a carry, or a slice for each step.
+        like = [*map(_lasting, found[:consts]), *carried, *map(_lasting, found[consts + carries :])]
+        zeros = [own and _shaped_like(own, None) for own in like[:consts]]
+        start = [own and _shaped_like(own, g) for own, g in zip(carried, of_carry)]
 
         def backward(*inputs: Node) -> list[Node]:
-            fixed, flowing, totals, state, given = split(
-                inputs, consts, len(carried), len(summed), len(wanted) - consts
-            )
-            found = selected(unpack_cotangents(step.inline(*fixed, *state, *flowing, *given), pulled))
-            at_input = {at: build.or_zeros(found[at], loop.body.inputs[at].type) for at in positions}
-            return [
-                *[at_input[consts + at] for at in carried],
-                *[elementwise.add(total, at_input[at]) for total, at in zip(totals, summed)],
-                *[at_input[at] for at in sliced],
-            ]
+            counts = [len(pack_cotangents(part)) for part in (zeros, start)]
+            fixed, totals, flowing, state, given = split(inputs, consts, *counts, len(wanted) - consts)
+            pulled = unpack_cotangents(step.inline(*fixed, *state, *flowing, *given), found)
+            results = [own and _shaped_like(own, _lasting(g)) for own, g in zip(like, pulled)]
+            sums = map(_accumulated, unpack_cotangents(totals, zeros), results)
+            return pack_cotangents([*sums, *results[consts:]])
 
         remembering = Program(loop.body.inputs, [*loop.body.outputs[:carries], *loop.body.inputs[consts:][:carries]])
         history = loop._replace(body=remembering).bind()[carries:]
-        start = [build.or_zeros(of_carry[at], loop.carry[at].type) for at in carried]
-        start += [build.zeros(loop.consts[at].type) for at in summed]
-        xs = [*history, *loop.xs, *[g for g in of_ys if g is not None]]
+        xs = [*history, *loop.xs, *pack_cotangents(of_ys)]
         params = {"length": node.params["length"], "reverse": not node.params["reverse"]}
-        results = Loop.build(params, loop.consts, start, xs, backward).without_unread().bind()
-        at_operand = dict(zip(positions, results, strict=True))
-        return unmasked([at_operand.get(at) for at in range(len(wanted))])
+        results = Loop.build(params, loop.consts, pack_cotangents([*zeros, *start]), xs, backward).without_unread()
+        return unpack_cotangents(results.bind(), like)
+
+
+def _lasting(cotangent: Cotangent | None) -> Cotangent | None:
+    """The cotangent with its mask applied, and with what lasts of that mask."""
+    return cotangent and Cotangent(cotangent.selected(), masks.lasting(cotangent.mask))
+
+
+def _accumulated(total: Cotangent | None, part: Cotangent | None) -> Cotangent | None:
+    if total is None or part is None:
+        return None
+    return Cotangent(elementwise.add(total.value, part.value), part.mask and masks.union([total.mask, part.mask]))
 
 
 def _backward_step(
-    loop: Loop, of_carry: Sequence[Node | None], of_ys: Sequence[Node | None], moving: Sequence[bool]
-) -> tuple[Program, list[bool], Cotangents]:
-    """`pull_back_body` of one step, and which carries have a cotangent in some step."""
-    live = [g is not None for g in of_carry]
+    loop: Loop, of_carry: Cotangents, of_ys: Cotangents, moving: Sequence[bool]
+) -> tuple[Program, Cotangents, Cotangents]:
+    """`pull_back_body` of one step, and between its results, cotangents like those that the carries need.
+
+    A carry has a cotangent if it has one in some step, and a mask if that has one in every step.
+    """
+
+    def like(x: Node, parts: Cotangents) -> Cotangent | None:
+        masked = all(masks.lasting(part.mask) for part in parts if part)
+        mask = placeholder(ArrayType(x.shape, BOOL)) if masked else None
+        return Cotangent(placeholder(x.type), mask) if any(parts) else None
+
+    outputs = [like(y, [g]) for y, g in zip(loop.body.outputs, [*of_carry, *of_ys])]
     while True:
-        given = [*live, *[g is not None for g in of_ys]]
-        like = unmasked([placeholder(y.type) if flag else None for y, flag in zip(loop.body.outputs, given)])
-        step, pulled = pull_back_body(loop.body, like, moving)
-        before, live = live, [flag or g is not None for flag, g in zip(live, pulled[len(loop.consts) :])]
-        if live == before:
-            return step, live, pulled
+        step, pulled = pull_back_body(loop.body, outputs, moving)
+        carried = [like(x, [own, g]) for x, own, g in zip(loop.carry, outputs, pulled[len(loop.consts) :])]
+        if len(pack_cotangents(carried)) == len(pack_cotangents(outputs[: len(carried)])) and all(
+            bool(own) == bool(g) for own, g in zip(carried, outputs)
+        ):
+            return step, carried, pulled
+        outputs[: len(carried)] = carried
 
 
 class _While(Widening):
@@ -160,7 +173,7 @@ class _Cond(Widening):
         """An operand that the taken branch does not use is masked out, as `where` would mask it."""
         each = [pull_back_body(branch, cotangents, wanted[1:]) for branch in node.params["branches"]]
         like = [
-            Cotangent(x, None if all(g and not g.mask for g in column) else x) if any(column) else None
+            Cotangent(x, _mask_like(x, column)) if any(column) else None
             for x, column in zip(node.inputs[1:], zip(*[pulled for _, pulled in each]))
         ]
 
@@ -171,6 +184,14 @@ class _Cond(Widening):
         branches = tuple(Program.build(body.input_types, partial(backward, body, pulled)) for body, pulled in each)
         results = cond.bind([*node.inputs, *pack_cotangents(cotangents)], {"branches": branches})
         return [None, *unpack_cotangents(results, like)]
+
+
+def _mask_like(x: Node, branches: Cotangents) -> Node | None:
+    """What stands for the mask of an operand's cotangent, from those that the branches give it."""
+    if all(g and not g.mask for g in branches):
+        return None
+    mask = placeholder(ArrayType(x.shape, BOOL))
+    return mask if any(g is None or masks.lasting(g.mask) for g in branches) else masks.incidental(mask)
 
 
 def _shaped_like(like: Cotangent, cotangent: Cotangent | None) -> Cotangent:

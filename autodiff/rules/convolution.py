@@ -1,8 +1,14 @@
 """The two transposes of a convolution. Each is a convolution again."""
 
+from collections.abc import Collection
+
+import numpy as np
+
+from autodiff.rules import masks
 from autodiff.rules.kinds import Bilinear, state_derivative
 from prims import build
 from prims.ir.graph import Node
+from prims.ir.types import ArrayType
 from prims.primitives.convolution import Layout, conv, layout_of, span
 from prims.primitives.shape import reverse
 
@@ -65,4 +71,23 @@ def _kernel_cotangent(node: Node, cotangent: Node) -> Node:
     return build.transpose(pulled, [*range(summed, features), *range(summed), *range(features, pulled.ndim)])
 
 
-state_derivative(conv, Bilinear((_input_cotangent, _kernel_cotangent)))
+class _Convolution(Bilinear):
+    """A mask follows the windows, so that the padded end of a sequence is read by nothing that is kept."""
+
+    def axes_reached(self, node: Node, operand: int) -> Collection[int]:
+        return [*super().axes_reached(node, operand), *(_axes(node).space if operand == 0 else ())]
+
+    def entries_read(self, node: Node, operand: int, mask: Node) -> Node:
+        (x, kernel), axes = node.inputs, _axes(node)
+        if operand == 1 or masks.varying_axes(mask).isdisjoint(axes.space) or not node.size:
+            return super().entries_read(node, operand, mask)
+        # The same convolution without its channels counts the kept results that read each place.
+        leading = {axis: axis for axis in range(x.ndim - len(axes.summed))}
+        places, window = x.shape[: len(leading)], kernel.shape[: len(axes.window) + len(axes.groups)]
+        ones = [build.full(ArrayType(shape, np.dtype(np.float32)), 1) for shape in (places, window)]
+        counting = conv(*ones, **{**node.params, "summed": 0})
+        counts = masks.as_counts(masks.projected(mask, leading, counting.shape), counting)
+        return masks.projected(masks.from_counts(_input_cotangent(counting, counts)), leading, x.shape)
+
+
+state_derivative(conv, _Convolution((_input_cotangent, _kernel_cotangent)))

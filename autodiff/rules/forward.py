@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 
 from autodiff.rules.kinds import Tangents, passes_derivatives, required_rule
+from autodiff.rules.support import as_variable, cleared
 from prims import build
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program
 from prims.ir.types import is_float
 
 
-def tangents_of(node: Node, tangents: Tangents) -> Tangents:
-    """The tangent of each result of one equation."""
+def tangents_of(node: Node, tangents: Tangents, clear: bool = True) -> Tangents:
+    """The tangent of each result of one equation. A caller that does not have them `clear` must do that itself."""
     if all(tangent is None for tangent in tangents) or not passes_derivatives(node):
         return [None] * len(node.types)
-    results = required_rule(node.op).tangents(node, tangents)
+    rule = required_rule(node.op)
+    results = rule.tangents(node, tangents)
+    if clear and rule.is_steep(node, [tangent is not None for tangent in tangents]):
+        results = [tangent and cleared(tangent) for tangent in results]
     return [tangent if is_float(type_.dtype) else None for tangent, type_ in zip(results, node.types, strict=True)]
 
 
@@ -28,7 +32,8 @@ def push_forward(program: Program, arguments: Sequence[Node], tangents: Tangents
             operands = operands[::-1]
         return list(zip(results, tangents_of(equation, [tangent for _, tangent in operands])))
 
-    pairs = fold(program.outputs, dict(zip(program.inputs, zip(arguments, tangents))), visit, program.nodes)
+    given = [(as_variable(x) if tangent else x, tangent) for x, tangent in zip(arguments, tangents)]
+    pairs = fold(program.outputs, dict(zip(program.inputs, given)), visit, program.nodes)
     return [value for value, _ in pairs], [tangent for _, tangent in pairs]
 
 

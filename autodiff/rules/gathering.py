@@ -61,7 +61,7 @@ def _gather_grad_transpose(node: Node, cotangent: Node) -> Tangents:
 state_derivative(gather, Linear(_gather_transpose, moves=True))
 state_derivative(gather_double_grad, Linear(_gather_transpose, moves=True))
 state_derivative(indexing.gather, Linear(_gather_transpose, moves=True))
-state_derivative(gather_grad, Linear(_gather_grad_transpose, moves=True))
+state_derivative(gather_grad, Linear(_gather_grad_transpose, moves=True, fills=True))
 
 
 def _last_writers(index: Node, sizes: Shape, batch: int) -> tuple[Node, Node]:
@@ -135,7 +135,7 @@ def _declare_extreme(reducer: str) -> Composite:
         return ew.div(sum_of_tied(*moving), sum_of_tied(build.full(x.type, 1), build.full(updates.type, 1)))
 
     op = _declare(f"scatter_{reducer}", partial(indexing.scatter, reducer=reducer), 1)
-    state_derivative(op, General(jvp))
+    state_derivative(op, General(jvp, steep=False))
     return op
 
 

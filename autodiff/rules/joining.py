@@ -71,8 +71,8 @@ def _declare(
         composite(f"{name}_grad", split, multiple=True, axes=split_axes),
         composite(f"{name}_double_grad", fill, axes=join_axes),
     )
-    state_derivative(ops.op, _Join(transpose, True, join_tangents))
-    state_derivative(ops.double_grad, _Join(transpose, True, join_tangents))
+    state_derivative(ops.op, _Join(transpose, moves=True, join=join_tangents))
+    state_derivative(ops.double_grad, _Join(transpose, moves=True, fills=True, join=join_tangents))
     state_derivative(ops.grad, Linear(lambda node, *parts: [ops.join_present(parts, **node.params)], moves=True))
     return ops
 

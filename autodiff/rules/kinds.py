@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from autodiff.core.package import autodiff
 from autodiff.core.tracing import next_level
+from autodiff.rules import masks
 from prims import build
 from prims.ir.graph import Node, Op, placeholder, substitute
 from prims.ir.operators import Composite
@@ -39,6 +40,16 @@ def unmasked(values: Tangents) -> list[Cotangent | None]:
     return [None if value is None else Cotangent(value) for value in values]
 
 
+def pack_cotangents(cotangents: Cotangents) -> list[Node]:
+    """The nodes that hand cotangents into a body, or out of it."""
+    return [node for cotangent in cotangents if cotangent for node in cotangent if node]
+
+
+def unpack_cotangents(packed: Iterable[Node], like: Cotangents) -> Cotangents:
+    nodes = iter(packed)
+    return [own and Cotangent(next(nodes), own.mask and masks.as_lasting_as(own.mask, next(nodes))) for own in like]
+
+
 class Rule:
     """A statement of an operator's derivative. Subclasses give `tangents`; reverse mode can be derived from that."""
 
@@ -60,6 +71,10 @@ class Rule:
         """Whether mixed partials may be taken in any order. A user's rule need not be a true derivative."""
         return True
 
+    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+        """Whether the slope in the `moving` operands can be infinite or undefined where all operands are finite."""
+        return False
+
 
 def transpose_of(
     linear: Callable[[Tangents], Tangents], like: Sequence[Node], cotangents: Cotangents, wanted: Sequence[bool]
@@ -72,7 +87,9 @@ def transpose_of(
     # A loop inside the linear map reads its own state on the way back. That state cannot matter, so zero will do.
     zeros = {slot: build.zeros(slot.type) for slot in given}
     cleared = iter(
-        Cotangent(substitute([found.selected()], zeros)[0]) if found and found.value.level >= level else found
+        Cotangent(*substitute([x for x in found if x], zeros))
+        if found and any(x and x.level >= level for x in found)
+        else found
         for found in pulled
     )
     return [None if slot is None else next(cleared) for slot in slots]
@@ -89,12 +106,14 @@ class NoDerivative(Rule):
 class Linear(Rule):
     """Linear in its float operands together. `transpose(node, *cotangents)` gives a node or `None` per operand.
 
-    With `moves`, each result entry is a plain sum of operand entries, so a mask can be transposed as well.
+    With `moves`, each result entry is a plain sum of operand entries, so a mask can be transposed as well. With
+    `fills`, some of those sums are empty.
     """
 
     kind = "linear"
     transpose: Callable[..., Tangents]
     moves: bool = False
+    fills: bool = False
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         return node.rebuild(
@@ -109,16 +128,13 @@ class Linear(Rule):
         values = self.transpose(node, *selected(cotangents))
         if not self.moves or not any(cotangent and cotangent.mask for cotangent in cotangents):
             return unmasked(values)
-        counts = self.transpose(node, *[cotangent and _mask_as_numbers(cotangent) for cotangent in cotangents])
-        return [
-            Cotangent(value, elementwise.ne(count, build.zeros(count.type))) if value and count else None
-            for value, count in zip(values, counts)
-        ]
 
+        def transposed(given: Sequence[masks.Mask]) -> list[masks.Mask]:
+            counts = [g and masks.as_counts(mask, g.value) for g, mask in zip(cotangents, given)]
+            return [count and masks.from_counts(count) for count in self.transpose(node, *counts)]
 
-def _mask_as_numbers(cotangent: Cotangent) -> Node:
-    value, mask = cotangent
-    return build.full(value.type, 1) if mask is None else build.convert(mask, value.dtype)
+        found = masks.moved([g and g.mask for g in cotangents], transposed)
+        return [None if value is None else Cotangent(value, mask) for value, mask in zip(values, found)]
 
 
 @dataclass(frozen=True)
@@ -134,17 +150,36 @@ class Bilinear(Rule):
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         value, mask = _through(node, cotangents)
+        if mask is not None and not node.op.pointwise:
+            return [self._pull_masked(node, at, value, mask) if flag else None for at, flag in enumerate(wanted)]
         return [
             Cotangent(transpose(node, value), mask) if flag else None
             for transpose, flag in zip(self.transposes, wanted)
         ]
 
+    def _pull_masked(self, node: Node, operand: int, value: Node, mask: Node) -> Cotangent:
+        """Entries of the other operand that only discarded results read are summed over here, so they become zero."""
+        inputs, other = list(node.inputs), 1 - operand
+        summed = masks.varying_axes(mask) - masks.axes_in_step(node, operand).keys()
+        if not summed.isdisjoint(self.axes_reached(node, other)):
+            inputs[other] = build.keep_where(self.entries_read(node, other, mask), inputs[other])
+        (equation,) = node.rebuild(inputs)
+        return Cotangent(self.transposes[operand](equation, value), self.entries_read(node, operand, mask))
+
+    def axes_reached(self, node: Node, operand: int) -> Collection[int]:
+        """The axes of the result along which `entries_read` tells the entries of a mask apart."""
+        return masks.axes_in_step(node, operand).keys()
+
+    def entries_read(self, node: Node, operand: int, mask: Node) -> Node:
+        """The entries of an operand that the results within the mask read."""
+        return masks.projected(mask, masks.axes_in_step(node, operand), node.inputs[operand].shape)
+
 
 def _through(node: Node, cotangents: Cotangents) -> Cotangent:
-    """The only cotangent. Its mask passes a pointwise operator, and is applied before any other."""
+    """The only cotangent. Its mask passes a pointwise operator. Any other applies it, and sees what lasts of it."""
     (cotangent,) = cotangents
     assert cotangent is not None
-    return cotangent if node.op.pointwise else Cotangent(cotangent.selected())
+    return cotangent if node.op.pointwise else Cotangent(cotangent.selected(), masks.lasting(cotangent.mask))
 
 
 @dataclass(frozen=True)
@@ -171,6 +206,8 @@ class Inverse(Rule):
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         value, mask = _through(node, cotangents)
         pulled = self.adjoint(node, value)
+        if mask is not None and not node.op.pointwise:
+            mask = masks.projected(mask, masks.axes_in_step(node, 0), pulled.shape)
         product = lambda slots: [self.product(node, slots[0], node)]
         negated = [Cotangent(elementwise.neg(pulled), mask)]
         return [
@@ -178,20 +215,31 @@ class Inverse(Rule):
             transpose_of(product, node.inputs[1:], negated, [True])[0] if wanted[1] else None,
         ]
 
+    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+        return moving[1]
+
 
 class Pointwise(Rule):
     """Entry by entry. `partials[i](*operands, **params)` is the derivative in operand i, or `None` for zero.
 
     Partials are written on tensors. In a family, they are the same operator at the next order. `varies_like`, with
     the same arguments, may give an expression that differs from the result by a constant and is cheaper to expand.
+    `steep(**params)` says whether a partial can be infinite.
     """
 
     kind = "pointwise"
 
     def __init__(
-        self, *partials: Callable[..., Any], family: bool = False, varies_like: Callable[..., Any] | None = None
+        self,
+        *partials: Callable[..., Any],
+        family: bool = False,
+        varies_like: Callable[..., Any] | None = None,
+        steep: Callable[..., bool] = lambda **_: False,
     ) -> None:
-        self.partials, self.family, self.varies_like = partials, family, varies_like
+        self.partials, self.family, self.varies_like, self.steep = partials, family, varies_like, steep
+
+    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+        return self.steep(**node.params)
 
     def partial(self, node: Node, operand: int) -> Node | None:
         factor = autodiff.core.operators.on_nodes(self.partials[operand])(*node.inputs, **node.params)
@@ -221,6 +269,10 @@ class General(Rule):
 
     kind = "general"
     jvp: Callable[..., Any]
+    steep: bool = True
+
+    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+        return self.steep
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         results = autodiff.core.operators.on_nodes(self.jvp)(node.inputs, tangents, **node.params)
@@ -236,7 +288,8 @@ class Inlined(Rule):
         return list(autodiff.rules.forward.push_forward(_body_of(node), node.inputs, tangents)[1])
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
-        return unmasked(autodiff.rules.reverse.pull_back(_body_of(node), node.inputs, selected(cotangents), wanted)[1])
+        backward, pulled = autodiff.rules.reverse.pull_back_body(_body_of(node), cotangents, wanted)
+        return unpack_cotangents(backward.inline(*node.inputs, *pack_cotangents(cotangents)), pulled)
 
     def commutes(self, node: Node) -> bool:
         return all(commutes(part) for part in _body_of(node).nodes)

@@ -53,4 +53,4 @@ for _op, _transpose in {
     reduction.reduce_sum: lambda node, g: [build.broadcast(g, node.inputs[0].shape, node.params["axes"])],
     reduction.cumsum: _cumsum_transpose,
 }.items():
-    state_derivative(_op, Linear(_transpose, moves=True))
+    state_derivative(_op, Linear(_transpose, moves=True, fills=_op is shape.pad))

@@ -4,19 +4,25 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
+from autodiff.rules import masks
 from autodiff.rules.kinds import (
+    Bilinear,
     Cotangent,
     Cotangents,
+    Linear,
     Tangents,
+    pack_cotangents,
     passes_derivatives,
     required_rule,
     rule_of,
     selected,
-    unmasked,
+    unpack_cotangents,
 )
+from autodiff.rules.support import support, support_from
 from prims import build
-from prims.ir.graph import PICK, Node, placeholder, substitute, topological
+from prims.ir.graph import PICK, Node, placeholder, topological
 from prims.ir.program import Program
+from prims.ir.types import BOOL, ArrayType
 from prims.primitives import elementwise
 
 
@@ -29,9 +35,22 @@ def _total(parts: Sequence[Cotangent]) -> Cotangent | None:
     sums = [Cotangent(reduce(elementwise.add, values), mask) for mask, values in by_mask.items()]
     if len(sums) == 1:
         return sums[0]
-    masks = [mask for mask in by_mask if mask is not None]
-    union = reduce(elementwise.or_, masks) if len(masks) == len(sums) else None
-    return Cotangent(reduce(elementwise.add, [part.selected() for part in sums]), union)
+    return Cotangent(reduce(elementwise.add, [part.selected() for part in sums]), masks.union(list(by_mask)))
+
+
+def _within(cotangent: Cotangent, mask: masks.Mask) -> Cotangent:
+    return cotangent if mask is None else Cotangent(cotangent.value, masks.intersection(cotangent.mask, mask))
+
+
+def _beside_clamps(rule: Bilinear, node: Node, cotangent: Cotangent, wanted: Sequence[bool]) -> Cotangents:
+    """Where one factor is clamped to zero, not even an infinite cotangent reaches the other."""
+    pulled = []
+    for at, flag in enumerate(wanted):
+        mask = support_from(node, 1 - at) if flag else None
+        # The zeros of unit directions are in every product of a planned program, and never the cause of an infinity.
+        given = _within(cotangent, mask if mask is None or mask.level else masks.lasting(mask))
+        pulled.append(rule.cotangents(node, [given], [at == 0, at == 1])[at] if flag else None)
+    return pulled
 
 
 def active_nodes(order: Sequence[Node], sources: Sequence[Node]) -> set[Node]:
@@ -67,42 +86,53 @@ def pull_back_masked(outputs: Tangents, cotangents: Cotangents, inputs: Sequence
 
     for output, cotangent in zip(outputs, cotangents, strict=True):
         send(output, cotangent)
+    # The nodes whose cotangents have passed a steep operator, and no contraction since.
+    maybe_infinite: set[Node] = set()
     for node in reversed(order):
         totals = [_total(arrived.pop((node, index), ())) for index in range(len(node.types))]
-        if any(totals):
-            wanted = [operand in active for operand in node.inputs]
-            for operand, cotangent in zip(
-                node.inputs, required_rule(node.op).cotangents(node, totals, wanted), strict=True
-            ):
-                send(operand, cotangent)
+        if not any(totals):
+            continue
+        rule, wanted = required_rule(node.op), [operand in active for operand in node.inputs]
+        if steep := rule.is_steep(node, wanted):
+            totals = [total and _within(total, support(total.value)) for total in totals]
+        if steep or (node in maybe_infinite and (node.op.pointwise or isinstance(rule, Linear))):
+            maybe_infinite.update(node.inputs)
+        if node in maybe_infinite and isinstance(rule, Bilinear) and totals[0]:
+            pulled = _beside_clamps(rule, node, totals[0], wanted)
+        else:
+            pulled = rule.cotangents(node, totals, wanted)
+        for operand, cotangent in zip(node.inputs, pulled, strict=True):
+            send(operand, cotangent)
     return [_total(arrived[node, 0]) for node in inputs]
 
 
-def pull_back(
-    program: Program, arguments: Sequence[Node], cotangents: Tangents, wanted: Sequence[bool]
-) -> tuple[list[Node], Tangents]:
-    """The program's outputs, and the cotangents of its `wanted` inputs, built in the graph of `arguments`."""
-    # Fresh inputs keep two arguments apart that are one node, or that depend on each other.
-    inputs = [placeholder(type_) for type_ in program.input_types]
-    slots = [cotangent and placeholder(cotangent.type) for cotangent in cotangents]
-    outputs = program.inline(*inputs)
-    found = iter(selected(pull_back_masked(outputs, unmasked(slots), [x for x, flag in zip(inputs, wanted) if flag])))
-    pulled = [next(found) if flag else None for flag in wanted]
-    actual = {slot: node for slot, node in zip([*inputs, *slots], [*arguments, *cotangents]) if slot and node}
-    results = iter(substitute([*outputs, *[x for x in pulled if x is not None]], actual))
-    return [next(results) for _ in outputs], [x and next(results) for x in pulled]
-
-
-def vjp_program(program: Program, given: Sequence[bool], wanted: Sequence[bool]) -> Program:
-    """(inputs, cotangents of the `given` outputs) -> (outputs, cotangents of the `wanted` inputs)."""
+def pull_back_body(body: Program, like: Cotangents, wanted: Sequence[bool]) -> tuple[Program, Cotangents]:
+    """(inputs, packed cotangents `like` these) -> packed cotangents of the inputs, and how to unpack those."""
+    pulled: list[Cotangent | None] = []
 
     def derive(*inputs: Node) -> list[Node]:
-        arguments, rest = inputs[: len(wanted)], iter(inputs[len(wanted) :])
+        arguments, cotangents = inputs[: len(wanted)], unpack_cotangents(inputs[len(wanted) :], like)
+        sources = [x for x, flag in zip(arguments, wanted) if flag]
+        found = iter(pull_back_masked(body.inline(*arguments), cotangents, sources))
+        pulled.extend(next(found) if flag else None for flag in wanted)
+        return pack_cotangents(pulled)
+
+    return Program.build([*body.input_types, *[node.type for node in pack_cotangents(like)]], derive), pulled
+
+
+def vjp_program(program: Program, given: Sequence[bool], wanted: Sequence[bool], masked: bool = False) -> Program:
+    """(inputs, cotangents of the `given` outputs) -> (outputs, cotangents of the `wanted` inputs).
+
+    If `masked`, each cotangent that is given is followed by an incidental mask.
+    """
+    each = [masks.incidental(placeholder(ArrayType(y.shape, BOOL))) if masked else None for y in program.outputs]
+    like = [Cotangent(y, mask) if flag else None for y, mask, flag in zip(program.outputs, each, given)]
+
+    def derive(*inputs: Node) -> list[Node]:
+        arguments, cotangents = inputs[: len(wanted)], unpack_cotangents(inputs[len(wanted) :], like)
         outputs = program.inline(*arguments)
         sources = [x for x, flag in zip(arguments, wanted) if flag]
-        pulled = selected(
-            pull_back_masked(outputs, unmasked([next(rest) if flag else None for flag in given]), sources)
-        )
+        pulled = selected(pull_back_masked(outputs, cotangents, sources))
         return outputs + [build.or_zeros(found, x.type) for found, x in zip(pulled, sources)]
 
-    return Program.build([*program.input_types, *[y.type for y, flag in zip(program.outputs, given) if flag]], derive)
+    return Program.build([*program.input_types, *[node.type for node in pack_cotangents(like)]], derive)

@@ -21,7 +21,7 @@ def _declare(
     grad = composite(f"{name}_grad", put_back, axes=rules[1])
     for reader in (op, double_grad):
         state_derivative(reader, Linear(lambda node, g: [grad(g, **node.params)], moves=True))
-    state_derivative(grad, Linear(lambda node, g: [double_grad(g, **node.params)], moves=True))
+    state_derivative(grad, Linear(lambda node, g: [double_grad(g, **node.params)], moves=True, fills=True))
     return op, grad
 
 

@@ -11,16 +11,28 @@ from itertools import compress
 from typing import Any
 
 from autodiff.core.package import autodiff
+from autodiff.rules import masks
 from autodiff.rules.forward import jvp_program, push_forward
-from autodiff.rules.kinds import Cotangents, Rule, Tangents, selected, state_derivative, transpose_of, unmasked
-from autodiff.rules.widening import pull_back_body, unpack_cotangents
+from autodiff.rules.kinds import (
+    Cotangent,
+    Cotangents,
+    Rule,
+    Tangents,
+    pack_cotangents,
+    selected,
+    state_derivative,
+    transpose_of,
+    unmasked,
+    unpack_cotangents,
+)
+from autodiff.rules.reverse import pull_back_body
 from prims import build
 from prims.batching import batch_inline, batch_program
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params, placeholder
 from prims.ir.operators import Composite
 from prims.ir.program import Program
-from prims.ir.types import ArrayType
+from prims.ir.types import ArrayType, is_float
 from prims.primitives.control import Rows, call_types, split
 
 _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
@@ -91,6 +103,14 @@ class Stated(Rule):
 
     def commutes(self, node: Node) -> bool:
         return _statement(node).commutes(node)
+
+    def acts_on_one_number(self, node: Node) -> bool:
+        """Whether the rule is a slope for each entry, and so as good in one mode as in the other."""
+        floats = [x for x in node.inputs if is_float(x.dtype)]
+        return len(floats) == 1 and node.types == floats[0].types and self.commutes(node)
+
+    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+        return True
 
 
 class _StatedInReverse(Stated):
@@ -167,11 +187,11 @@ class _Batched(Statement):
         if not self.distinct and self.has_forward_mode and not _transposing.get():
             # This way, no cotangent of a shared operand is made for each row.
             return super().cotangents(node, cotangents, wanted)
-        given = selected(cotangents)
-        like = unmasked([g and placeholder(y.type) for g, y in zip(given, self.equation.outputs)])
-        backward, pulled = pull_back_body(self.equation, like, wanted)
-        found = selected(unpack_cotangents(self._on_rows(backward, node, [(g, True) for g in given if g]), pulled))
-        return unmasked([g and build.sum_over(g, [] if flag else [0]) for g, flag in zip(found, self.batched)])
+        rows = [g and _like_a_row(g) for g in cotangents]
+        backward, pulled = pull_back_body(self.equation, rows, wanted)
+        given = [(x, True) for x in pack_cotangents(cotangents)]
+        found = unpack_cotangents(self._on_rows(backward, node, given), pulled)
+        return [g if flag or not g else _summed_over_rows(g) for g, flag in zip(found, self.batched)]
 
     def commutes(self, node: Node) -> bool:
         return _statement(self._row).commutes(self._row)
@@ -185,6 +205,17 @@ class _Batched(Statement):
 
     def __str__(self) -> str:
         return f"vmap({_statement(self._row)})"
+
+
+def _like_a_row(cotangent: Cotangent) -> Cotangent:
+    value, mask = (x and placeholder(ArrayType(x.shape[1:], x.dtype)) for x in cotangent)
+    assert value is not None
+    return Cotangent(value, mask and masks.as_lasting_as(cotangent.mask, mask))
+
+
+def _summed_over_rows(cotangent: Cotangent) -> Cotangent:
+    total, mask = build.sum_over(cotangent.selected(), [0]), masks.lasting(cotangent.mask)
+    return Cotangent(total, mask and masks.projected(mask, {axis + 1: axis for axis in range(total.ndim)}, total.shape))
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from autodiff.rules.forward import push_forward
-from autodiff.rules.kinds import Cotangent, Cotangents, Rule, Tangents, commutes
-from autodiff.rules.reverse import pull_back_masked
+from autodiff.rules.kinds import Rule, Tangents, commutes
 from prims import build
 from prims.ir.graph import Node
 from prims.ir.program import Program, bodies
@@ -97,26 +96,3 @@ def padded(body: Program, found: Sequence[Present], wanted: Sequence[Present], t
     if list(found) == list(wanted):
         return body
     return Program.build(body.input_types, lambda *xs: pack(*unpack(body.inline(*xs), found, tails), wanted, tails))
-
-
-def pack_cotangents(cotangents: Cotangents) -> list[Node]:
-    return [node for cotangent in cotangents if cotangent for node in cotangent if node]
-
-
-def unpack_cotangents(packed: Iterable[Node], like: Cotangents) -> Cotangents:
-    nodes = iter(packed)
-    return [own and Cotangent(next(nodes), own.mask and next(nodes)) for own in like]
-
-
-def pull_back_body(body: Program, like: Cotangents, wanted: Sequence[bool]) -> tuple[Program, Cotangents]:
-    """(inputs, packed cotangents `like` these) -> packed cotangents of the inputs, and how to unpack those."""
-    pulled: list[Cotangent | None] = []
-
-    def derive(*inputs: Node) -> list[Node]:
-        arguments, cotangents = inputs[: len(wanted)], unpack_cotangents(inputs[len(wanted) :], like)
-        sources = [x for x, flag in zip(arguments, wanted) if flag]
-        found = iter(pull_back_masked(body.inline(*arguments), cotangents, sources))
-        pulled.extend(next(found) if flag else None for flag in wanted)
-        return pack_cotangents(pulled)
-
-    return Program.build([*body.input_types, *[node.type for node in pack_cotangents(like)]], derive), pulled

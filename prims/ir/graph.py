@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from prims.effort import spend
 from prims.ir.types import ArrayType, DType, Shape
 from prims.options import LimitError, current_options
 
@@ -121,6 +122,7 @@ def placeholder(type_: ArrayType, level: int = 1) -> Node:
 
 
 def _make(op: Op, inputs: tuple[Node, ...], params: Params, types: tuple[ArrayType, ...] | None) -> Node:
+    spend()
     table = _interned.get()
     if table is None:
         return Node(op, inputs, params, op.result_types(inputs, params) if types is None else types)

@@ -65,6 +65,11 @@ def _made_varying(values: Sequence[Any], axes: Sequence[MeshAxes]) -> list[Any]:
     return [lax.pcast(value, names, to="varying") if names else value for value, names in zip(values, missing)]
 
 
+def varying_alike(values: Sequence[Any]) -> list[Any]:
+    """The values, each varying over all the mesh axes that one of them does."""
+    return _made_varying(values, [frozenset().union(*map(_varies_over, values))] * len(values))
+
+
 def _scan_types(*types: ArrayType, body: Program, length: int, consts: int, carries: int, **_: Any) -> list[ArrayType]:
     fixed, carry, slices = split(body.input_types, consts, carries)
     require(list(types) == [*fixed, *carry, *[batched_type(x, length) for x in slices]], "operands must fit the body")

@@ -7,8 +7,9 @@ import time
 import autodiff as ad
 
 MOST_TIMES = 20
-# A plain expansion counts as at least this long: below it, the clock's ticks and cold caches decide the ratio.
-LEAST_SECONDS = 0.01
+# A plain expansion counts as at least this long: the planner's own budget has such a floor, and below it cold caches
+# decide the ratio.
+LEAST_SECONDS = 0.06
 
 
 class SlowPlanning(AssertionError):

@@ -1,5 +1,7 @@
 """Our transforms under JAX's."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -61,3 +63,12 @@ def test_python_sees_values_under_an_eager_jax_grad():
     assert jax.grad(ad.grad(lambda x: x**3 if x > 0 else x))(jnp.asarray(2.0)) == 12
     with pytest.raises(TypeError, match="a JAX transform"):
         jax.grad(lambda w: ad.grad(lambda x: x * float(xp.asarray(w)))(1.0))(2.0)
+
+
+def test_the_sums_that_a_derivative_adds_are_fenced():
+    f = ad.jit(lambda a, b, x: xp.tanh(a * x + b))
+    for g in (f, jax.vmap(f, (None, None, 0))):
+        text = jax.jit(lambda x, g=g: jax.vjp(g, 0.5, 0.5, x)[1](x)[:2]).lower(X).as_text()
+        fenced = set(re.findall(r"(%\w+) = stablehlo.reduce_precision", text))
+        summed = re.findall(r"stablehlo.reduce\((%\w+) ", text)
+        assert len(summed) == 2 and fenced.issuperset(summed)

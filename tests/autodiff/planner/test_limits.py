@@ -52,6 +52,9 @@ def along_a_new_direction(f):
     return lambda x: ad.jvp(f, (x,), (direction,))[1]
 
 
+product = ad.custom_vjp(lambda x, y: x * xp.sin(y))
+product.defvjp(lambda *xy: (product(*xy), xy), lambda xy, g: (g * xp.sin(xy[1]), g * xy[0] * xp.cos(xy[1])))
+
 RUNAWAYS = {
     "an endless loop": (lambda: ad.jit(endless)(1.0), "ad.scan.*max_operations"),
     "calls that double": (lambda: nest(twice, xp.sin, 40)(1.0), "max_operations"),
@@ -69,6 +72,10 @@ RUNAWAYS = {
     ),
     "reverse over reverse": (
         lambda: nest(lambda f: lambda x: ad.vjp(f, x)[1](x)[0], lambda x: xp.tanh(x * xp.sin(x)), 30)(ones(3)),
+        "grows.*max_equations",
+    ),
+    "a backward rule of two numbers": (
+        lambda: nest(ad.grad, lambda x: product(x, xp.exp(product(x, x))), 14)(0.3),
         "grows.*max_equations",
     ),
     "Laplacians of Laplacians": (lambda: nest(ad.laplacian, network(3), 14)(ones(3)), "nested sums.*ad.derivative"),
