@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -159,12 +160,27 @@ class Bilinear(Rule):
 
     def _pull_masked(self, node: Node, operand: int, value: Node, mask: Node) -> Cotangent:
         """Entries of the other operand that only discarded results read are summed over here, so they become zero."""
-        inputs, other = list(node.inputs), 1 - operand
-        summed = masks.varying_axes(mask) - masks.axes_in_step(node, operand).keys()
-        if not summed.isdisjoint(self.axes_reached(node, other)):
-            inputs[other] = build.keep_where(self.entries_read(node, other, mask), inputs[other])
-        (equation,) = node.rebuild(inputs)
-        return Cotangent(self.transposes[operand](equation, value), self.entries_read(node, operand, mask))
+        inputs, other, varying = list(node.inputs), 1 - operand, masks.varying_axes(mask)
+        told_apart, spoiled = varying.intersection(self.axes_reached(node, other)), None
+        if told_apart - masks.axes_in_step(node, operand).keys():
+            by_windows = not told_apart <= masks.axes_in_step(node, other).keys()
+            if by_windows or _extent(node, varying - told_apart) <= _extent(node, told_apart):
+                kept = self.entries_read(node, other, mask)
+            else:
+                # A reduction over the rows of a batch would stop tiling, and only entries that are not finite matter.
+                kept = elementwise.lt(elementwise.abs_(inputs[other]), build.full(inputs[other].type, math.inf))
+                spoiled = self._spoiled(node, other, elementwise.not_(kept), mask)
+            inputs[other] = build.keep_where(kept, inputs[other])
+        pulled = self.transposes[operand](node.rebuild(inputs)[0], value)
+        if spoiled is not None:
+            nans = build.keep_where(self.entries_read(node, operand, spoiled), build.full(pulled.type, math.nan))
+            pulled = elementwise.add(pulled, nans)
+        return Cotangent(pulled, self.entries_read(node, operand, mask))
+
+    def _spoiled(self, node: Node, operand: int, entries: Node, mask: Node) -> Node:
+        """The results within the mask that may read those entries of an operand."""
+        axes = {own: axis for axis, own in masks.axes_in_step(node, operand).items()}
+        return elementwise.and_(mask, masks.projected(entries, axes, node.shape))
 
     def axes_reached(self, node: Node, operand: int) -> Collection[int]:
         """The axes of the result along which `entries_read` tells the entries of a mask apart."""
@@ -173,6 +189,10 @@ class Bilinear(Rule):
     def entries_read(self, node: Node, operand: int, mask: Node) -> Node:
         """The entries of an operand that the results within the mask read."""
         return masks.projected(mask, masks.axes_in_step(node, operand), node.inputs[operand].shape)
+
+
+def _extent(node: Node, axes: Iterable[int]) -> int:
+    return math.prod(node.shape[axis] for axis in axes)
 
 
 def _through(node: Node, cotangents: Cotangents) -> Cotangent:

@@ -7,7 +7,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.support.comparing import assert_same
+from tests.support.comparing import assert_same, interpreted
 
 rng = np.random.default_rng(0)
 KEPT = np.array([True, False, True, True, False])
@@ -148,6 +148,18 @@ def test_a_padding_edge_of_length_zero_before_a_layer():
 
     i, j = np.array([0, 1, 3]), np.array([1, 2, 3])
     assert_same(ad.grad(loss, 3)(ad, i, j, W, DATA), jax.grad(loss, 3)(jax, i[:2], j[:2], W, DATA))
+
+
+def test_padded_columns_under_a_mask_that_varies_with_the_rows():
+    queries, dropped = rng.normal(size=(9, 3)), rng.random((9, 5)) < 0.2
+
+    def loss(E, kept, queries, keys):
+        return E.numpy.sum(E.numpy.where(kept & ~dropped, E.numpy.sin(queries @ keys.T), 0))
+
+    ours = lambda kept: interpreted(two_orders(ad, lambda q, k: loss(ad, kept, q, k)), queries, PADDED)
+    assert_same(ours(KEPT), two_orders(jax, lambda q, k: loss(jax, KEPT, q, k))(queries, DATA))
+    linear = ad.grad(lambda q: xp.sum(xp.where(~dropped & (np.arange(5) < 4), q @ PADDED.T, 0)))(queries)
+    assert np.array_equal(np.isnan(linear).all(axis=1), ~dropped[:, 1])
 
 
 def test_missing_data_that_is_kept_still_shows():
