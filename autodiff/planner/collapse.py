@@ -132,7 +132,7 @@ class Collapse:
             inside = tuple(
                 L for L in summand.summed if L not in fixed and any(L in self.labels_of(d) for d in directions)
             )
-            numbers, coefficient = self.sharing.numbered(directions, coefficient)
+            numbers, coefficient = self.sharing.numbered(target, directions, coefficient)
             outside = tuple(label for label in summand.summed if label not in inside)
             need = needs.setdefault((target, outside), Need(target, outside))
             add_into(need.parts[weight], {Term(tuple(sorted(numbers)), inside): coefficient}, Fraction(1))

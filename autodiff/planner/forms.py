@@ -83,7 +83,7 @@ def _form_of(node: Node, forms: dict[Node, Form], facts: Facts) -> Form | None:
 
 def _weighted(form: Form, weight: Node, power: int, facts: Facts) -> Form | None:
     # A factor that moved into the layers, or into another factor, might not fit their type.
-    if any(facts[s.atom].narrowest < max(weight.dtype.itemsize, 4) for s in form if s.atom.op is JET):
+    if any(facts[s.atom].narrows_from(weight.dtype) for s in form if s.atom.op is JET):
         return None
     number = facts.number(weight)
     if number is not None and (number or power > 0):

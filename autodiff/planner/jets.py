@@ -13,7 +13,7 @@ from autodiff.rules.support import KEEP_ZEROS
 from prims.interpreter import constant_value
 from prims.ir.graph import Node, Op, topological
 from prims.ir.program import bodies
-from prims.ir.types import is_float
+from prims.ir.types import DType, is_float
 from prims.primitives import shape
 
 # Pairs of a mark or cut and its tangent.
@@ -57,6 +57,10 @@ class Fact(NamedTuple):
     symbolic: bool = False
     # The bytes of the narrowest float between the marks and it.
     narrowest: int = 8
+
+    def narrows_from(self, dtype: DType) -> bool:
+        """Whether its derivatives pass through half precision, or a float that is narrower than `dtype`."""
+        return bool(self.narrowest < max(dtype.itemsize, 4))
 
 
 NOTHING = Fact()

@@ -105,9 +105,15 @@ class Sharing:
         target, directions = self._plain[jet]
         return self._marked(target), [tuple((self._marked(seed), self.bare(t)) for seed, t in d) for d in directions]
 
-    def numbered(self, directions: Sequence[Direction], coefficient: Fraction) -> tuple[list[int], Fraction]:
+    def numbered(
+        self, target: Node, directions: Sequence[Direction], coefficient: Fraction
+    ) -> tuple[list[int], Fraction]:
         """The same multiple of a mixed derivative, as the numbers of its directions and a new coefficient."""
-        keys, factors = map(list, zip(*map(self._normalized, directions)))
+        pairs = list(map(self._normalized, directions))
+        if self.facts[target].narrows_from(target.dtype):
+            # The length of a direction may be what keeps its derivatives within the narrow type's range.
+            pairs = [pair if abs(pair[1]) == 1 else (own, Fraction(1)) for own, pair in zip(directions, pairs)]
+        keys, factors = map(list, zip(*pairs))
         total = math.prod(factors, start=coefficient)
         dtypes = {seed.dtype for key in keys for seed, _ in key}
         if total and any(is_extreme(factor, dtype) for factor in (total, *factors) for dtype in dtypes):

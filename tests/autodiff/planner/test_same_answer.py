@@ -62,6 +62,12 @@ def test_a_coefficient_stays_out_of_a_narrower_type(dtype, scale, known):
     np.testing.assert_allclose(interpreted(weighted, POINTS[1], factors), expected, rtol=0.02)
 
 
+def test_a_direction_keeps_its_length_in_half_precision():
+    along = lambda f: lambda x: ad.jvp(f, (x,), (np.float16([300, 0]),))[1]
+    f = nested(along, lambda x: xp.sum(xp.sin(x / 8)), 2)
+    np.testing.assert_allclose(interpreted(f, np.float16([4, 1])), -np.sin(0.5) * (300 / 8) ** 2, rtol=2e-3)
+
+
 def test_a_rule_whose_value_comes_from_scipy():
     erf = ad.elementwise(lambda x: special.erf(np.asarray(x)), lambda x: 2 / np.pi**0.5 * xp.exp(-x * x))
     x, total = np.array([0.5, 1, 2]), lambda f: lambda x: xp.sum(f(x))
