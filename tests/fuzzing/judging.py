@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jax
 
 import autodiff as ad
-from tests.fuzzing.planning_time import SlowPlanning, expanded_plainly, planned_in_time
+from tests.fuzzing.planning_time import SlowPlanning, expanded_plainly, made_in_time
 from tests.fuzzing.programs import draw, kind_of
 from tests.fuzzing.reference import AGREED, ALL_OFF, UNJUDGED, Disagreement, Reference, run_on_jax
 from tests.fuzzing.source import JAX_OUTSIDE
@@ -61,9 +61,8 @@ class _Trial:
             return UNJUDGED
         if plain is not None:
             self._check("everything off", lambda: plain)
-            self._check("the planner alone", self._planned)
-            for options in [] if self.source.is_large else self._choices_of_passes():
-                self._check(f"the interpreter with {options}", self._optimized, options)
+            for stage, options in self._stages():
+                self._check(f"the interpreter with {options}", self._interpreted, stage, options)
         for _ in range(on_xla + self.source.is_large):
             self._check_on_xla()
         if on_jax:
@@ -89,26 +88,27 @@ class _Trial:
         program, self.plain_seconds = expanded_plainly(self.function, self.arguments)
         return program.interpret(*self.arguments)
 
-    def _planned(self):
-        return planned_in_time(self.function, self.arguments, self.plain_seconds).interpret(*self.arguments)
-
     def _tiling(self, budgets):
         return {"memory_budget": self.random.choice(budgets), "threads": self.random.choice([1, 1, 2, 3])}
 
     def _some_passes(self):
         return {name: self.random.random() < 0.7 for name in ALL_OFF}
 
-    def _choices_of_passes(self):
-        """All together; and one alone or several, since a pass can hide another's fault."""
-        alone = ALL_OFF | {self.random.choice(PASSES): True}
-        several = self._some_passes() | {"planner": False}
-        choices = [dict.fromkeys(ALL_OFF, True), self.random.choice([alone, alone, several])]
+    def _stages(self):
+        """All together; and the planner alone, one pass or several, since one can hide another's fault."""
+        planner_alone = "planned", {"planner": True}
+        if self.source.is_large:
+            return [planner_alone]
         # The interpreter is slow on many small blocks.
-        return [options | self._tiling(self.source.budgets[-3:]) for options in choices]
+        optimized = lambda options: ("optimized", options | self._tiling(self.source.budgets[-3:]))
+        alone = optimized(ALL_OFF | {self.random.choice(PASSES): True})
+        several = optimized(self._some_passes() | {"planner": False})
+        return [optimized(dict.fromkeys(ALL_OFF, True)), self.random.choice([*[alone] * 4, several, planner_alone])]
 
-    def _optimized(self, options):
+    def _interpreted(self, stage, options):
         with ad.options(**options):
-            return ad.make_program(self.function)(*self.arguments).interpret(*self.arguments)
+            program = made_in_time(self.function, self.arguments, stage, self.plain_seconds)
+        return program.interpret(*self.arguments)
 
     def _compiled(self, caller, options, x64):
         with ad.options(**options), jax.enable_x64(x64):

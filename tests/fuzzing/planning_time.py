@@ -24,8 +24,8 @@ def _stop(*_):
     raise _Stopped
 
 
-def _planned(function, arguments, planner, limit=0.0):
-    """The planned program, and the seconds from the end of tracing. A limit of zero is none."""
+def _made(function, arguments, stage, limit=0.0):
+    """The program at a stage, and the seconds from the end of tracing. A limit of zero is none."""
     started = []
 
     def traced(*arguments):
@@ -37,8 +37,7 @@ def _planned(function, arguments, planner, limit=0.0):
     handler = signal.signal(signal.SIGVTALRM, _stop)
     gc.disable()
     try:
-        with ad.options(planner=planner):
-            program = ad.make_program(traced, "planned")(*arguments)
+        program = ad.make_program(traced, stage)(*arguments)
         return program, time.thread_time() - started[-1]
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -47,14 +46,16 @@ def _planned(function, arguments, planner, limit=0.0):
 
 
 def expanded_plainly(function, arguments):
-    return _planned(function, arguments, planner=False)
+    with ad.options(planner=False):
+        return _made(function, arguments, "planned")
 
 
-def planned_in_time(function, arguments, plain_seconds):
-    """It is too slow only if it is so twice."""
-    for _ in range(2):
+def made_in_time(function, arguments, stage, plain_seconds):
+    """The program at a stage. If that takes long, planning is timed alone, and is too slow only if it is so twice."""
+    for timed in (stage, "planned", "planned"):
         try:
-            return _planned(function, arguments, True, MOST_TIMES * max(plain_seconds, LEAST_SECONDS))[0]
+            program, _ = _made(function, arguments, timed, MOST_TIMES * max(plain_seconds, LEAST_SECONDS))
+            return program if timed == stage else ad.make_program(function, stage)(*arguments)
         except _Stopped:
             plain_seconds = max(plain_seconds, expanded_plainly(function, arguments)[1])
     raise SlowPlanning(f"slow planning: over {MOST_TIMES} times the plain expansion's {plain_seconds:.3f} s")

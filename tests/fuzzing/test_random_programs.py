@@ -19,7 +19,8 @@ from tests.fuzzing.reference import AGREED, ALL_OFF, UNJUDGED, Disagreement, Ref
 from tests.fuzzing.source import Source
 from tests.fuzzing.workers import judge_all
 
-SAMPLE = {"nested": 80, "rows": 2, "scaled": 10, "tensors": 10, "imported": 4, "large": 3}
+SAMPLE = {"nested": 80, "rows": 2, "narrow": 8, "masked": 10, "scaled": 10, "tensors": 10, "imported": 4}
+SAMPLE |= {"roots": 1, "jacobians": 1, "large": 3}
 
 
 def seeds(kind, count):
@@ -85,6 +86,7 @@ def test_a_planner_that_never_ends_is_stopped(monkeypatch):
         return plan(program)
 
     monkeypatch.setattr(planner, "plan", endless)
+    monkeypatch.setattr("tests.fuzzing.planning_time.LEAST_SECONDS", 0.002)
     assert judge(next(seeds("scaled", 1))).symptom == "slow planning"
 
 
