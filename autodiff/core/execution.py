@@ -53,7 +53,7 @@ def _first_holders(leaves: Sequence[Node]) -> tuple[int, ...]:
     return tuple(first.setdefault(id(_value(leaf)), at) for at, leaf in enumerate(leaves))
 
 
-def _holds_infinity(leaf: Node) -> bool:
+def holds_infinity(leaf: Node) -> bool:
     """Only NumPy's arrays and small ones on the CPU are looked at, since others would have to be waited for."""
     value = _value(leaf)
     if not is_float(leaf.dtype) or isinstance(value, jax.core.Tracer) or value is None:
@@ -72,7 +72,7 @@ def _cut(
     fresh = {node: placeholder(node.type) for node in (*inputs, *[leaves[at] for at in passed])}
     arguments = list(fresh.values())
     with interning(False):
-        fresh |= {leaves[at]: unbounded(fresh[leaves[at]]) for at in passed if _holds_infinity(leaves[at])}
+        fresh |= {leaves[at]: unbounded(fresh[leaves[at]]) for at in passed if holds_infinity(leaves[at])}
         for leaf, at in zip(leaves, holders):
             fresh[leaf] = constant(value=literals[at]) if at in literals else fresh[leaves[at]]
         return Program(arguments, fold(outputs, fresh, copy_equation)), passed
@@ -125,7 +125,7 @@ def _comparing_programs(leaves: Sequence[Node]) -> Iterator[Hashable]:
     traced_by_jax = inside_jax(leaves)
     token = unread_rules_alike.set(not traced_by_jax)
     try:
-        yield _first_holders(leaves), tuple(map(_holds_infinity, leaves)), traced_by_jax, settings()
+        yield _first_holders(leaves), tuple(map(holds_infinity, leaves)), traced_by_jax, settings()
     finally:
         unread_rules_alike.reset(token)
 

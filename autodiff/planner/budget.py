@@ -4,18 +4,19 @@ The plain expansion can itself be exponential, so the two take turns: each time 
 allowance, the plain expansion gets a fraction of that. If it does not end either, the allowance grows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from autodiff.planner.plain import expand_plainly
+from prims.cost import work
 from prims.effort import Meter, metered
 from prims.ir.program import Program
 from prims.options import LimitError
 
-# The planner gives up at the first multiple. From the second on, it tries no rival to a plan that it has.
-MULTIPLE, _MULTIPLE_FOR_RIVALS = 16, 6
+# The planner gives up at the first multiple. From the second on, a rival to a plan at hand gets little time of its own.
+_MULTIPLE, _MULTIPLE_FOR_RIVALS = 13, 4
 # The plain expansion counts as at least this many steps. XLA takes longer to compile than the planner then gets.
-_LEAST_STEPS = 2000
+_LEAST_STEPS = 3000
 # What the plain expansion gets for a program that the planner refuses.
 _LAST_RESORT = 50_000
 
@@ -31,17 +32,26 @@ def _give_up() -> None:
 class Budget:
     def __init__(self, program: Program) -> None:
         self.plain: Program | None = None
-        self._program, self._hopeless, self._open_rivals = program, False, 0
+        self._program, self._hopeless, self._cut_short = program, False, False
         # The steps of the plain expansion, or until it has ended, a lower bound.
         self._steps = _LEAST_STEPS
         self._meter = Meter(_MULTIPLE_FOR_RIVALS * self._steps, self._overrun)
+        # What had been spent when each of the rivals that are being planned was begun.
+        self._rivals: list[int] = []
+
+    def _allowance(self) -> float:
+        if self.plain is None:
+            return _MULTIPLE_FOR_RIVALS * self._steps
+        # The plan that was written costs about what the plain expansion does.
+        each = [max(_MULTIPLE_FOR_RIVALS * self._steps, start + 1.25 * self._steps) for start in self._rivals]
+        return min([_MULTIPLE * self._steps, *each])
 
     def _overrun(self) -> None:
         if self.plain is None:
             self._expand_within(2 * self._steps)
-        multiple = _MULTIPLE_FOR_RIVALS if self._open_rivals or self.plain is None else MULTIPLE
-        self._meter.allowed = multiple * self._steps
+        self._meter.allowed = self._allowance()
         if self.plain is not None and self._meter.spent > self._meter.allowed:
+            self._cut_short = True
             _give_up()
 
     def _expand_within(self, steps: int) -> None:
@@ -54,25 +64,28 @@ class Budget:
             self._hopeless = True
         self._steps = steps if self.plain is None else max(meter.spent, _LEAST_STEPS)
 
-    @contextmanager
-    def enforced(self) -> Iterator[None]:
-        """The block is left early, without an error, if `plain` must stand in for its plan."""
+    def run(self, plan: Callable[[], Program]) -> Program:
+        """The plan, or `plain` if that must stand in for it."""
+        planned = None
         try:
             with suppress(_OverBudget), metered(self._meter):
-                yield
+                planned = plan()
         except LimitError:
             if self.plain is None:
                 self._expand_within(_LAST_RESORT)
             if self.plain is None:
                 raise
+        # A plan whose rivals were cut short may be far worse than they are.
+        found = [program for program in (planned, self.plain if self._cut_short or not planned else None) if program]
+        return min(found, key=lambda program: work(program.nodes).total) if len(found) > 1 else found[0]
 
     @contextmanager
     def for_a_rival(self) -> Iterator[None]:
         """The block is left early if it costs too much or passes a limit."""
-        self._open_rivals += 1
-        self._meter.allowed = _MULTIPLE_FOR_RIVALS * self._steps
+        self._rivals.append(self._meter.spent)
+        self._meter.allowed = self._allowance()
         try:
             with suppress(_OverBudget, LimitError):
                 yield
         finally:
-            self._open_rivals -= 1
+            self._rivals.pop()

@@ -54,10 +54,7 @@ class Planner:
     def run(self) -> Program:
         for nest in self.survey.requests_in(self.program):
             check_order(self.survey.height(nest))
-        with self.budget.enforced():
-            return self(self.program)
-        assert self.budget.plain is not None
-        return self.budget.plain
+        return self.budget.run(lambda: self(self.program))
 
     def __call__(self, program: Program, to_reverse: bool = False) -> Program:
         """A program that is planned `to_reverse` holds shortcuts, which reversing it takes out."""

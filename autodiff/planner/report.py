@@ -8,7 +8,6 @@ from fractions import Fraction
 from autodiff.core import requests
 from autodiff.planner import lanes
 from autodiff.planner.algebra import Operator, Term
-from autodiff.planner.budget import MULTIPLE
 from autodiff.planner.choice import Plan, Planner
 from autodiff.planner.collapse import Family
 from autodiff.planner.infinities import hold_infinities
@@ -24,7 +23,7 @@ _MOST_LISTED = 14
 def describe(program: Program) -> str:
     planner = Planner(hold_infinities(program))
     if planner.run() is planner.budget.plain:
-        return f"All is expanded as written: a plan would pass a limit, or take {MULTIPLE} times as long to find."
+        return "All is expanded as written: no cheaper plan was found within the limits and the budget."
     return "\n".join(_lines(planner, planner.program, "")) or "No derivatives are asked for."
 
 

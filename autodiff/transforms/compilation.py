@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 import jax
+import numpy as np
 
 from autodiff.core import execution, history
 from autodiff.core.caching import fine_print, settings
@@ -15,6 +16,7 @@ from autodiff.core.errors import user_facing
 from autodiff.core.executable import Executable
 from autodiff.core.operators import deliver
 from autodiff.core.promotion import int_tuple
+from autodiff.core.requests import unbounded
 from autodiff.core.tensor import Tensor
 from autodiff.core.tracing import VARIABLE, count_operations, state, tracing
 from autodiff.transforms.edges import HiddenPathError
@@ -37,6 +39,8 @@ class TracedCall:
     operations: int = 0
     # Whether what `gradients` finds, in the function or after it, can depend on how tensors are related outside.
     context_matters: bool = False
+    # The arguments that were seen to hold an infinity.
+    infinite: Collection[int] = ()
 
     def apply(self, arguments: Sequence[Tensor]) -> Any:
         count_operations(self.operations)
@@ -46,7 +50,8 @@ class TracedCall:
     def freeze(self) -> tuple[Program, list[Any]]:
         """The program with small captured arrays as literals, and the other arrays, which are its last inputs."""
         inputs = self.body.inputs[: len(self.body.inputs) - len(self.captured)]
-        return execution.freeze(inputs, self.body.inline(*inputs, *self.captured))
+        arguments = [unbounded(x) if at in self.infinite else x for at, x in enumerate(inputs)]
+        return execution.freeze(inputs, self.body.inline(*arguments, *self.captured))
 
     @functools.cached_property
     def level(self) -> int:
@@ -75,7 +80,8 @@ def trace_call(transform: str, function: Function, arguments: Sequence[Tensor], 
         # They count where the call is applied.
         operations, state.operations = state.operations - before, before
     context_matters = bool(trace.questions) or any(y._node in history.ever_swallowed for y in outputs)
-    return TracedCall(body, captured, output_tree, [y._weak for y in outputs], operations, context_matters)
+    infinite = {at for at, x in enumerate(arguments) if execution.holds_infinity(x._node)}
+    return TracedCall(body, captured, output_tree, [y._weak for y in outputs], operations, context_matters, infinite)
 
 
 def _call_in_place(function: Function, arguments: Sequence[Tensor], structure: TreeDef) -> Any:
@@ -93,6 +99,11 @@ def flatten_call(transform: str, args: Sequence[Any], kwargs: dict[str, Any]) ->
         error.args = (f"{error}. Close over what is no array, or name it in jit's static_argnums",)
         raise
     return leaves, jax.tree.structure((tuple(args), kwargs))
+
+
+def _signature(x: Tensor) -> Hashable:
+    """A JAX array would have to be waited for, so it is searched for infinities only when the function is traced."""
+    return x._node.type, x._weak, isinstance(x._node.known, np.ndarray) and execution.holds_infinity(x._node)
 
 
 def _static_arguments(fun: Function, argnums: Argnums, argnames: str | Sequence[str]) -> tuple[set[int], set[str]]:
@@ -142,7 +153,7 @@ def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | S
                 run, constants, output_tree = shortcut[0]
                 return output_tree.unflatten(run(*leaves, *constants))
         arguments, _ = flatten_call("jit", args, kwargs)
-        slot = slot_for((context, tuple((x._node.type, x._weak) for x in arguments)))
+        slot = slot_for((context, tuple(map(_signature, arguments))))
         try:
             call = slot[0] or trace_call("jit", function, arguments, structure)
         except HiddenPathError:

@@ -9,7 +9,7 @@ import autodiff as ad
 MOST_TIMES = 20
 # A plain expansion counts as at least this long: the planner's own budget has such a floor, and below it cold caches
 # decide the ratio.
-LEAST_SECONDS = 0.06
+LEAST_SECONDS = 0.07
 
 
 class SlowPlanning(AssertionError):

@@ -90,9 +90,11 @@ def test_an_infinite_constant_stays_one(name):
 def test_an_infinite_bound_as_an_argument():
     bounds = np.array([1.0, np.inf])
     mass = ad.jit(ad.grad(lambda s, bounds: xp.sum(xp.ndtr((bounds - s) / s))))
-    assert_same(mass(1.25, bounds), exact(lambda s: mp.ncdf(1 / s - 1), 1.25, 1))
+    mass(1.25, jax.numpy.ones(2))
+    assert_same(mass(1.25, jax.numpy.asarray(bounds)), exact(lambda s: mp.ncdf(1 / s - 1), 1.25, 1))
     weight = ad.grad(lambda b, levels: xp.sum(xp.exp(-b * levels)))
-    assert_same([weight(1.0, levels) for levels in (np.ones(2), bounds)], [-2 / np.e, -1 / np.e])
+    for f in (weight, ad.jit(weight)):
+        assert_same([f(1.0, levels) for levels in (np.ones(2), bounds)], [-2 / np.e, -1 / np.e])
 
 
 @pytest.mark.parametrize(
