@@ -56,7 +56,7 @@ def _first_holders(leaves: Sequence[Node]) -> tuple[int, ...]:
 def holds_infinity(leaf: Node) -> bool:
     """Only NumPy's arrays and small ones on the CPU are looked at, since others would have to be waited for."""
     value = _value(leaf)
-    if not is_float(leaf.dtype) or isinstance(value, jax.core.Tracer) or value is None:
+    if not is_float(leaf.dtype) or isinstance(value, jax.core.Tracer) or not isinstance(value, np.ndarray | jax.Array):
         return False
     if isinstance(value, jax.Array) and not (_can_be_literal(leaf) and jax.default_backend() == "cpu"):
         return False

@@ -16,6 +16,7 @@ from autodiff.jax_import import jaxprs
 from autodiff.jax_import.exact import ldexp, on_tangents
 from autodiff.jax_import.jaxprs import Body
 from autodiff.jax_import.translation import Site, may_move, translates
+from autodiff.rules.stated import LENT
 from prims.ir.types import is_float
 
 Tensors = Sequence[Tensor]
@@ -70,7 +71,7 @@ def _lent(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) ->
                 f"({error}). Give that step a jax.custom_jvp, or apply lax.stop_gradient to its operands"
             ) from error
 
-    function.__name__ = site.name
+    function.__name__ = LENT + site.name
     try:
         forward = jaxprs.trace(push_forward, [*operands, *compress(operands, moving)])
     except Exception:

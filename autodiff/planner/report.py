@@ -1,6 +1,7 @@
 """A plan in words."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -13,6 +14,7 @@ from autodiff.planner.collapse import Family
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.jets import Direction
 from autodiff.planner.opening import Decision
+from autodiff.rules.stated import LENT
 from prims.ir.graph import Node
 from prims.ir.program import Program
 
@@ -23,8 +25,12 @@ _MOST_LISTED = 14
 def describe(program: Program) -> str:
     planner = Planner(hold_infinities(program))
     if planner.run() is planner.budget.plain:
-        return "All is expanded as written: no cheaper plan was found within the limits and the budget."
-    return "\n".join(_lines(planner, planner.program, "")) or "No derivatives are asked for."
+        lines = ["All is expanded as written: no cheaper plan was found within the limits and the budget."]
+    else:
+        lines = list(_lines(planner, planner.program, "")) or ["No derivatives are asked for."]
+    rules = " ".join(str(node.params.get("rule", "")) for node in program.walk())
+    lent = sorted(set(re.findall(rf"\b{LENT}(\w+)", rules)))
+    return "\n".join([*lines, *[f"JAX lends its own first-order rule for {name}" for name in lent]])
 
 
 def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = False) -> Iterator[str]:

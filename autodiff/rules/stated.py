@@ -35,6 +35,8 @@ from prims.ir.program import Program
 from prims.ir.types import ArrayType, is_float
 from prims.primitives.control import Rows, call_types, split
 
+# How the name of a rule begins if JAX lent it.
+LENT = "lent_"
 _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
 
 

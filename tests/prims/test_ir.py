@@ -61,12 +61,12 @@ def test_the_validator_finds_free_inputs_and_wrong_types():
         validate(Program([x], [Node(ew.sin, (x,), {}, (VECTOR._replace(shape=(2,)),))]))
 
 
-def sources(package):
-    return [ast.parse(path.read_text()) for path in Path(package.__file__).parent.rglob("*.py")]
+def sources(package, but):
+    return [ast.parse(path.read_text()) for path in Path(package.__file__).parent.rglob("*.py") if path.name != but]
 
 
-def dotted_names(package):
-    for node in (node for tree in sources(package) for node in ast.walk(tree)):
+def dotted_names(package, but=None):
+    for node in (node for tree in sources(package, but) for node in ast.walk(tree)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
         elif isinstance(node, ast.Attribute):
@@ -79,4 +79,6 @@ def test_the_layers_keep_to_themselves():
         f"jax.{name}" for name in ("grad", "jvp", "vjp", "linearize", "linear_transpose", "vmap", "jacfwd", "jacrev")
     }
     used = [*dotted_names(prims), *dotted_names(autodiff)]
-    assert not [name for name in used if name in theirs or name.startswith(("jax._src", "jax.experimental.jet"))]
+    assert not [name for name in used if name.startswith(("jax._src", "jax.experimental.jet"))]
+    # A primitive of JAX's own may lend its rule.
+    assert theirs.isdisjoint([*dotted_names(prims), *dotted_names(autodiff, but="lending.py")])

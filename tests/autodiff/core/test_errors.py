@@ -23,8 +23,13 @@ def differentiates_itself(x):
     return ad.grad(differentiates_itself)(x)
 
 
+def intricate(x):
+    """Its plain expansion explodes too, or that would stand in for a plan that is refused."""
+    return xp.exp(x * xp.sin(x)) / (2 + xp.cos(x))
+
+
 def along_many_directions():
-    f = xp.sin
+    f = intricate
     for v in np.random.default_rng(0).normal(size=(20, 3)):
         f = lambda x, f=f, v=v: ad.jvp(f, (x,), (v,))[1]
     return f(X[0])
@@ -65,7 +70,7 @@ BAD = {
     "order": (lambda: differentiates_itself(1.0), ad.LimitError, "nested more than 64.*max_order"),
     "many directions": (lambda: along_many_directions(), ad.LimitError, "different directions.*ad.taylor"),
     "a whole tensor": (
-        lambda: reduce(lambda f, _: ad.jacfwd(f), range(12), xp.prod)(np.ones(4)),
+        lambda: reduce(lambda f, _: ad.jacfwd(f), range(12), intricate)(np.ones(4)),
         ad.LimitError,
         "entries.*ad.derivative",
     ),

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import autodiff as ad
@@ -32,3 +33,8 @@ def test_the_manual_shows_what_is_printed(capsys):
     code, shown = (re.findall(rf"^```{kind}\n(.*?)^```", page, re.DOTALL | re.MULTILINE) for kind in ("python", "text"))
     exec("\n".join(code), {})
     assert capsys.readouterr().out == "".join(shown)
+
+
+def test_a_rule_that_jax_lends_is_named():
+    text = ad.explain(ad.vmap(ad.grad(ad.from_jax(jax.lax.erf_inv))))(xp.zeros(3))
+    assert text.endswith("JAX lends its own first-order rule for erf_inv")
