@@ -8,12 +8,13 @@ from tests.fuzzing.writer import Value, Writer
 
 _SIMPLE = ["smooth", "combined", "layer", "reduced", "rearranged", "updated", "with_custom_rule", "root", "recorded"]
 _NESTING = ["gradient", "forward", "mapped", "wrapped", "branched", "scanned"]
-_SATURATING = ["xp.logsumexp(-({}), -1)", "xp.mean(xp.ndtr({}), -1)", "xp.softmax(-({}), -1)[..., 0]"]
-_SATURATING += ["xp.sum(xp.exp(-({})), -1)", "xp.mean(xp.tanh({}), -1)", "xp.mean(xp.sigmoid({}), -1)"]
+# Under `jax.jit`, an infinity in an argument is seen only on its way to some operators: see docs/sharp-edges.md.
+_SEE_A_TRACED_INFINITY = ["xp.logsumexp(-({}), -1)", "xp.mean(xp.ndtr({}), -1)", "xp.softmax(-({}), -1)[..., 0]"]
+_SEE_A_KNOWN_INFINITY = ["xp.sum(xp.exp(-({})), -1)", "xp.mean(xp.tanh({}), -1)", "xp.mean(xp.sigmoid({}), -1)"]
 
 
-def _with_stand_in(w, array, stand_in):
-    x = w.argument(w.name("d"), array) if w.chance(0.6) else w.known(array)
+def _with_stand_in(w, array, stand_in, may_be_traced=True):
+    x = w.argument(w.name("d"), array) if may_be_traced and w.chance(0.6) else w.known(array)
     w.source.stand_ins[x.text] = w.typed(stand_in)
     return x
 
@@ -74,9 +75,9 @@ def _beside_infinity(w, x):
     """An infinite bound or energy, which a positive parameter scales or shifts. A large one is as good."""
     levels = w.uniform(3) + np.array([0, 1, 0])
     place = np.arange(3) == 2
-    form = w.pick(*_SATURATING)
+    form = w.pick(*_SEE_A_TRACED_INFINITY, *_SEE_A_KNOWN_INFINITY)
     infinite, large = (np.where(place, last, levels) for last in (np.inf, 2000.0))
-    bounds = _with_stand_in(w, infinite, large)
+    bounds = _with_stand_in(w, infinite, large, may_be_traced=form in _SEE_A_TRACED_INFINITY)
     scale = w.let(f"1.5 + xp.sin({x}[..., None])", (*x.shape, 1))
     moved = w.pick("{c} * {s}", "{s} * {c}", "{c} / {s}", "({c} - {s}) / {s}", "{c} * {s}**2").format(c=bounds, s=scale)
     return w.let(form.format(moved), x.shape)
