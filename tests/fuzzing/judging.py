@@ -136,6 +136,9 @@ class _Trial:
     def _xla_agrees_by_itself(self, caller, x64):
         """XLA flushes subnormal numbers and reorders constant factors, which shows at the ends of a type's range."""
         try:
+            if caller == "jax.jit":
+                # There, `/` and `*` on the arguments are JAX's own.
+                self.reference.verdict(jax.tree.leaves(jax.jit(self.source.on_jax())(*self.arguments)))
             return self.reference.verdict(jax.tree.leaves(self._compiled(caller, ALL_OFF, x64))) == AGREED
         except Disagreement:
             return False

@@ -47,3 +47,16 @@ def test_a_sum_of_products_of_rank_seven():
     a, b = uniform(3, 1, 2, 2, 8, 8, 8), uniform(3, 1, 2, 2, 8, 8, 8)
     with ad.options(layout=False):
         np.testing.assert_allclose(ad.jit(lambda a, b: xp.sum(a * b, 3))(a, b), np.sum(a * b, 3), atol=1e-6)
+
+
+def test_a_value_equals_its_own_maximum_however_xla_fuses():
+    """Each reader could contract another of the two products into the sum."""
+    x = np.random.default_rng(0).normal(size=(3, 512, 8)).astype(np.float32)
+
+    def peaks(x):
+        mean = xp.mean(x, 0)
+        return xp.sum(xp.max(mean + mean[xp.argmax(mean[:, 0])], 0))
+
+    slope = ad.jit(ad.grad(peaks))
+    np.testing.assert_allclose(slope(x).sum(axis=(0, 1)), 2, rtol=1e-5)
+    np.testing.assert_allclose(jax.jit(jax.grad(ad.jit(peaks)))(x), slope(x), rtol=1e-5)
