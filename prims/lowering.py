@@ -5,14 +5,11 @@ from contextvars import ContextVar
 from typing import Any
 
 import jax.numpy as jnp
-from jax import lax
 
-from prims.ir.graph import PICK, Node
+from prims.ir.graph import Node
 from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program
-from prims.ir.types import is_float
-from prims.primitives.elementwise import eq
-from prims.primitives.shape import broadcast, reshape
+from prims.ir.recomputing import computed_once, meeting_own_entries
 
 
 def emit_equation(node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -28,31 +25,13 @@ Emitter = Callable[[Node, list[Any]], Sequence[Any]]
 _emitter: ContextVar[Emitter] = ContextVar("emitter", default=emit_equation)
 
 
-def _compared_with_own_extreme(program: Program) -> set[Node]:
-    """Each x in `x == max(x)`. XLA must store it: computed again in each reader, its last bit could differ."""
-    found = set()
-    for node in program.nodes:
-        if node.op is eq and is_float(node.inputs[0].dtype):
-            for x, other in (node.inputs, node.inputs[::-1]):
-                while other.op is broadcast or other.op is reshape or other.op is PICK:
-                    other = other.inputs[0]
-                if x in other.inputs and not other.op.pointwise:
-                    found.add(x)
-    return found
-
-
-def _computed_once(x: Any) -> Any:
-    """XLA repeats no division, and cannot tell that this one is by 1. jaxlib 0.10.2 would fuse through a barrier."""
-    return lax.div(x, lax.select(x != x, lax.full_like(x, 2), lax.full_like(x, 1)))
-
-
 def emit(program: Program, arguments: Sequence[Any], emitter: Emitter | None = None) -> list[Any]:
     """Run the program on JAX values, within whatever JAX is tracing. An `emitter` also holds in nested bodies."""
-    emitter, tied = emitter or _emitter.get(), _compared_with_own_extreme(program)
+    emitter, tied = emitter or _emitter.get(), meeting_own_entries(program)
 
     def visit(node: Node, operands: list[Any]) -> Sequence[Any]:
         results = emitter(node, operands)
-        return [_computed_once(jnp.asarray(results[0]))] if node in tied else results
+        return [computed_once(jnp.asarray(results[0]))] if node in tied else results
 
     token = _emitter.set(emitter)
     try:

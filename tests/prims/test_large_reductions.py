@@ -60,3 +60,20 @@ def test_a_value_equals_its_own_maximum_however_xla_fuses():
     slope = ad.jit(ad.grad(peaks))
     np.testing.assert_allclose(slope(x).sum(axis=(0, 1)), 2, rtol=1e-5)
     np.testing.assert_allclose(jax.jit(jax.grad(ad.jit(peaks)))(x), slope(x), rtol=1e-5)
+
+
+def test_a_value_meets_its_own_entries_exactly():
+    x = np.random.default_rng(0).normal(size=(3, 512, 8)).astype(np.float32)
+    each_column = [
+        lambda y: (y == xp.sort(y, 0)[5]).sum(0),
+        lambda y: (xp.max(y, 0)[:, None] <= y.T).sum(1),
+        lambda y: (y / xp.max(y, 0)).max(0),
+        lambda y: 1 + xp.sqrt(y - xp.min(y, 0)).min(0),
+    ]
+    for one in each_column:
+
+        def of_sum(x, one=one):
+            mean = xp.mean(x, 0)
+            return one(mean + mean[xp.argmax(mean[:, 0])])
+
+        np.testing.assert_array_equal(ad.jit(of_sum)(x), 1)
