@@ -3,12 +3,13 @@
 import importlib
 import typing
 
-from autodiff import nn, numpy, rules
-from autodiff.core.errors import EscapedTensorError, UnknownValueError
-from autodiff.core.tensor import Tensor
+from autodiff import methods, nn, numpy, rules  # noqa: F401
 from autodiff.extending.decorators import composite, custom_jvp, custom_vjp, elementwise
 from autodiff.extending.roots import custom_root
+from autodiff.higher_order import derivative, hessian_diagonal, hvp, laplacian, taylor
 from autodiff.jax_import import from_jax
+from autodiff.tracing.errors import EscapedTensorError, UnknownValueError
+from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.compilation import jit
 from autodiff.transforms.control import checkpoint, cond, fori_loop, scan, switch, while_loop
 from autodiff.transforms.differentiation import (
@@ -23,11 +24,10 @@ from autodiff.transforms.differentiation import (
     value_and_grad,
     vjp,
 )
-from autodiff.transforms.higher_order import derivative, hessian_diagonal, hvp, laplacian, taylor
 from autodiff.transforms.inspection import StagedProgram, explain, make_program
 from autodiff.transforms.mapping import vmap
 from autodiff.transforms.tensor_style import evaluate, gradients, variable
-from prims.options import LimitError, options
+from prims.ir.options import LimitError, options
 
 if typing.TYPE_CHECKING:
     from autodiff import testing

@@ -14,13 +14,15 @@ import numpy as np
 
 import autodiff as ad
 import autodiff.numpy as xp
+from autodiff.derivatives import kinds
+from autodiff.derivatives.rule import INLINED, passes_derivatives, required_rule, rule_of
 from autodiff.numpy.indexing import At
-from autodiff.rules import kinds
 from autodiff.testing import strategies
 from prims.ir.graph import Node
+from prims.ir.operators import decomposition
+from prims.ir.options import Options
 from prims.ir.program import Program
 from prims.ir.types import is_float
-from prims.options import Options
 from tests.records import RECORDS
 from tests.support.records import Record
 
@@ -99,7 +101,7 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
 
 
 def _kind(node: Node, moving: list[bool]) -> str:
-    rule = kinds.required_rule(node.op)
+    rule = required_rule(node.op)
     if isinstance(rule, kinds.Bilinear) and not all(moving):
         return kinds.Linear.kind
     if isinstance(rule, kinds.Inverse) and not moving[1]:
@@ -111,10 +113,10 @@ def _kinds_reaching(program: Program, arguments: list[frozenset[str]]) -> list[f
     """For each output, the kinds of rule on the paths from the arguments. No kinds means no derivative."""
 
     def visit(node: Node, operands: list[frozenset[str]]) -> list[frozenset[str]]:
-        if not any(operands) or not kinds.passes_derivatives(node):
+        if not any(operands) or not passes_derivatives(node):
             return [frozenset()] * len(node.types)
-        if kinds.rule_of(node.op) is kinds.INLINED:
-            return _kinds_reaching(node.op.body([x.type for x in node.inputs], node.params), operands)
+        if rule_of(node.op) is INLINED:
+            return _kinds_reaching(decomposition(node), operands)
         found = frozenset({_kind(node, list(map(bool, operands)))}).union(*operands)
         return [found if is_float(type_.dtype) else frozenset() for type_ in node.types]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from prims.ir.graph import PICK, Node
-from prims.ir.operators import Composite
+from prims.ir.operators import Composite, decomposition
 from prims.ir.program import bodies
 from prims.primitives import shape
 from prims.primitives.contraction import dot, dot_sizes
@@ -39,7 +39,7 @@ def _work_of(node: Node) -> Work:
     if node.op.pointwise:
         return Work(0, _PER_ENTRY * node.size)
     if isinstance(node.op, Composite):
-        return work(node.op.body([x.type for x in node.inputs], node.params).nodes)
+        return work(decomposition(node).nodes)
     if inner := bodies(node.params):
         once, times = work(part for body in inner for part in body.nodes), node.params.get("length", 1)
         return Work(once.products * times, once.other * times)

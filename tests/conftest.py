@@ -5,7 +5,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from autodiff.core.executable import Executable
+from autodiff.runtime.executable import Executable
 
 jax.config.update("jax_enable_x64", True)
 # Programs are many small objects; frequent collections would take a tenth of the time.

@@ -15,19 +15,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.errors import UnknownValueError
-from autodiff.core.execution import LITERAL_ENTRIES, find_leaves
-from autodiff.core.leaves import CAPTURED
-from autodiff.core.operators import deliver
-from autodiff.core.tensor import Tensor
-from autodiff.core.tracing import state, tracing
-from autodiff.extending.statements import BackwardRule, ForwardRule, UserRule
-from autodiff.transforms.bodies import Body, BodyTrace, tracing_body
-from autodiff.transforms.recording import TreeDef
-from prims import build
+from autodiff.extending.user_rules import BackwardRule, ForwardRule, UserRule
+from autodiff.runtime.leaves import CAPTURED, can_be_literal, find_leaves, inside_jax
+from autodiff.tracing.bodies import Body, BodyTrace, tracing_body
+from autodiff.tracing.errors import UnknownValueError
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.recording import TreeDef
+from autodiff.tracing.tensor import Tensor
+from autodiff.tracing.traces import state, tracing
 from prims.ir.graph import Node, Op, interning, next_serial, placeholder
 from prims.ir.program import Program
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
 from prims.primitives.constants import constant, literal
 
 # Deep enough to close the cycle op -> op_grad -> op_double_grad -> op_grad.
@@ -94,8 +92,7 @@ def call_with_rule(signature: Signature, leaves: Sequence[Tensor], structure: Tr
 
 
 def _are_constants(nodes: Sequence[Node]) -> bool:
-    traced_by_jax = lambda leaf: isinstance(leaf.known, jax.core.Tracer)
-    return not any(node.level for node in nodes) and not any(map(traced_by_jax, find_leaves(nodes)))
+    return not any(node.level for node in nodes) and not inside_jax(find_leaves(nodes))
 
 
 def _trace_function(signature: Signature, leaves: Sequence[Tensor], structure: TreeDef) -> tuple[Body, bool]:
@@ -158,7 +155,7 @@ class _Definition:
                 call.environment += own
             call.rule.reads_own_tensors = any(node.op not in (CAPTURED, constant) for node in own)
             rule = rule._replace(captured=[twins.get(x, x) for x in rule.captured])
-            call.rule.complete(self._on_operands(rule, call.environment))
+            call.rule.traced = self._on_operands(rule, call.environment)
         except Exception as error:
             call.rule.traced = error
         return call
@@ -167,13 +164,11 @@ class _Definition:
         call, traces = self._new_call(self.body.captured), state.traces
 
         def trace() -> Program:
-            before = state.traces, state.peeked, state.copies
             token = _enclosing.set(())
             try:
-                state.traces, state.peeked, state.copies = traces, {}, {}
-                return self._on_operands(self._trace_rule(call, None), call.environment)
+                with state.replaced(traces=traces, peeked={}, copies={}):
+                    return self._on_operands(self._trace_rule(call, None), call.environment)
             finally:
-                state.traces, state.peeked, state.copies = before
                 _enclosing.reset(token)
 
         call.rule.traced = trace
@@ -231,8 +226,7 @@ def _twins(second: Sequence[Node], first: Sequence[Node]) -> dict[Node, Node]:
 
 def _stand_in(node: Node, environment: Sequence[Node]) -> Node | None:
     """The operand with the node's value; or plain zeros, which a linear rule may add where an operand would not do."""
-    at_hand = _is_concrete(node) and node.size <= LITERAL_ENTRIES and getattr(node.known, "is_fully_addressable", True)
-    if at_hand and not np.any(np.asarray(node.known)):
+    if node.op is CAPTURED and can_be_literal(node) and not np.any(np.asarray(node.known)):
         return build.zeros(node.type)
     same = lambda other: other is node or (other.op is node.op is CAPTURED and other.known is node.known)
     return next(filter(same, environment), None)

@@ -8,20 +8,20 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp, planner
-from autodiff.core.errors import user_facing
-from autodiff.core.operators import deliver
-from autodiff.core.promotion import as_float, int_tuple
-from autodiff.core.sources import defined_at
-from autodiff.core.tensor import Tensor, as_tensor
+from autodiff.derivatives.custom import stated
+from autodiff.derivatives.linearity import LinearMap
 from autodiff.extending.calls import Signature, call_with_rule, static_key
-from autodiff.rules.linearity import LinearMap
-from autodiff.rules.stated import stated
-from autodiff.transforms.bodies import trace_body, tracing_body
-from autodiff.transforms.recording import Argnums, Function, as_argument, flatten, matching, transformed
-from prims import build
+from autodiff.tracing.bodies import trace_body, tracing_body
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.promotion import as_float, as_tensor, int_tuple
+from autodiff.tracing.recording import Argnums, Function, as_argument, flatten, matching, transformed
+from autodiff.tracing.sources import defined_at
+from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.ir.types import is_float
+from prims.primitives import build
 from prims.primitives.constants import literal
 from prims.primitives.control import call
 

@@ -9,24 +9,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.errors import UnknownValueError, user_facing
-from autodiff.core.operators import deliver
-from autodiff.core.reading import known_value, read
-from autodiff.core.scalars import EXTENSIBLE
-from autodiff.core.sources import defined_at
-from autodiff.core.tensor import Tensor, as_tensor
-from autodiff.core.tracing import state
-from autodiff.rules.forward import jvp_program, push_forward
-from autodiff.rules.kinds import Cotangents, Tangents
-from autodiff.rules.linearity import LinearMap
-from autodiff.rules.stated import Statement, stated
-from autodiff.transforms.bodies import Body, all_captured, describe, tracing_body
+from autodiff.derivatives.cotangents import Cotangents
+from autodiff.derivatives.custom import Statement, stated
+from autodiff.derivatives.forward import jvp_program, push_forward
+from autodiff.derivatives.linearity import LinearMap
+from autodiff.derivatives.rule import Tangents
+from autodiff.runtime.scalars import EXTENSIBLE
+from autodiff.tracing.bodies import Body, all_captured, describe, tracing_body
+from autodiff.tracing.errors import UnknownValueError, user_facing
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.reading import known_value, read
+from autodiff.tracing.recording import Function, TreeDef, flatten, leaf_path, require_float_input
+from autodiff.tracing.sources import defined_at
+from autodiff.tracing.tensor import Tensor
+from autodiff.tracing.traces import state
 from autodiff.transforms.differentiation import jvp
-from autodiff.transforms.recording import Function, TreeDef, flatten, leaf_path, require_float_input
-from prims import build
 from prims.ir.graph import Node
 from prims.ir.program import Program
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
 from prims.primitives.control import split
 
 
@@ -119,13 +120,9 @@ def _run_solver(solve: Function, f: Function, guess: Sequence[Tensor], structure
         if any(isinstance(leaf, Tensor) for leaf in jax.tree.leaves(x)):
             return f(x)
         # However often the solver calls it, nothing of a call stays.
-        before = state.operations, state.peeked
-        try:
-            state.peeked = dict(state.peeked)
+        with state.replaced(operations=state.operations, peeked=dict(state.peeked)):
             values = jax.tree.map(as_tensor, f(jax.tree.map(as_tensor, x)))
             return jax.tree.map(lambda y: np.array(read(y, "custom_root: this solver", detaches=False)), values)
-        finally:
-            state.operations, state.peeked = before
 
     with jax.ensure_compile_time_eval(), tracing_body("custom_root") as body:
         body.trace.constant = True

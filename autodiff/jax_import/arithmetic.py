@@ -8,19 +8,18 @@ import numpy as np
 from jax import lax
 
 from autodiff import numpy as xp
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.jax_import.weights import revived
-from autodiff.numpy.declare import pointwise
+from autodiff.numpy.declare import General, pointwise
 from autodiff.numpy.families import horner
 from autodiff.numpy.powers import one_minus_square
-from autodiff.rules.kinds import General
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import stop_gradient
-from prims.interpreter import uniform_value
 from prims.ir.graph import Op
 from prims.ir.types import is_float
 from prims.primitives import elementwise as ew
+from prims.primitives.uniform import uniform_value
 
 _SAME_NAME = ("abs", "add", "sign", "floor", "ceil", "sqrt", "square", "exp", "log", "tanh")
 # Each of these is several steps here, or its derivative is.

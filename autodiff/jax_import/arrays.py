@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from autodiff import numpy as xp
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.exact import total_order
 from autodiff.jax_import.translation import Site, translates, widened
-from prims import build
-from prims.interpreter import uniform_value
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import BOOL
+from prims.primitives import build
 from prims.primitives.reduction import identity_of
+from prims.primitives.uniform import uniform_value
 
 Axes = Sequence[int]
 

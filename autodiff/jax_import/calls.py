@@ -7,11 +7,11 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp
-from autodiff.core.opaque_call import opaque_call
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import body_of, callee, scan_counts
 from autodiff.jax_import.translation import Site, translates
+from autodiff.runtime.export import opaque_call
+from autodiff.tracing.tensor import Tensor
 from autodiff.transforms import control
 from prims.ir.program import Program
 

@@ -7,15 +7,14 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp
-from autodiff.core.tensor import Tensor
 from autodiff.extending.decorators import custom_jvp, custom_vjp
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.exact import on_tangents
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import Body, body_of, type_of
 from autodiff.jax_import.translation import Site, may_move, translates, zeros
-from autodiff.numpy.declare import pointwise
-from autodiff.rules.kinds import General
+from autodiff.numpy.declare import General, pointwise
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import BOOL, ArrayType, is_float
 
 Tensors = Sequence[Tensor]

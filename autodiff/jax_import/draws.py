@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from autodiff import numpy as xp
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.translation import Site, translates, widened
-from autodiff.numpy.declare import pointwise
+from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.families import horner
-from autodiff.rules.kinds import Pointwise
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Op
 from prims.primitives import elementwise as ew
 

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Tensor
+from autodiff.derivatives.kinds import Linear
+from autodiff.derivatives.rule import NONE, Rule, state_derivative
 from autodiff.jax_import.translation import Site, translates
-from autodiff.rules.kinds import NONE, Linear, Pointwise, Rule, state_derivative
+from autodiff.numpy.declare import Pointwise
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import Tensor
 from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType, is_float
 

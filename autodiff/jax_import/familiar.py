@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 
 from autodiff import numpy as xp
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.jaxprs import Equation, type_of
+from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import placeholder
 from prims.ir.types import ArrayType, is_float
 

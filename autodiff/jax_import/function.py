@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.errors import EscapedTensorError
-from autodiff.core.operators import deliver
-from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.jax_import.jaxprs import trace
 from autodiff.jax_import.translation import importing, replay
-from autodiff.transforms.recording import Function, transformed
+from autodiff.tracing.errors import EscapedTensorError
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.recording import Function, transformed
+from autodiff.tracing.tensor import Tensor
 
 _ARRAYS = (Tensor, jax.Array, np.ndarray, np.generic)
 _CLOSURE = (

@@ -7,11 +7,11 @@ import numpy as np
 from jax.lax import GatherScatterMode
 
 from autodiff import numpy as xp
-from autodiff.core.reading import known_value
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.translation import Site, translates, widened
-from prims import build
+from autodiff.tracing.reading import known_value
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import Shape, without
+from prims.primitives import build
 
 Axes = tuple[int, ...]
 

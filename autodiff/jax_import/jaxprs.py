@@ -14,8 +14,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.interpreters.ad import Zero
 
 import prims
-from autodiff.core.tensor import Tensor
-from autodiff.core.tracing import state
+from autodiff.tracing.tensor import Tensor
+from autodiff.tracing.traces import state
 from prims.ir.types import ArrayType, is_float
 
 Equation = Any
@@ -60,13 +60,8 @@ def type_of(var: Any) -> ArrayType:
 @contextmanager
 def _outside_our_traces() -> Iterator[None]:
     """Our own functions treat JAX's tracers as arrays, so the traced function may call them."""
-    before = state.traces, state.in_operator, state.in_rule
-    try:
-        state.traces, state.in_operator, state.in_rule = {}, False, False
-        with _cache_key(_generation):
-            yield
-    finally:
-        state.traces, state.in_operator, state.in_rule = before
+    with state.replaced(traces={}, in_operator=False, in_rule=False), _cache_key(_generation):
+        yield
 
 
 def trace(function: Callable[..., Any], like: Sequence[Tensor]) -> Body:

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 from jax.extend.core import jaxprs_in_params
 
-from autodiff.core.tensor import Tensor
+from autodiff.derivatives.custom import LENT
 from autodiff.extending.decorators import custom_jvp, custom_vjp
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.exact import ldexp, on_tangents
 from autodiff.jax_import.jaxprs import Body
-from autodiff.jax_import.translation import Site, may_move, translates
-from autodiff.rules.stated import LENT
+from autodiff.jax_import.translation import LENDING, Site, may_move, translates
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import is_float
 
 Tensors = Sequence[Tensor]
@@ -86,9 +86,9 @@ def _lent(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) ->
     return list(in_both(*operands))
 
 
-@translates("erf_inv", "bessel_i0e", "bessel_i1e", "exp2m1", "log2p1")
+@translates(LENDING, "erf_inv", "bessel_i0e", "bessel_i1e", "exp2m1", "log2p1")
 @translates("sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "atan2pi")
-def with_lent_rule(site: Site, *operands: Tensor) -> Tensors:
+def _with_lent_rule(site: Site, *operands: Tensor) -> Tensors:
     return _lent(site, site.run_in_jax, operands)
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.translation import Site, translates
 from autodiff.numpy import linalg
+from autodiff.tracing.tensor import Tensor
 
 
 @translates("cholesky")

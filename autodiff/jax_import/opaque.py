@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autodiff.core.tensor import Tensor
+from autodiff.derivatives.rule import state_derivative
 from autodiff.jax_import.jaxprs import Equation, bind, type_of
-from autodiff.rules.kinds import General, state_derivative
-from prims import build
+from autodiff.numpy.declare import General
+from autodiff.tracing.tensor import Tensor
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType
+from prims.primitives import build
 
 # For each leading batch axis, from the outermost on: which operands have it.
 Mapped = tuple[tuple[bool, ...], ...]

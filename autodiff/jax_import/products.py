@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jax import lax
 
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.numpy.products import contract
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import is_float
 
 

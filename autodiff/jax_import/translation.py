@@ -11,14 +11,14 @@ import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
-from autodiff.core.package import autodiff
-from autodiff.core.tensor import Tensor, as_tensor
-from autodiff.core.tracing import state
 from autodiff.jax_import import jaxprs, opaque
 from autodiff.jax_import.jaxprs import Body, Equation, type_of
-from prims import build
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.tensor import Tensor
+from autodiff.tracing.traces import state
 from prims.ir.graph import Node, topological
 from prims.ir.types import ArrayType, is_float, is_key
+from prims.primitives import build
 from prims.primitives.constants import literal
 
 
@@ -75,6 +75,8 @@ class _Entry(NamedTuple):
     ignored: frozenset[str]
 
 
+# In the place of a name: the translation of any primitive by its own rule.
+LENDING = "*"
 _TRANSLATIONS: dict[str, _Entry] = {}
 _arguments: ContextVar[frozenset[Node]] = ContextVar("arguments", default=frozenset())
 
@@ -121,7 +123,7 @@ def zeros(type_: ArrayType) -> Tensor:
 
 def replay(body: Body, arguments: Sequence[Tensor], caller: Site | None = None) -> list[Tensor]:
     """The jaxpr's outputs. A jaxpr states every conversion, so no tensor in it is weak."""
-    jaxpr, before = body.jaxpr, state.in_operator
+    jaxpr = body.jaxpr
     given = [*map(_constant, body.constants), *arguments]
     values = {var: Tensor(x._node) for var, x in zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True)}
 
@@ -133,14 +135,11 @@ def replay(body: Body, arguments: Sequence[Tensor], caller: Site | None = None) 
             return zeros(type_)
         return as_tensor(var.val) if is_key(type_.dtype) else Tensor(literal(var.val, type_.dtype))
 
-    try:
-        state.in_operator = True
+    with state.replaced(in_operator=True):
         for equation in jaxpr.eqns:
             results = _translate(Site(equation, caller), [read(var) for var in equation.invars])
             values.update(zip(equation.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
-    finally:
-        state.in_operator = before
 
 
 def _constant(value: Any) -> Tensor:
@@ -162,7 +161,7 @@ def _translate(site: Site, operands: list[Tensor]) -> list[Tensor]:
             params = {name: value for name, value in equation.params.items() if name in entry.read}
             results = entry.translation(site, *operands, **params)
         elif site.unknown_params == ["accuracy"]:
-            results = autodiff.jax_import.lending.with_lent_rule(site, *operands)
+            results = _TRANSLATIONS[LENDING].translation(site, *operands)
     if results is NotImplemented:
         results = site.run_in_jax(operands)
     listed = [results] if isinstance(results, Tensor) else results

@@ -8,12 +8,12 @@ import math
 from typing import Any
 
 from autodiff import numpy as xp
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.translation import may_move
-from prims.interpreter import uniform_value
+from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.types import float_limits, without
 from prims.primitives import elementwise as ew, shape
+from prims.primitives.uniform import uniform_value
 
 # For each axis of a node: the axis of the product that it runs along, or `None` if its size is 1.
 Axes = tuple[int | None, ...]

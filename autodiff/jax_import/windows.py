@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from autodiff import numpy as xp
-from autodiff.core.tensor import Tensor
 from autodiff.jax_import.arrays import pad
 from autodiff.jax_import.products import factors
 from autodiff.jax_import.translation import Site, translates, widened, zeros
+from autodiff.tracing.tensor import Tensor
 from prims.primitives.constants import literal
 from prims.primitives.reduction import identity_of
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from autodiff import numpy as xp
-from autodiff.core.errors import user_facing
-from autodiff.core.tensor import Array, ArrayLike, as_tensor
 from autodiff.nn.dense import Linear
 from autodiff.nn.module import Module
 from autodiff.nn.parameters import require_features, require_sizes, split
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.tensor import Array, ArrayLike
 from prims.ir.types import BOOL
 
 

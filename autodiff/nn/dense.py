@@ -9,10 +9,10 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp
-from autodiff.core.errors import user_facing
-from autodiff.core.tensor import Array, ArrayLike
 from autodiff.nn.module import Module
 from autodiff.nn.parameters import filled, normal, require_features, require_sizes, split, uniform
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.tensor import Array, ArrayLike
 from autodiff.transforms.differentiation import stop_gradient
 
 

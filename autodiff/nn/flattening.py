@@ -7,9 +7,10 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp
-from autodiff.core.operators import operator
-from autodiff.core.tensor import Array, ArrayLike, as_tensor
 from autodiff.nn.layout import ARRAYS
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.tensor import Array, ArrayLike
 from prims.ir.types import is_float
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from autodiff import numpy as xp
-from autodiff.core.errors import user_facing
-from autodiff.core.promotion import int_tuple
-from autodiff.core.tensor import Array, ArrayLike, as_tensor
 from autodiff.nn.module import Module
 from autodiff.nn.parameters import filled, normal, require_features, require_sizes, uniform
 from autodiff.numpy.indexing import getitem
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.promotion import as_tensor, int_tuple
+from autodiff.tracing.tensor import Array, ArrayLike
 from prims.ir.types import is_integer
 
 

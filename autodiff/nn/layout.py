@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autodiff.core.tensor import Tensor
 from autodiff.nn.fixed import Fixed
 from autodiff.nn.statics import hidden_state
+from autodiff.tracing.tensor import Tensor
 
 ARRAYS = (Tensor, jax.Array, np.ndarray, jax.ShapeDtypeStruct)
 Keys = tuple[Any, ...]

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.leaves import PYTHON_SCALARS
-from autodiff.core.tensor import Tensor
 from autodiff.nn.files import DTYPES
 from autodiff.nn.layout import ARRAYS
+from autodiff.tracing.arrays import PYTHON_SCALARS
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import ArrayType, is_key
 
 # The leaves that are kept as text: the class of each kind, and the ways there and back.

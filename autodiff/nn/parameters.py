@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.leaves import requested_dtype
-from autodiff.core.tensor import Array, ArrayLike, as_tensor
 from autodiff.jax_import import from_jax
+from autodiff.tracing.arrays import requested_dtype
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.tensor import Array, ArrayLike
 from prims.ir.types import DType, Shape, is_float
 
 

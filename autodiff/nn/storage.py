@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.errors import user_facing
 from autodiff.nn import files, format_1, leaves
 from autodiff.nn.contents import Contents, Setting, is_within, name_of_part, spelled
 from autodiff.nn.files import Saved
 from autodiff.nn.fixed import Fixed, is_uniform
 from autodiff.nn.settings import is_unknown, same, setting_of, shown
+from autodiff.tracing.errors import user_facing
 
 FilePath = str | os.PathLike[str]
 

@@ -4,11 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, as_float, normal_axis
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.arithmetic import maximum, sign
-from autodiff.numpy.declare import pointwise
+from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.exponential import exp, expm1, log1p
 from autodiff.numpy.families import family
 from autodiff.numpy.gaussian import ndtr_derivative
@@ -16,7 +13,9 @@ from autodiff.numpy.joining import split
 from autodiff.numpy.logic import by_cases
 from autodiff.numpy.predicates import isinf
 from autodiff.numpy.sigmoids import sigmoid, tanh, tanh_derivative
-from autodiff.rules.kinds import General, Pointwise
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_float, as_tensor, normal_axis
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 
 __all__ = [
     "celu",

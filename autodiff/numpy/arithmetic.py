@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.derivatives.rule import state_derivative
+from autodiff.numpy.declare import General, Pointwise
 from autodiff.numpy.logic import where
-from autodiff.rules.kinds import General, Pointwise, state_derivative
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_tensor, broadcast_all, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
 from prims.ir.types import BOOL
 from prims.primitives import elementwise as ew

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import int_tuple, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.creation import astype
 from autodiff.numpy.reshaping import atleast_1d, flip, moveaxis
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_tensor, int_tuple, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import BOOL, INT32
-from prims.primitives import convolution
+from prims.primitives import build, convolution
 from prims.primitives.convolution import Ints, span
 
 __all__ = ["conv", "conv_transpose", "convolve", "correlate"]

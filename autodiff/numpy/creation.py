@@ -5,14 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.leaves import PYTHON_SCALARS, canonical_dtype, capture, cast_on_host, requested_dtype
-from autodiff.core.operators import operator
-from autodiff.core.promotion import broadcast_all, common_shape, int_tuple, normal_axis, promote
-from autodiff.core.reading import read
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor, scalar
-from prims import build
+from autodiff.tracing.arrays import PYTHON_SCALARS, canonical_dtype, capture, cast_on_host, requested_dtype
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import (
+    as_node,
+    as_tensor,
+    broadcast_all,
+    common_shape,
+    int_tuple,
+    normal_axis,
+    promote,
+    scalar,
+)
+from autodiff.tracing.reading import read
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import Shape
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
 
 __all__ = [
     "arange",

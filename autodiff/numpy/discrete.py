@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from autodiff.core.leaves import canonical_dtype
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.rule import NONE
 from autodiff.numpy.arithmetic import minimum
 from autodiff.numpy.creation import astype, zeros
 from autodiff.numpy.declare import named, pointwise
 from autodiff.numpy.logic import where
-from autodiff.rules.kinds import NONE
+from autodiff.tracing.arrays import canonical_dtype
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, broadcast_all, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
 from prims.ir.types import INT32, is_integer
 from prims.primitives import elementwise as ew

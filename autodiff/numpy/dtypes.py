@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autodiff.core.leaves import canonical_dtype
-from autodiff.core.tensor import Tensor
+from autodiff.tracing.arrays import canonical_dtype
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import DType, is_float
 
 __all__ = ["can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "promote_types", "result_type"]

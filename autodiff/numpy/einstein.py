@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import opt_einsum
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import promote
-from autodiff.core.tensor import Array, Tensor, as_node
 from autodiff.numpy.products import contract
 from autodiff.numpy.reshaping import diagonal
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_node, promote
+from autodiff.tracing.tensor import Array, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, Shape, without
+from prims.primitives import build
 
 __all__ = ["einsum"]
 

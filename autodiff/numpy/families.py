@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import ArrayLike, Tensor
 from autodiff.numpy.creation import astype
-from autodiff.numpy.declare import pointwise
-from autodiff.rules.kinds import Pointwise
+from autodiff.numpy.declare import Pointwise, pointwise
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import ArrayLike, Tensor
 
 
 def family(name: str, formula: Callable[[Tensor, int], Any]) -> Callable[[ArrayLike, int], Tensor]:

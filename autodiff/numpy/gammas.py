@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from autodiff.core.errors import UnknownValueError
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, as_float, common_shape
-from autodiff.core.reading import known_value
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.derivatives.rule import state_derivative
 from autodiff.numpy.creation import zeros_like
+from autodiff.numpy.declare import Pointwise
 from autodiff.numpy.exponential import log
 from autodiff.numpy.families import family, horner
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to
 from autodiff.numpy.trigonometric import sin_cos_pi
-from autodiff.rules.kinds import Pointwise, state_derivative
+from autodiff.tracing.errors import UnknownValueError
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_float, as_tensor, common_shape
+from autodiff.tracing.reading import known_value
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives import elementwise as ew
 
 __all__ = ["digamma", "gammaln", "polygamma"]

@@ -3,15 +3,16 @@
 import math
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.rule import state_derivative
 from autodiff.numpy.arithmetic import clip
+from autodiff.numpy.declare import Pointwise
 from autodiff.numpy.exponential import exp, log, log1p
 from autodiff.numpy.families import family
 from autodiff.numpy.logic import where
 from autodiff.numpy.polar import hypot
-from autodiff.rules.kinds import Pointwise, state_derivative
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives import elementwise as ew
 
 __all__ = ["erf", "erfc", "log_ndtr", "ndtr"]

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.derivatives import slicing
 from autodiff.numpy.creation import arange, as_shape, asarray, astype, linspace, zeros
 from autodiff.numpy.joining import pad, stack
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_arrays, broadcast_to, diagonal, ravel
 from autodiff.numpy.running import cumulative_prod
-from autodiff.rules import slicing
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
+from prims.primitives import build
 
 __all__ = [
     "diag",

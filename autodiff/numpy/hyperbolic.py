@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Array, ArrayLike, Tensor
-from autodiff.numpy.declare import pointwise
+from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.exponential import exp, expm1, log, log1p
 from autodiff.numpy.logic import where
 from autodiff.numpy.polar import hypot
 from autodiff.numpy.powers import one_minus_square, sqrt
 from autodiff.numpy.rounding import copysign
-from autodiff.rules.kinds import General, Pointwise
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
 
 __all__ = ["acosh", "asinh", "atanh", "cosh", "logit", "sinh"]

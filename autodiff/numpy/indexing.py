@@ -11,18 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.errors import user_facing
-from autodiff.core.operators import operator
-from autodiff.core.promotion import promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
+from autodiff.derivatives import gathering, slicing
 from autodiff.numpy.arithmetic import add, maximum, minimum, multiply
 from autodiff.numpy.logic import where
 from autodiff.numpy.selection import Selection, coordinates, select, slice_params
-from autodiff.rules import gathering, slicing
-from prims import build
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_node, as_tensor, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, ArrayType, Shape, is_float, without
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 from prims.primitives.indexing import gather_type
 
 

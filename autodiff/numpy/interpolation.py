@@ -1,8 +1,5 @@
 """Functions given by a table: of coefficients, or of points to join."""
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import common_shape, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy.arithmetic import clip
 from autodiff.numpy.creation import zeros
 from autodiff.numpy.discrete import searchsorted
@@ -12,6 +9,9 @@ from autodiff.numpy.logic import where
 from autodiff.numpy.predicates import isnan
 from autodiff.numpy.reshaping import broadcast_to
 from autodiff.numpy.searching import argsort
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import common_shape, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 
 __all__ = ["interp", "polyval"]
 

@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import int_tuple, normal_axis, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.derivatives import joining
 from autodiff.numpy.creation import full
 from autodiff.numpy.reshaping import atleast_1d, atleast_2d, atleast_3d, ravel, with_rank
-from autodiff.rules import joining
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_tensor, int_tuple, normal_axis, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import replaced, without
+from prims.primitives import build
 
 __all__ = [
     "append",

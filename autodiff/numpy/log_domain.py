@@ -8,20 +8,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import Axis, apply_pointwise, as_float, broadcast_all, normal_axes, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy import logic
 from autodiff.numpy.arithmetic import maximum, sign
 from autodiff.numpy.creation import astype
-from autodiff.numpy.declare import named, pointwise
+from autodiff.numpy.declare import General, Pointwise, named, pointwise
 from autodiff.numpy.exponential import exp, exp2, log, log1p
 from autodiff.numpy.logic import where
 from autodiff.numpy.predicates import isfinite
 from autodiff.numpy.reductions import max, reduce_with, sum
 from autodiff.numpy.reshaping import squeeze
 from autodiff.numpy.sigmoids import sigmoid
-from autodiff.rules.kinds import General, Pointwise
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import Axis, apply_pointwise, as_float, broadcast_all, normal_axes, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.axes import AxisMap, along_axes
 from prims.ir.graph import Op
 from prims.ir.types import INT32, ArrayType, float_limits

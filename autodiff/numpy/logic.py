@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, broadcast_all, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node
-from autodiff.core.tracing import state
-from autodiff.rules import masks
-from prims import build
+from autodiff.derivatives import masks
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_node, broadcast_all, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
+from autodiff.tracing.traces import state
 from prims.ir.types import BOOL
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 
 __all__ = [
     "bitwise_and",

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import normal_axis, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.creation import zeros
 from autodiff.numpy.indexing import at_add, at_set, getitem
 from autodiff.numpy.joining import unstack
 from autodiff.numpy.reshaping import broadcast_to
 from autodiff.numpy.selection import known_bound
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_tensor, normal_axis, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import is_integer
 
 __all__ = ["gather_nd", "scatter", "scatter_nd", "scatter_nd_add", "strided_slice"]

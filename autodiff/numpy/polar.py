@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.rule import state_derivative
 from autodiff.numpy.arithmetic import maximum, sign
-from autodiff.numpy.declare import pointwise
+from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.logic import where
 from autodiff.numpy.powers import sqrt
 from autodiff.numpy.predicates import isfinite, isinf
-from autodiff.rules.kinds import General, Pointwise, state_derivative
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
 from prims.ir.types import float_limits
 from prims.primitives import elementwise as ew

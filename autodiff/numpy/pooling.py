@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import as_float
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.convolution import Padding, Steps, padding_for, per_axis
 from autodiff.numpy.creation import astype, ones, zeros
 from autodiff.numpy.joining import pad, stack
 from autodiff.numpy.reductions import max as largest
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_float, as_tensor
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives.convolution import Ints, span
 from prims.primitives.reduction import identity_of
 

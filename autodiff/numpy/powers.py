@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.leaves import canonical_dtype
-from autodiff.core.operators import on_nodes, operator
-from autodiff.core.promotion import apply_pointwise, as_float, broadcast_all, promote
-from autodiff.core.reading import known_value
-from autodiff.core.scalars import GENERAL_FORMS, GeneralForm
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.rule import state_derivative
 from autodiff.numpy.creation import astype, ones_like
-from autodiff.numpy.declare import pointwise
+from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.logic import where
-from autodiff.rules.kinds import General, Pointwise, state_derivative
+from autodiff.runtime.scalars import GENERAL_FORMS, GeneralForm
+from autodiff.tracing.arrays import canonical_dtype
+from autodiff.tracing.operators import on_nodes, operator
+from autodiff.tracing.promotion import apply_pointwise, as_float, broadcast_all, promote
+from autodiff.tracing.reading import known_value
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import BOOL, is_float
 from prims.primitives import elementwise as ew
 

@@ -2,11 +2,11 @@
 
 import math
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, as_float, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy import reductions
 from autodiff.numpy.creation import zeros
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_float, as_tensor, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import BOOL
 from prims.primitives import elementwise as ew
 

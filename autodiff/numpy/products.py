@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import common_shape, normal_axes, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.derivatives import products
 from autodiff.numpy.joining import stack, unstack
 from autodiff.numpy.reshaping import expand_dims, moveaxis, ravel, with_rank
-from autodiff.rules import products
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_tensor, common_shape, normal_axes, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, INT32, without
+from prims.primitives import build
 from prims.primitives.contraction import make_spec
 
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot", "vecdot", "vecmat"]

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.leaves import canonical_dtype
-from autodiff.core.operators import operator
-from autodiff.core.promotion import Axis, as_float, normal_axes
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
+from autodiff.derivatives.rule import state_derivative
 from autodiff.numpy.creation import astype
+from autodiff.numpy.declare import General
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import diagonal
-from autodiff.rules.kinds import General, state_derivative
-from prims import build
+from autodiff.tracing.arrays import canonical_dtype
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import Axis, as_float, as_node, as_tensor, normal_axes
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node, Op
 from prims.ir.types import ArrayType, is_float, replaced, without
-from prims.primitives import reduction
+from prims.primitives import build, reduction
 
 __all__ = ["max", "mean", "min", "prod", "sum", "trace"]
 

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import int_tuple, normal_axis
-from autodiff.core.reading import read
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.creation import arange, as_shape
 from autodiff.numpy.joining import concatenate, split
 from autodiff.numpy.reshaping import ravel, with_rank
 from autodiff.numpy.selection import as_index
 from autodiff.numpy.taking import take, wrapped
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_tensor, int_tuple, normal_axis
+from autodiff.tracing.reading import read
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import INT32, replaced
+from prims.primitives import build
 
 __all__ = ["repeat", "roll", "tile"]
 

@@ -4,13 +4,13 @@ import math
 import operator as python
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import Axis, common_shape, int_tuple, normal_axes, normal_axis
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
+from autodiff.derivatives import slicing
 from autodiff.numpy.creation import as_shape
-from autodiff.rules import slicing
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import Axis, as_node, as_tensor, common_shape, int_tuple, normal_axes, normal_axis
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import without
+from prims.primitives import build
 from prims.primitives.shape import reverse
 
 __all__ = [

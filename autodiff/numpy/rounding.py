@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, as_float, broadcast_all, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.derivatives.rule import NONE, state_derivative
 from autodiff.numpy.arithmetic import maximum, minimum
 from autodiff.numpy.creation import astype, zeros_like
-from autodiff.numpy.declare import pointwise
+from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.logic import where
 from autodiff.numpy.predicates import isfinite, isnan, signbit
-from autodiff.rules.kinds import NONE, Pointwise, state_derivative
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_float, as_tensor, broadcast_all, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
 from prims.ir.types import BOOL, INT32, float_limits, is_float
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 
 __all__ = [
     "ceil",

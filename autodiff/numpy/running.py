@@ -3,17 +3,16 @@
 import operator as python
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import as_float, normal_axis
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
 from autodiff.numpy.creation import astype
 from autodiff.numpy.joining import concatenate, pad
 from autodiff.numpy.reductions import accumulator, neighbour_products, sum
 from autodiff.numpy.reshaping import broadcast_to, moveaxis, ravel, with_rank
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_float, as_node, as_tensor, normal_axis
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, is_float, replaced
-from prims.primitives import reduction
+from prims.primitives import build, reduction
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "trapezoid"]
 

@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.leaves import canonical_dtype
-from autodiff.core.operators import operator
-from autodiff.core.promotion import Axis, normal_axis
-from autodiff.core.reading import read
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
+from autodiff.derivatives import gathering
+from autodiff.derivatives.rule import NONE
 from autodiff.numpy.creation import arange, as_shape, asarray, astype
 from autodiff.numpy.declare import named
 from autodiff.numpy.logic import truth, where
 from autodiff.numpy.reductions import max, min, reduce_nonempty, reduce_with, sum
 from autodiff.numpy.reshaping import flip, moveaxis, ravel, with_rank
-from autodiff.rules import gathering
-from autodiff.rules.kinds import NONE
-from prims import build
+from autodiff.tracing.arrays import canonical_dtype
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import Axis, as_tensor, normal_axis
+from autodiff.tracing.reading import read
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node, Op
 from prims.ir.types import is_integer
-from prims.primitives import reduction
+from prims.primitives import build, reduction
 
 __all__ = [
     "all",

@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.errors import UnknownValueError
-from autodiff.core.promotion import broadcast_all
-from autodiff.core.reading import known_value
-from autodiff.core.tensor import ArrayLike, Tensor, as_tensor
-from autodiff.core.tracing import VARIABLE
 from autodiff.numpy.arithmetic import clip
 from autodiff.numpy.logic import where
-from prims import build
+from autodiff.tracing.errors import UnknownValueError
+from autodiff.tracing.promotion import as_tensor, broadcast_all
+from autodiff.tracing.reading import known_value
+from autodiff.tracing.tensor import ArrayLike, Tensor
+from autodiff.tracing.traces import VARIABLE
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, INT32, Shape, is_integer
+from prims.primitives import build
 
 MODES = (None, "clip", "fill", "drop", "promise_in_bounds")
 

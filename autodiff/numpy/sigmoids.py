@@ -4,12 +4,12 @@ from collections import Counter
 from functools import cache
 from typing import Any
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Array, ArrayLike, Tensor
-from autodiff.numpy.declare import pointwise
+from autodiff.derivatives.rule import state_derivative
+from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.exponential import exp
-from autodiff.rules.kinds import Pointwise, state_derivative
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives import elementwise as ew
 
 __all__ = ["sigmoid", "tanh"]

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import Axis, as_float, normal_axes
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.creation import astype, full
 from autodiff.numpy.joining import concatenate
 from autodiff.numpy.logic import where
@@ -16,8 +13,11 @@ from autodiff.numpy.powers import sqrt
 from autodiff.numpy.reductions import max, mean, min, sum
 from autodiff.numpy.reshaping import atleast_2d, broadcast_to, expand_dims, moveaxis, squeeze
 from autodiff.numpy.searching import sort
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import Axis, as_float, as_tensor, normal_axes
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import without
+from prims.primitives import build
 
 __all__ = ["average", "cov", "median", "nanmean", "nansum", "ptp", "std", "var"]
 

@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import common_shape, normal_axis
-from autodiff.core.reading import read
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
+from autodiff.derivatives import gathering
 from autodiff.numpy.arithmetic import clip
 from autodiff.numpy.creation import arange, as_shape, astype, ones, zeros
 from autodiff.numpy.indexing import Places, adding, fitted_updates, overwriting, reading_mode
@@ -16,11 +13,13 @@ from autodiff.numpy.logic import where
 from autodiff.numpy.reductions import accumulator
 from autodiff.numpy.reshaping import ravel
 from autodiff.numpy.selection import as_index, coordinates, known_index
-from autodiff.rules import gathering
-from prims import build
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import as_node, as_tensor, common_shape, normal_axis
+from autodiff.tracing.reading import read
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, INT32, Shape, replaced
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 
 __all__ = [
     "bincount",

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import apply_pointwise, as_float
-from autodiff.core.tensor import Array, ArrayLike, Tensor
-from autodiff.numpy.declare import pointwise
+from autodiff.derivatives.rule import state_derivative
+from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.families import family, horner
 from autodiff.numpy.logic import where
 from autodiff.numpy.polar import atan2
 from autodiff.numpy.powers import one_minus_square, sqrt
 from autodiff.numpy.rounding import rint
-from autodiff.rules.kinds import General, Pointwise, state_derivative
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_float
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives import elementwise as ew
 
 __all__ = ["acos", "asin", "atan", "cos", "deg2rad", "rad2deg", "sin", "sinc", "tan"]

@@ -4,15 +4,23 @@ The steps, each in its file: opening (with nesting and rows), demand, collapse (
 expansion, and the resolving of lanes. `choice` runs them once for each choice of modes that could win.
 """
 
+from autodiff.derivatives import requests
+from autodiff.derivatives.custom import Stated
+from autodiff.derivatives.rule import rule_of
 from autodiff.planner import limits
 from autodiff.planner.choice import Planner
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.plain import expand_plainly
+from prims.ir.options import current_options
 from prims.ir.program import Program
-from prims.options import current_options
 
 
 def plan(program: Program) -> Program:
+    nodes = list(program.walk())
+    if any(node.op in requests.DERIVATIVES for node in nodes):
+        for node in nodes:
+            if isinstance(rule_of(node.op), Stated):
+                node.params["rule"].examine()
     held = hold_infinities(program)
     planned = Planner(held).run() if current_options().planner else expand_plainly(held)
     limits.refuse_huge_jacobians(program, planned)

@@ -14,7 +14,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from autodiff.planner.lanes import Label
-from prims.effort import spend
+from prims.ir.effort import spend
 
 Labels = frozenset[Label]
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 
 from autodiff.planner.plain import expand_plainly
 from prims.cost import work
-from prims.effort import Meter, metered
+from prims.ir.effort import Meter, metered
+from prims.ir.options import LimitError
 from prims.ir.program import Program
-from prims.options import LimitError
 
 # The planner gives up at the first multiple. From the second on, a rival to a plan at hand gets little time of its own.
 _MULTIPLE, _MULTIPLE_FOR_RIVALS = 13, 4

@@ -5,8 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from autodiff.core import requests
-from autodiff.core.tracing import check_order
+from autodiff.derivatives import requests
 from autodiff.planner.budget import Budget
 from autodiff.planner.collapse import Collapse
 from autodiff.planner.demand import Demand
@@ -17,6 +16,7 @@ from autodiff.planner.shortcuts import without_shortcuts
 from autodiff.planner.survey import Survey
 from prims.cost import Work, work
 from prims.ir.graph import Node, interning, placeholder
+from prims.ir.options import check_order
 from prims.ir.program import Program
 
 # Nests on the same arguments are decided together. With more kinds than this, arguments of one type count as the same.

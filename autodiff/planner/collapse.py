@@ -8,6 +8,9 @@ from fractions import Fraction
 from functools import reduce
 from typing import NamedTuple
 
+from autodiff.derivatives import masks
+from autodiff.derivatives.kinds import Bilinear, Inverse
+from autodiff.derivatives.rule import rule_of
 from autodiff.planner import lanes, limits, sparse
 from autodiff.planner.algebra import Algebra, Echelon, Labels, Operator, Polynomial, Term, add_into
 from autodiff.planner.forms import Form, Summand, linear_forms
@@ -15,12 +18,9 @@ from autodiff.planner.jets import CUT, JET, Direction, Facts, repeated_core
 from autodiff.planner.lanes import Label
 from autodiff.planner.rows import RowMap, rows_between
 from autodiff.planner.sharing import Sharing, is_extreme
-from autodiff.rules import masks
-from autodiff.rules.kinds import Bilinear, Inverse, rule_of
-from prims import build
 from prims.ir.graph import Node, topological
 from prims.ir.program import bodies
-from prims.primitives import elementwise, shape
+from prims.primitives import build, elementwise, shape
 
 
 class Weight(NamedTuple):

@@ -12,18 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.derivatives import gathering, joining, slicing
+from autodiff.derivatives.products import PRODUCTS
 from autodiff.planner import lanes, limits
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, SPIKE, Label, Place, Run
 from autodiff.planner.opening import FEW_DIRECTIONS
 from autodiff.planner.recursion import Steps, recurse
-from autodiff.rules import gathering, joining, slicing
-from autodiff.rules.products import PRODUCTS
-from prims import build
-from prims.interpreter import constant_value
 from prims.ir.axes import AxisMap, axis_map, resized
 from prims.ir.graph import PICK, Node, fold
-from prims.primitives import elementwise, reduction, shape
+from prims.ir.interpreter import constant_value
+from prims.primitives import build, elementwise, reduction, shape
 
 # An axis whose entries come from separate nodes, as after `stack`.
 _LISTED = "listed"

@@ -10,7 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
-from autodiff.core.package import autodiff
+from autodiff.derivatives import kinds
+from autodiff.derivatives.forward import tangents_of
+from autodiff.derivatives.jet_rules import Widening
+from autodiff.derivatives.rule import INLINED, Tangents, passes_derivatives, required_rule
+from autodiff.derivatives.support import as_variable
 from autodiff.planner import lanes, sparse
 from autodiff.planner.algebra import Operator, Split
 from autodiff.planner.collapse import Family, Recipe, spread
@@ -18,15 +22,10 @@ from autodiff.planner.jets import CUT, JET, MARK, NOTHING, Direction, Facts
 from autodiff.planner.lanes import COLLECT, LANE, SPIKE, Label
 from autodiff.planner.recursion import Steps, recurse
 from autodiff.planner.shortcuts import WITH_PARTIALS
-from autodiff.rules import kinds
-from autodiff.rules.forward import tangents_of
-from autodiff.rules.kinds import Tangents, passes_derivatives, required_rule
-from autodiff.rules.support import as_variable
-from autodiff.rules.widening import Widening
-from prims import build
 from prims.ir.graph import PICK, Node, next_serial, topological
 from prims.ir.operators import Composite
 from prims.ir.program import Program
+from prims.primitives import build
 
 # A product within Leibniz's rule: its value for each result of the equation, and its coefficient.
 Product = tuple[Tangents, Fraction]
@@ -131,7 +130,7 @@ class Expansion:
         if node.op is MARK or node.op is CUT:
             return [(yield from self._at_mark(node, operator, family))]
         rule = required_rule(node.op)
-        if isinstance(rule, kinds.Inlined):
+        if rule is INLINED:
             assert isinstance(node.op, Composite)
             return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
         if isinstance(rule, Widening):
@@ -164,7 +163,7 @@ class Expansion:
 
     def _varies_like(self, node: Node, rule: kinds.Pointwise) -> Steps[Node | None]:
         yield from ()
-        return autodiff.core.operators.on_nodes(rule.varies_like)(*node.inputs, **node.params)  # type: ignore[no-any-return]
+        return rule.varies_like(*node.inputs, **node.params) if rule.varies_like else None
 
     def _with_partials(self, node: Node, value: Node, operator: Operator, family: Family) -> Steps[Node]:
         """The value of an operator at f(z), with its partial derivative in each value of z."""

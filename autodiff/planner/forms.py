@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from autodiff.core.operators import identity
+from autodiff.derivatives.requests import identity
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import TOTAL, Label
-from prims.effort import spend
+from prims.ir.effort import spend
 from prims.ir.graph import Node, topological
 from prims.primitives import elementwise as ew, reduction, shape
 

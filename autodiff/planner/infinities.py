@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.requests import unbounded
-from autodiff.rules import masks
-from autodiff.rules.kinds import Linear, passes_derivatives, rule_of
-from autodiff.rules.stated import Stated
-from prims import build
-from prims.interpreter import run_equation
+from autodiff.derivatives import masks
+from autodiff.derivatives.custom import Stated
+from autodiff.derivatives.kinds import Linear
+from autodiff.derivatives.requests import unbounded
+from autodiff.derivatives.rule import passes_derivatives, rule_of
 from prims.ir.graph import Node, Op, placeholder, topological
-from prims.ir.program import Program, bodies, map_bodies
+from prims.ir.interpreter import run_equation
+from prims.ir.program import Program, bodies, with_bodies
 from prims.ir.types import ArrayType, DType, is_float
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 from prims.primitives.constants import constant
 from prims.primitives.control import cond
 
@@ -62,7 +62,7 @@ def hold_infinities(program: Program) -> Program:
                 return results if found.keys().isdisjoint(inputs) else _follow(node, inputs, results, found)
             signs_in = tuple(found[x].signs if x in found else frozenset() for x in inputs[node.op is cond :])
             inner = {part: held(part, signs_in[: len(part.inputs)]) for part in bodies(node.params)}
-            results = node.op.bind(inputs, map_bodies(node.params, lambda part: inner[part][0]))
+            results = with_bodies(node, inputs, lambda part: inner[part][0])
             columns = itertools.zip_longest(results, *[signs for _, signs in inner.values()], fillvalue=frozenset())
             return [source(y, frozenset().union(*signs)) for y, *signs in columns]  # type: ignore[arg-type]
 

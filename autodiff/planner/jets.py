@@ -7,11 +7,11 @@ Such perturbations commute, so the derivative of a jet is the same jet with one 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from autodiff.derivatives.rule import commutes
+from autodiff.derivatives.support import KEEP_ZEROS
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, SPIKE, TOTAL, Label, labels_in
-from autodiff.rules.kinds import commutes
-from autodiff.rules.support import KEEP_ZEROS
-from prims.interpreter import constant_value
 from prims.ir.graph import Node, Op, topological
+from prims.ir.interpreter import constant_value
 from prims.ir.program import bodies
 from prims.ir.types import DType, is_float
 from prims.primitives import shape

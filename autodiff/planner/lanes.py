@@ -7,14 +7,14 @@ directions of a Jacobian are both lanes, so every other step of the planner work
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from autodiff.rules import slicing
-from autodiff.rules.kinds import Linear, state_derivative
-from prims import build
-from prims.batching import Batched, batch_equation
+from autodiff.derivatives import slicing
+from autodiff.derivatives.kinds import Linear
+from autodiff.derivatives.rule import state_derivative
 from prims.ir.axes import AxisMap
 from prims.ir.graph import INPUT, Node, Op, fold, topological
 from prims.ir.types import INT32, ArrayType, replaced, without
-from prims.primitives import elementwise, shape
+from prims.primitives import build, elementwise, shape
+from prims.primitives.batching import Batched, batch_equation
 from prims.primitives.constants import iota
 
 ROWS, DIRECTIONS = "rows", "directions"

@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from autodiff.core import requests
+from autodiff.derivatives import requests
+from autodiff.derivatives.kinds import Bilinear, Linear
+from autodiff.derivatives.rule import passes_derivatives, rule_of
 from autodiff.planner.algebra import Term
-from autodiff.rules.kinds import Bilinear, Linear, passes_derivatives, rule_of
 from prims.ir.graph import Node
+from prims.ir.options import LimitError, current_options
 from prims.ir.program import Program, bodies
 from prims.ir.types import ArrayType, Shape
-from prims.options import LimitError, current_options
 
 # A product, its addition, and as much again for the slope that it is multiplied by.
 _EQUATIONS_PER_PRODUCT = 4

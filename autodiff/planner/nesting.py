@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
+from autodiff.derivatives.forward import tangents_of
+from autodiff.derivatives.rule import Tangents, passes_derivatives
 from autodiff.planner.jets import CUT, JET, Direction, Facts, directions_of, jet
 from autodiff.planner.recursion import Steps, recurse
-from autodiff.rules.forward import tangents_of
-from autodiff.rules.kinds import Tangents, passes_derivatives
-from prims import build
 from prims.ir.graph import PICK, Node
+from prims.primitives import build
 
 
 def differentiate(outputs: Sequence[Node], direction: Direction, operands: Collection[Node], facts: Facts) -> Tangents:

@@ -6,21 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autodiff.core import requests
+from autodiff.derivatives import requests
+from autodiff.derivatives.forward import push_forward
+from autodiff.derivatives.support import has_steep_part, support
 from autodiff.planner import limits, rows
 from autodiff.planner.jets import CUT, MARK, Direction, Facts
 from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, Label, Run, collect_into, unit
 from autodiff.planner.nesting import differentiate
 from autodiff.planner.shortcuts import without_shortcuts
 from autodiff.planner.survey import Survey, specialized, with_known_inputs
-from autodiff.rules.forward import push_forward
-from autodiff.rules.support import has_steep_part, support
-from prims import build
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params
-from prims.ir.program import Program, map_bodies
+from prims.ir.program import Program, with_bodies
 from prims.ir.types import ArrayType
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
 
 # Up to this many directions are separate values; more are a block.
 FEW_DIRECTIONS = 4
@@ -70,10 +69,9 @@ class Opening:
             if not self._open_marks:
                 self._nest = node
             return self._request(node, inputs)
-        params = map_bodies(
-            node.params, lambda body: self._plan_nested(with_known_inputs(node, inputs, body, self.facts))
+        return with_bodies(
+            node, inputs, lambda body: self._plan_nested(with_known_inputs(node, inputs, body, self.facts))
         )
-        return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
 
     def _plan_nested(self, body: Program) -> Program:
         self.nested.append(body)

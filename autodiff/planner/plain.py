@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from autodiff.core import requests
+from autodiff.derivatives import requests
+from autodiff.derivatives.forward import jvp_program, push_forward
+from autodiff.derivatives.reverse import vjp_program
 from autodiff.planner import limits
 from autodiff.planner.survey import with_known_zeros
-from autodiff.rules.forward import jvp_program, push_forward
-from autodiff.rules.reverse import vjp_program
-from prims import build
-from prims.batching import batch_inline
 from prims.ir.graph import Node, Params
 from prims.ir.program import Program, bodies, map_bodies
 from prims.ir.types import ArrayType
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
+from prims.primitives.batching import batch_inline
 
 Planner = Callable[[Program], Program]
 

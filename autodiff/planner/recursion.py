@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from typing import Any, TypeVar
 
-from prims.effort import spend
+from prims.ir.effort import spend
 
 T = TypeVar("T")
 # A generator that yields `(function, *arguments)` for each call that it needs, and is sent the result.

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from autodiff.core import requests
+from autodiff.derivatives import requests
+from autodiff.derivatives.custom import LENT
 from autodiff.planner import lanes
 from autodiff.planner.algebra import Operator, Term
 from autodiff.planner.choice import Plan, Planner
@@ -14,7 +15,6 @@ from autodiff.planner.collapse import Family
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.jets import Direction
 from autodiff.planner.opening import Decision
-from autodiff.rules.stated import LENT
 from prims.ir.graph import Node
 from prims.ir.program import Program
 

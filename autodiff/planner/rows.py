@@ -7,10 +7,9 @@ from typing import Any
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.lanes import COLLECT, LANE, TOTAL, Label
 from autodiff.planner.sharing import is_extreme
-from prims import build
 from prims.ir.axes import MIXED, follow_axis
 from prims.ir.graph import Node, fold, topological
-from prims.primitives import elementwise as ew, reduction, shape
+from prims.primitives import build, elementwise as ew, reduction, shape
 
 # Where a node has the rows: along an axis, in the lanes of a label, `MIXED`, or `None` if they do not reach it.
 Rows = int | Label | None

@@ -8,8 +8,8 @@ import numpy as np
 
 from autodiff.planner import lanes, sparse
 from autodiff.planner.jets import CUT, MARK, Direction, Facts, directions_of, repeated_core
-from prims.interpreter import constant_value
 from prims.ir.graph import Node, fold, topological
+from prims.ir.interpreter import constant_value
 from prims.ir.types import DType, float_limits, without
 from prims.primitives import shape
 

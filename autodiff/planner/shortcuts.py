@@ -6,9 +6,10 @@ about a third of the work of reversing the recurrence that computed them.
 
 from collections.abc import Sequence
 
-from autodiff.rules.kinds import Pointwise, state_derivative
-from autodiff.rules.reverse import vjp_program
-from autodiff.rules.support import KEEP_ZEROS
+from autodiff.derivatives.kinds import Pointwise
+from autodiff.derivatives.reverse import vjp_program
+from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.support import KEEP_ZEROS
 from prims.ir.graph import Node, Op
 from prims.ir.program import Program
 

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from autodiff.derivatives import support
 from autodiff.planner import lanes
 from autodiff.planner.lanes import SPIKE
-from autodiff.rules import support
-from prims import build
-from prims.interpreter import uniform_value
 from prims.ir.axes import axis_map, resized
 from prims.ir.graph import Node
 from prims.ir.types import is_float
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
+from prims.primitives.uniform import uniform_value
 
 
 def apply_linear(node: Node, inputs: Sequence[Node], linear_in: Sequence[int]) -> Sequence[Node]:

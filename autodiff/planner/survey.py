@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from functools import cache
 
-from autodiff.core import requests
+from autodiff.derivatives import requests
+from autodiff.derivatives.custom import Stated
+from autodiff.derivatives.jet_rules import Widening
+from autodiff.derivatives.reverse import active_nodes
+from autodiff.derivatives.rule import rule_of
 from autodiff.planner.jets import Facts
 from autodiff.planner.shortcuts import reversed_program
-from autodiff.rules.kinds import rule_of
-from autodiff.rules.reverse import active_nodes
-from autodiff.rules.stated import Stated
-from autodiff.rules.widening import Widening
-from prims.build import full
-from prims.interpreter import uniform_value
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program, bodies
 from prims.ir.types import is_float
 from prims.primitives import elementwise as ew
+from prims.primitives.build import full
 from prims.primitives.control import cond
+from prims.primitives.uniform import uniform_value
 
 
 class Survey:
@@ -49,7 +49,7 @@ class Survey:
 
     def _pins_within(self, node: Node) -> set[str]:
         rule = rule_of(node.op)
-        own = getattr(rule, "pins", None)
+        own = rule and rule.pins
         if own and isinstance(rule, Stated) and rule.acts_on_one_number(node):
             return set()
         # A user's rule stands in for the body, which is never differentiated.

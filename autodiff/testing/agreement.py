@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff import planner
-from autodiff.core import requests
-from autodiff.core.executable import Executable
+from autodiff.derivatives import requests
+from autodiff.runtime.executable import Executable
 from autodiff.testing.laws import broken, first_mismatch
 from autodiff.testing.programs import Tape, TracedMap, on_host
 from autodiff.testing.subjects import Layout, Settings, Vector, joined, precision, rounding_noise
-from prims.batching import batched_type
 from prims.ir.graph import Node
+from prims.ir.options import options
 from prims.ir.program import Program
 from prims.ir.types import is_float
-from prims.options import options
+from prims.primitives.batching import batched_type
 
 # Beyond this, compiling and expanding plainly take many times longer than all other checks together.
 _HIGHEST_ORDER = 4

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.leaves import capture
-from autodiff.core.tensor import Tensor
-from autodiff.extending.statements import UserRule
-from autodiff.rules.kinds import INLINED, rule_of
-from autodiff.rules.stated import Statement
-from prims.interpreter import run_equation
+from autodiff.derivatives.custom import Statement
+from autodiff.derivatives.rule import INLINED, rule_of
+from autodiff.extending.user_rules import UserRule
+from autodiff.tracing.arrays import capture
+from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import PICK, Node, fold
-from prims.ir.operators import Composite, Primitive
+from prims.ir.interpreter import run_equation
+from prims.ir.operators import Composite, Primitive, decomposition
 from prims.ir.program import Program, bodies
 from prims.ir.types import ArrayType, is_float
 
@@ -50,7 +50,7 @@ def _alone(node: Node, operands: Sequence[Any], chosen: Sequence[int]) -> Callab
 def _within(node: Node, operands: Sequence[Any], fails: Fails) -> Node | None:
     """The culprit inside an equation that has no rule but that of its parts: a plain composite, a loop or a branch."""
     if isinstance(node.op, Composite) and rule_of(node.op) is INLINED:
-        return find_culprit(node.op.body([x.type for x in node.inputs], node.params), operands, len(operands), fails)
+        return find_culprit(decomposition(node), operands, len(operands), fails)
     for body in bodies(node.params) if isinstance(node.op, Primitive) else ():
         if culprit := find_culprit(body, _plausible(body.input_types, operands), len(body.inputs), fails):
             return culprit

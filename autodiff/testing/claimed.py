@@ -7,8 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.errors import user_facing
-from autodiff.core.sources import defined_at
 from autodiff.testing.expansion import check_expansion
 from autodiff.testing.laws import broken, check_subject
 from autodiff.testing.subjects import (
@@ -24,6 +22,8 @@ from autodiff.testing.subjects import (
     joined,
 )
 from autodiff.testing.verdicts import CannotJudgeError, GradientError
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.sources import defined_at
 from prims.ir.types import Shape
 
 Function = Callable[..., Any]

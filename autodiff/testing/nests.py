@@ -11,8 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core.errors import user_facing
-from autodiff.core.tensor import Tensor, as_tensor
 from autodiff.numpy.creation import zeros_like
 from autodiff.testing.agreement import Result, check_agreement
 from autodiff.testing.blame import described, find_culprit, is_made_of_parts, may_misstate, name_of, source_of
@@ -34,9 +32,12 @@ from autodiff.testing.subjects import (
     joined,
 )
 from autodiff.testing.verdicts import CannotJudgeError, GradientError, ResolutionWarning
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import grad, jvp, vjp
 from prims.ir.graph import Node
-from prims.options import LimitError
+from prims.ir.options import LimitError
 
 MIXED = "mixed"
 MODES = (FORWARD, REVERSE, MIXED)

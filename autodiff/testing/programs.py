@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from autodiff import planner
-from autodiff.core.errors import UnknownValueError
-from autodiff.core.leaves import capture
-from autodiff.core.tensor import Tensor, as_node
-from autodiff.core.tracing import tracing
+from autodiff.runtime.leaves import freeze
 from autodiff.testing.subjects import Layout, Map, Vector, joined, precision
-from autodiff.transforms.compilation import TracedCall
-from prims.interpreter import run_equation
+from autodiff.tracing.arrays import capture
+from autodiff.tracing.errors import UnknownValueError
+from autodiff.tracing.promotion import as_node
+from autodiff.tracing.tensor import Tensor
+from autodiff.tracing.traces import tracing
 from prims.ir.graph import Node
-from prims.ir.operators import Composite, Primitive
+from prims.ir.interpreter import run_equation
+from prims.ir.operators import Composite, Primitive, decomposition
 from prims.ir.program import Program, bodies
 from prims.ir.types import ArrayType, is_float
 
@@ -32,7 +33,7 @@ def trace(function: ListFunction, arrays: Sequence[np.ndarray], *, known: bool) 
         inputs = [open_.input(ArrayType(x.shape, x.dtype), capture(x) if known else None) for x in arrays]
         outputs = [as_node(y) for y in function([Tensor(x) for x in inputs])]
         body, captured = open_.close(inputs, outputs)
-    return TracedCall(body, captured, None, []).freeze()
+    return freeze(body, captured)
 
 
 def _nudged(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -61,7 +62,7 @@ class Tape:
 
     def _record(self, node: Node, operands: list[int]) -> Sequence[int]:
         if isinstance(node.op, Composite):
-            return node.op.body([x.type for x in node.inputs], node.params).fold(operands, self._record)
+            return decomposition(node).fold(operands, self._record)
         key = (node.op, *operands, *node.params.items())
         if key not in self._recorded:
             self._recorded[key] = range(len(self._initial), len(self._initial) + len(node.types))

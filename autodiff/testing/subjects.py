@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from autodiff.core.tensor import Tensor
+from autodiff.tracing.tensor import Tensor
 from prims.ir.types import DType, Shape, is_float
 
 Vector: TypeAlias = np.ndarray

@@ -10,18 +10,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core import execution, history
-from autodiff.core.caching import fine_print, settings
-from autodiff.core.errors import user_facing
-from autodiff.core.executable import Executable
-from autodiff.core.operators import deliver
-from autodiff.core.promotion import int_tuple
-from autodiff.core.requests import unbounded
-from autodiff.core.tensor import Tensor
-from autodiff.core.tracing import VARIABLE, count_operations, state, tracing
-from autodiff.transforms.edges import HiddenPathError
-from autodiff.transforms.recording import Argnums, Function, TreeDef, flatten, transformed
-from prims.ir.graph import Node
+from autodiff.runtime.caching import fine_print, settings
+from autodiff.runtime.executable import Executable
+from autodiff.runtime.leaves import find_leaves, freeze, holds_infinity, inside_jax
+from autodiff.tracing import history
+from autodiff.tracing.bodies import Body
+from autodiff.tracing.edges import HiddenPathError
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.promotion import int_tuple
+from autodiff.tracing.recording import Argnums, Function, TreeDef, flatten, transformed
+from autodiff.tracing.tensor import Tensor
+from autodiff.tracing.traces import VARIABLE, count_operations, state, tracing
 from prims.ir.program import Program
 
 CACHED_SIGNATURES = 128
@@ -29,12 +29,9 @@ CACHED_SIGNATURES = 128
 
 @dataclass
 class TracedCall:
-    """A function traced on placeholders. The body's inputs are the arguments' leaves, then `captured`."""
+    """A traced function, with what `jit` keeps beside it."""
 
-    body: Program
-    captured: list[Node]
-    output_tree: TreeDef
-    weak: list[bool]
+    body: Body
     # How many operators a call stands for.
     operations: int = 0
     # Whether what `gradients` finds, in the function or after it, can depend on how tensors are related outside.
@@ -44,23 +41,19 @@ class TracedCall:
 
     def apply(self, arguments: Sequence[Tensor]) -> Any:
         count_operations(self.operations)
-        results = self.body.inline(*[x._node for x in arguments], *self.captured)
-        return self.output_tree.unflatten(list(map(Tensor, results, self.weak)))
+        return self.body.unflatten(self.body.program.inline(*[x._node for x in arguments], *self.body.captured))
 
     def freeze(self) -> tuple[Program, list[Any]]:
-        """The program with small captured arrays as literals, and the other arrays, which are its last inputs."""
-        inputs = self.body.inputs[: len(self.body.inputs) - len(self.captured)]
-        arguments = [unbounded(x) if at in self.infinite else x for at, x in enumerate(inputs)]
-        return execution.freeze(inputs, self.body.inline(*arguments, *self.captured))
+        return freeze(self.body.program, self.body.captured, self.infinite)
 
     @functools.cached_property
     def level(self) -> int:
-        return max((node.level for node in self.captured), default=0)
+        return max((node.level for node in self.body.captured), default=0)
 
     @functools.cached_property
     def reusable(self) -> bool:
         """What belongs to an open trace, ours or JAX's, is gone by the next call."""
-        return self.level <= VARIABLE and not execution.inside_jax(execution.find_leaves(self.captured))
+        return self.level <= VARIABLE and not inside_jax(find_leaves(self.body.captured))
 
     @functools.cached_property
     def compiled(self) -> tuple[Executable, list[Any]]:
@@ -71,17 +64,19 @@ class TracedCall:
 
 def trace_call(transform: str, function: Function, arguments: Sequence[Tensor], structure: TreeDef) -> TracedCall:
     """Trace `function(*args, **kwargs)`, where `structure` is that of `(args, kwargs)`."""
-    with tracing(transform) as trace:
+    # The operators count where the call is applied.
+    with tracing(transform) as trace, state.replaced(operations=state.operations):
         inputs, before = [Tensor(trace.input(x._node.type), x._weak) for x in arguments], state.operations
         trace.connect([x._node for x in inputs], [x._node for x in arguments], aliases=True)
         args, kwargs = structure.unflatten(inputs)
         outputs, output_tree = flatten(transform, "the output", function(*args, **kwargs))
         body, captured = trace.close([x._node for x in inputs], [y._node for y in outputs])
-        # They count where the call is applied.
-        operations, state.operations = state.operations - before, before
+        operations = state.operations - before
     context_matters = bool(trace.questions) or any(y._node in history.ever_swallowed for y in outputs)
-    infinite = {at for at, x in enumerate(arguments) if execution.holds_infinity(x._node)}
-    return TracedCall(body, captured, output_tree, [y._weak for y in outputs], operations, context_matters, infinite)
+    infinite = {at for at, x in enumerate(arguments) if holds_infinity(x._node)}
+    return TracedCall(
+        Body(body, captured, output_tree, [y._weak for y in outputs]), operations, context_matters, infinite
+    )
 
 
 def _call_in_place(function: Function, arguments: Sequence[Tensor], structure: TreeDef) -> Any:
@@ -103,7 +98,7 @@ def flatten_call(transform: str, args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 def _signature(x: Tensor) -> Hashable:
     """A JAX array would have to be waited for, so it is searched for infinities only when the function is traced."""
-    return x._node.type, x._weak, isinstance(x._node.known, np.ndarray) and execution.holds_infinity(x._node)
+    return x._node.type, x._weak, isinstance(x._node.known, np.ndarray) and holds_infinity(x._node)
 
 
 def _static_arguments(fun: Function, argnums: Argnums, argnames: str | Sequence[str]) -> tuple[set[int], set[str]]:
@@ -177,8 +172,8 @@ def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | S
             type(x) for x in leaves if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
         )
         if shortcut is not None and all(value is leaf for value, leaf in zip(values, leaves)):
-            shortcut[0] = executable.on_arrays, constants, call.output_tree
-        return call.output_tree.unflatten(executable(*values, *constants))
+            shortcut[0] = executable.on_arrays, constants, call.body.output_tree
+        return call.body.output_tree.unflatten(executable(*values, *constants))
 
     return transformed(fun, "jit", compiled)
 

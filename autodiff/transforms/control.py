@@ -7,15 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff import numpy as xp
-from autodiff.core.errors import user_facing
-from autodiff.core.operators import deliver
-from autodiff.core.promotion import promote
-from autodiff.core.reading import known_value
-from autodiff.core.tensor import ArrayLike, Tensor, as_tensor
-from autodiff.rules import checkpointing
-from autodiff.transforms.bodies import Body, all_captured, describe, trace_body, tracing_body
-from autodiff.transforms.recording import (
+from autodiff.derivatives import checkpointing
+from autodiff.tracing.bodies import Body, all_captured, describe, trace_body, tracing_body
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.promotion import apply_pointwise, as_tensor, promote
+from autodiff.tracing.reading import known_value
+from autodiff.tracing.recording import (
     Argnums,
     Function,
     TreeDef,
@@ -25,11 +23,11 @@ from autodiff.transforms.recording import (
     leaf_path,
     transformed,
 )
-from prims import build
+from autodiff.tracing.tensor import ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.ir.types import BOOL, INT32, ArrayType, is_integer
-from prims.primitives import control, elementwise
+from prims.primitives import build, control, elementwise
 
 
 def _require_functions(name: str, *functions: Any) -> None:
@@ -226,9 +224,11 @@ def fori_loop(
         raise TypeError(f"fori_loop: the bounds must be integers, but they are {bounds[0].dtype} and {bounds[1].dtype}")
     (start, stop), weak = promote(*bounds)
     first, end, state = known_value(bounds[0]), known_value(bounds[1]), (Tensor(start, weak), init_val)
-    step: Function = lambda state: (state[0] + 1, body_fun(*state))
+    step: Function = lambda state: (apply_pointwise(elementwise.add, state[0], 1), body_fun(*state))
     if first is None or end is None:
-        return deliver(_while("fori_loop", lambda state: xp.less(state[0], Tensor(stop)), step, state)[1])
+        return deliver(
+            _while("fori_loop", lambda state: apply_pointwise(elementwise.lt, state[0], Tensor(stop)), step, state)[1]
+        )
     steps = max(int(end) - int(first), 0)
     return deliver(_scan("fori_loop", lambda state, _: (step(state), None), state, None, steps, False)[0][1])
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 
-from autodiff.core import requests
-from autodiff.core.errors import user_facing
-from autodiff.core.operators import deliver, operator
-from autodiff.core.tensor import Tensor, as_tensor
-from autodiff.transforms.recording import Argnums, Function, Recording, chosen_positions, matching, record, transformed
-from prims import build
-from prims.primitives import elementwise
+from autodiff.derivatives import requests
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import deliver, operator
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.recording import Argnums, Function, Recording, chosen_positions, matching, record, transformed
+from autodiff.tracing.tensor import Tensor
+from prims.primitives import build, elementwise
 
 
 def _per_argument(recording: Recording, leaves: Sequence[Any], argnums: Argnums) -> Any:

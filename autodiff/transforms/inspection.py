@@ -7,23 +7,20 @@ from typing import Any
 import jax
 
 from autodiff import planner
-from autodiff.core import embedding
-from autodiff.core.errors import user_facing
-from autodiff.core.reading import peek
-from autodiff.core.tensor import as_tensor
 from autodiff.planner.report import describe
+from autodiff.runtime import export
+from autodiff.runtime.stages import STAGES, advance
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.reading import peek
+from autodiff.tracing.recording import Function, TreeDef, transformed
 from autodiff.transforms.compilation import flatten_call, trace_call
-from autodiff.transforms.recording import Function, TreeDef, transformed
-from prims import lowering
-from prims.interpreter import interpret
-from prims.ir.operators import decompose
+from prims.ir import lowering
+from prims.ir.interpreter import interpret
+from prims.ir.options import Options, current_options, using
 from prims.ir.program import Program
 from prims.ir.validate import validate
-from prims.options import Options, current_options, using
-from prims.passes.pipeline import optimize
-from prims.passes.target import Target
-
-STAGES = ("traced", "planned", "primitive", "optimized")
+from prims.target import Target
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +65,7 @@ class StagedProgram:
         """A closed jaxpr over the flat arguments. Before the primitive stage, it keeps the derivative rules."""
         with using(self._options):
             keeps_rules = STAGES.index(self._stage) < STAGES.index("primitive")
-            return self._as_jax(self._runnable(), embedding.emit_with_rule if keeps_rules else None).jaxpr
+            return self._as_jax(self._runnable(), export.emit_with_rule if keeps_rules else None).jaxpr
 
     def stablehlo(self, platform: str = "cpu") -> str:
         """StableHLO text for "cpu", "cuda" (or "gpu"), "rocm" or "tpu". The device need not be present."""
@@ -80,10 +77,7 @@ class StagedProgram:
 
 
 def _stage(program: Program, stage: str, platform: str) -> Program:
-    target = Target(platform, jax.device_count()).with_threads()
-    steps: list[Callable[[Program], Program]] = [planner.plan, decompose, lambda program: optimize(program, target)]
-    for step in steps[: STAGES.index(stage)]:
-        program = step(program)
+    program = advance(program, "traced", stage, Target(platform, jax.device_count()).with_threads())
     validate(program, primitives_only=stage in STAGES[2:])
     return program
 
@@ -99,7 +93,7 @@ def make_program(f: Function, stage: str = "optimized") -> Callable[..., StagedP
         call = trace_call("make_program", f, arguments, structure)
         traced, constants = call.freeze()
         program = _stage(traced, stage, jax.default_backend())
-        return StagedProgram(program, traced, stage, constants, structure, call.output_tree, current_options())
+        return StagedProgram(program, traced, stage, constants, structure, call.body.output_tree, current_options())
 
     return transformed(f, "make_program", make)
 

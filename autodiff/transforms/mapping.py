@@ -5,16 +5,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.core import requests
-from autodiff.core.errors import user_facing
-from autodiff.core.operators import deliver
-from autodiff.core.promotion import normal_axis
-from autodiff.core.tensor import Tensor, as_tensor
-from autodiff.core.tracing import tracing
-from autodiff.transforms.recording import Function, flatten, leaf_path, transformed
-from prims import build
+from autodiff.derivatives import requests
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.promotion import as_tensor, normal_axis
+from autodiff.tracing.recording import Function, flatten, leaf_path, transformed
+from autodiff.tracing.tensor import Tensor
+from autodiff.tracing.traces import tracing
 from prims.ir.graph import Node
 from prims.ir.types import ArrayType
+from prims.primitives import build
 
 
 def _axis_per_leaf(what: str, axes: Any, tree: Any) -> list[int | None]:

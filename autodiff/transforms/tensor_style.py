@@ -6,16 +6,18 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import jax
 
-from autodiff.core import execution, history, requests
-from autodiff.core.errors import user_facing
-from autodiff.core.operators import deliver, identity
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_node, as_tensor
-from autodiff.core.tracing import VARIABLE, close, state, variables
-from autodiff.transforms import edges
-from autodiff.transforms.recording import matching, require_float_input, require_float_output
-from prims import build
+from autodiff.derivatives import requests
+from autodiff.derivatives.requests import identity
+from autodiff.runtime.leaves import find_leaves, inside_jax
+from autodiff.tracing import edges, history
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.promotion import as_node, as_tensor
+from autodiff.tracing.recording import matching, require_float_input, require_float_output
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
+from autodiff.tracing.traces import VARIABLE, close, state, variables
 from prims.ir.graph import Node, placeholder, topological
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
 
 
 @user_facing
@@ -30,7 +32,7 @@ def variable(array: ArrayLike) -> Tensor:
         variables.add(node)
     else:
         node = placeholder(tensor._node.type, VARIABLE)
-        (node.known,) = execution.evaluate([tensor._node])
+        (node.known,) = history.evaluate([tensor._node])
     return Tensor(node)
 
 
@@ -41,7 +43,7 @@ def evaluate(tree: Any) -> Any:
     nodes = [as_node(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
     if state.traces:
         return tree
-    values = iter(execution.evaluate(nodes))
+    values = iter(history.evaluate(nodes))
     return jax.tree.unflatten(structure, [next(values) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
 
 
@@ -107,8 +109,8 @@ def _keep_pace(request: Node, inputs: Sequence[Node]) -> None:
     earlier = [] if state.traces else [node for node in history.pending(inputs) if node in _origins]
     if earlier:
         _later_steps.add(request)
-    if any(node in _later_steps for node in earlier) and not execution.inside_jax(execution.find_leaves(inputs)):
-        execution.evaluate(inputs)
+    if any(node in _later_steps for node in earlier) and not inside_jax(find_leaves(inputs)):
+        history.evaluate(inputs)
 
 
 def _as_list(tensors: Any) -> list[Any]:

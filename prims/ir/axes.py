@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prims.ir.graph import Node, fold
-from prims.ir.operators import Composite
+from prims.ir.operators import Composite, decomposition
 from prims.ir.types import ArrayType
 
 Names = tuple[int | None, ...]
@@ -53,7 +53,7 @@ def follow_axis(node: Node, axes: list[int | None]) -> Sequence[int | None]:
         return node.op.follow(node, axes)
     rule = axis_map(node)
     if rule is None and isinstance(node.op, Composite):
-        return node.op.body([operand.type for operand in node.inputs], node.params).fold(axes, follow_axis)
+        return decomposition(node).fold(axes, follow_axis)
     if rule is not None and MIXED not in axes:
         names = {names[axis] for names, axis in zip(rule.operands, axes) if axis is not None}
         if len(names) == 1 and (name := names.pop()) is not None and name in rule.result:

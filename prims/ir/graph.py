@@ -10,9 +10,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from prims.effort import spend
+from prims.ir.effort import spend
+from prims.ir.options import LimitError, current_options
 from prims.ir.types import ArrayType, DType, Shape
-from prims.options import LimitError, current_options
 
 if TYPE_CHECKING:
     from prims.ir.axes import AxisMap
@@ -23,6 +23,8 @@ Params = Mapping[str, Any]
 BatchRule = Callable[..., tuple[Sequence["Node"], Sequence[bool]]]
 
 next_serial = itertools.count().__next__
+# Higher than the level of any placeholder so far.
+next_level = itertools.count(2).__next__
 _interned: ContextVar[dict[Any, Node] | None] = ContextVar("interned", default=None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from prims.ir.graph import Node, Op, Params
-from prims.ir.program import Program, map_bodies
+from prims.ir.program import Program, with_bodies
 from prims.ir.types import ArrayType
 
 PRIMITIVES: dict[str, "Primitive"] = {}
@@ -36,6 +36,12 @@ class Composite(Op):
 
     def expand(self, inputs: Sequence[Node], params: Params) -> list[Node]:
         return self.body([node.type for node in inputs], params).inline(*inputs)
+
+
+def decomposition(node: Node) -> Program:
+    """What a composite equation stands for."""
+    assert isinstance(node.op, Composite)
+    return node.op.body([x.type for x in node.inputs], node.params)
 
 
 def x64_enabled() -> bool:
@@ -67,8 +73,7 @@ def decompose(program: Program) -> Program:
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         if isinstance(node.op, Composite):
-            return node.op.body([operand.type for operand in inputs], node.params).fold(inputs, visit)
-        params = map_bodies(node.params, decompose)
-        return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
+            return decomposition(node).fold(inputs, visit)
+        return with_bodies(node, inputs, decompose)
 
     return program.rewrite(visit)

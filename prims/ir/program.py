@@ -60,12 +60,15 @@ class Program:
     def distinct(self) -> bool:
         return any(node.op.multiple and is_distinct(node.params) for node in self.nodes)
 
-    @cached_property
-    def structure(self) -> tuple[Any, ...]:
+    def described(self, params_of: Callable[[Node], Params]) -> tuple[Any, ...]:
         """A hashable description that refers to no node, and so keeps no array alive."""
         number = {node: position for position, node in enumerate((*self.inputs, *self.nodes))}
-        equations = [(node.op, *[number[x] for x in node.inputs], *sorted(node.params.items())) for node in self.nodes]
+        equations = [(y.op, *[number[x] for x in y.inputs], *sorted(params_of(y).items())) for y in self.nodes]
         return (self.input_types, tuple(number[node] for node in self.outputs), *equations)
+
+    @cached_property
+    def structure(self) -> tuple[Any, ...]:
+        return self.described(lambda node: node.params)
 
     @cached_property
     def _hash(self) -> int:
@@ -104,3 +107,14 @@ def map_bodies(params: Params, change: Callable[[Program], Program]) -> Params:
         return changed[value] if isinstance(value, Program) else value
 
     return {name: mapped(value) for name, value in params.items()}
+
+
+def with_bodies(node: Node, inputs: Sequence[Node], change: Callable[[Program], Program]) -> tuple[Node, ...]:
+    """The equation on other operands, with each of its programs changed."""
+    params = map_bodies(node.params, change)
+    return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
+
+
+def alone(node: Node) -> Program:
+    """The program of one equation."""
+    return Program.build([x.type for x in node.inputs], lambda *inputs: node.rebuild(inputs))

@@ -7,8 +7,8 @@ from prims.cost import peak_bytes, stored_bytes, work
 from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.passes.rows import Rows, block_nodes, find_rows, loop_results
-from prims.passes.target import Target
 from prims.passes.ties import store_ties
+from prims.target import Target
 
 # Tiling must cut the scratch memory by this factor to be worth a loop.
 _LEAST_GAIN = 1.5

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from prims import build
-from prims.interpreter import uniform_value
 from prims.ir.axes import axis_map
 from prims.ir.graph import Node, consumers
+from prims.ir.options import current_options
 from prims.ir.program import Program
 from prims.ir.types import is_float, without
-from prims.options import current_options
-from prims.primitives import elementwise as ew, shape
+from prims.primitives import build, elementwise as ew, shape
 from prims.primitives.accumulation import is_narrow
 from prims.primitives.reduction import REDUCTIONS, reduce_sum
+from prims.primitives.uniform import uniform_value
 
 # Terms are scaled down by no more than this, so that they stay clear of underflow.
 _LEAST_SCALE = 2.0**-16

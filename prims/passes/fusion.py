@@ -4,19 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from prims import build
-from prims.interpreter import uniform_value
 from prims.ir.graph import Node, Op, consumers, fold
+from prims.ir.options import current_options
 from prims.ir.program import Program
 from prims.ir.types import BOOL, is_float, without
-from prims.options import current_options
 from prims.passes.chains import fuse_chains
 from prims.passes.siblings import merge_siblings
-from prims.passes.target import Target
-from prims.primitives import elementwise as ew, shape
+from prims.primitives import build, elementwise as ew, shape
 from prims.primitives.accumulation import is_narrow
 from prims.primitives.fused_reduction import reduce_many, reduce_max_exp, reduce_moments
 from prims.primitives.reduction import REDUCTIONS, reduce_max, reduce_sum
+from prims.primitives.uniform import uniform_value
+from prims.target import Target
 
 _REDUCER: dict[Op, str] = {op: reducer for reducer, op in REDUCTIONS.items()}
 # On the CPU a lone reduction over more entries than this gets a library kernel, which a fused one cannot match.

@@ -11,17 +11,16 @@ from typing import NamedTuple
 
 from jax import lax
 
-from prims import build
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.program import Program
 from prims.passes.products import merge_products
 from prims.passes.rows import find_rows
 from prims.passes.simplify import simplify
-from prims.passes.target import Target
-from prims.primitives import elementwise, reduction
+from prims.primitives import build, elementwise, reduction
 from prims.primitives.accumulation import is_narrow
 from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
+from prims.target import Target
 
 # A product with a shorter side, or fewer multiplications, does not get the fast kernel anyway.
 _LEAST_SIDE, _LEAST_PRODUCT = 16, 2**14

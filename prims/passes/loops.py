@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from prims.ir.graph import PICK, Node, copy_equation, fold, substitute, topological
-from prims.ir.program import Program, map_bodies
+from prims.ir.program import Program, with_bodies
 from prims.ir.types import ArrayType, is_float
 from prims.primitives.control import cond, either, fixed_point, scan, split, while_
 from prims.primitives.shape import broadcast, reshape
@@ -84,7 +84,7 @@ def _read_inputs(program: Program) -> list[bool]:
 def _tidy_body(node: Node, inputs: list[Node]) -> Sequence[Node]:
     if node.op not in (scan, while_, cond):
         return node.rebuild(inputs)
-    results = node.op.bind(inputs, map_bodies(node.params, tidy_loops))
+    results = with_bodies(node, inputs, tidy_loops)
     return _hoisted(Loop.of(results[0].inputs[0])).bind() if node.op is scan and node.params["length"] else results
 
 

@@ -1,16 +1,15 @@
 """The order of the passes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from prims.ir.graph import Node
-from prims.ir.program import Program, bodies, map_bodies
-from prims.options import current_options
+from prims.ir.options import current_options
+from prims.ir.program import Program, bodies, with_bodies
 from prims.passes.fusion import fuse_reductions
 from prims.passes.layout import lay_out
 from prims.passes.loops import tidy_loops
 from prims.passes.simplify import simplify
-from prims.passes.target import Target
 from prims.passes.tiling import tile
+from prims.target import Target
 
 
 def optimize(program: Program, target: Target) -> Program:
@@ -32,8 +31,5 @@ def _everywhere(program: Program, step: Callable[[Program], Program]) -> Program
 
 
 def _in_bodies(program: Program, step: Callable[[Program], Program]) -> Program:
-    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        params = map_bodies(node.params, lambda body: _everywhere(body, step))
-        return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
-
+    visit = lambda node, inputs: with_bodies(node, inputs, lambda body: _everywhere(body, step))
     return program.rewrite(visit) if any(bodies(node.params) for node in program.nodes) else program

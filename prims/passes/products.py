@@ -11,11 +11,10 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from prims import build
 from prims.ir.graph import Node, consumers
 from prims.ir.program import Program
 from prims.passes.siblings import merge_siblings
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 from prims.primitives.contraction import dot, make_spec, split_spec
 
 # The matrix must have this many entries, and this many times those of what is joined for its sake.

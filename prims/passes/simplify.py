@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from prims import build
-from prims.interpreter import is_zero, run_equation, uniform_value
 from prims.ir.axes import axis_map, resized
 from prims.ir.graph import INPUT, PICK, Node, Op, topological
+from prims.ir.interpreter import run_equation
 from prims.ir.program import Program, bodies
 from prims.ir.types import is_float, without
-from prims.primitives import elementwise as ew, reduction, shape
+from prims.primitives import build, elementwise as ew, reduction, shape
 from prims.primitives.accumulation import accumulator, is_narrow
 from prims.primitives.constants import constant, iota, literal
 from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
+from prims.primitives.uniform import is_zero, uniform_value
 
 Rewrite = Callable[[Node], Node | None]
 _RULES: dict[Op, list[Rewrite]] = defaultdict(list)

@@ -7,20 +7,19 @@ shared out among threads, and each has a loop of its own.
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from prims import build
 from prims.ir.axes import resized
 from prims.ir.graph import Node, copy_equation, fold
+from prims.ir.options import options
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, replaced, without
-from prims.options import options
 from prims.passes.blocks import MOST_PARTS, Blocks, choose_blocks
 from prims.passes.rows import Read, block_nodes, loop_results
 from prims.passes.simplify import simplify
-from prims.passes.target import Target
-from prims.primitives import elementwise as ew, reduction, shape
+from prims.primitives import build, elementwise as ew, reduction, shape
 from prims.primitives.accumulation import accumulator
 from prims.primitives.control import scan
 from prims.primitives.parallel import parallel
+from prims.target import Target
 
 Loop = Callable[[Sequence[Node], Sequence[Node]], Sequence[Node]]
 _COMBINE = {"sum": ew.add, "max": ew.maximum, "min": ew.minimum}

@@ -11,8 +11,8 @@ from jax import lax
 from prims.ir.axes import AxisMap
 from prims.ir.graph import BatchRule, Node, Op
 from prims.ir.operators import Primitive
+from prims.ir.options import current_options
 from prims.ir.types import ArrayType, require
-from prims.options import current_options
 from prims.primitives.accumulation import accumulating
 
 

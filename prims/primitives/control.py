@@ -9,16 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from prims import build
-from prims.batching import batch_inline, batch_program, batched_type
-from prims.interpreter import interpret
 from prims.ir.axes import MIXED, follow_axis, join_axes
 from prims.ir.graph import Node
+from prims.ir.interpreter import interpret
+from prims.ir.lowering import emit
 from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program
 from prims.ir.types import BOOL, INT32, ArrayType, is_float, require
-from prims.lowering import emit
-from prims.primitives import elementwise
+from prims.primitives import build, elementwise
+from prims.primitives.batching import batch_inline, batch_program, batched_type
 
 T = TypeVar("T")
 Batched = tuple[Sequence[Node], Sequence[bool]]

@@ -17,13 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from prims.build import move_axis
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
+from prims.ir.options import current_options
 from prims.ir.types import ArrayType, Shape, is_float, is_integer, require
-from prims.options import current_options
 from prims.primitives.accumulation import accumulating
+from prims.primitives.build import move_axis
 
 Ints = tuple[int, ...]
 

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from prims.build import move_axis, with_batch
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.types import BOOL, ArrayType, Shape, is_integer, require
 from prims.primitives.accumulation import accumulating
+from prims.primitives.build import move_axis, with_batch
 from prims.primitives.elementwise import with_signed_zeros
 
 

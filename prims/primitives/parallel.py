@@ -1,15 +1,15 @@
-"""One body on several shares of the data. The shares are independent, so `prims.threads` may run them at once."""
+"""One body on several shares of the data. The shares are independent, so `prims.runtime.threads` may run them at once."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from prims.interpreter import interpret
+from prims.ir.interpreter import interpret
+from prims.ir.lowering import emit
 from prims.ir.operators import Primitive
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, require
-from prims.lowering import emit
 
 T = TypeVar("T")
 

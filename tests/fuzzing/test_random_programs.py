@@ -8,8 +8,8 @@ import pytest
 
 import autodiff as ad
 from autodiff import planner
+from prims.ir.options import current_options
 from prims.ir.program import Program
-from prims.options import current_options
 from prims.passes import blocks, layout, products
 from prims.primitives import elementwise
 from tests.fuzzing import operators

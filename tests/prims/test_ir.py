@@ -6,12 +6,11 @@ import pytest
 
 import autodiff
 import prims
-from prims import build
 from prims.ir.graph import Node, placeholder
 from prims.ir.program import Program
 from prims.ir.types import ArrayType
 from prims.ir.validate import validate
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 from prims.primitives.constants import literal
 
 VECTOR = ArrayType((3,), np.dtype(np.float32))

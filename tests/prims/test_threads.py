@@ -10,7 +10,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from prims import threads
+from prims.runtime import threads
 
 rng = np.random.default_rng(0)
 WEIGHTS, POINTS = [rng.normal(size=shape) / 4 for shape in [(2, 32), (32, 32), (32,)]], rng.normal(size=(4099, 2))

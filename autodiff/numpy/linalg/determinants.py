@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.operators import on_nodes, operator
-from autodiff.core.promotion import apply_pointwise, as_float
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.forward import push_forward
+from autodiff.derivatives.reverse import vjp_program
+from autodiff.derivatives.rule import NONE, state_derivative
 from autodiff.numpy.arithmetic import sign
 from autodiff.numpy.creation import astype, ones, zeros_like
-from autodiff.numpy.declare import named, pointwise
+from autodiff.numpy.declare import General, Pointwise, named, pointwise
 from autodiff.numpy.exponential import exp, log
 from autodiff.numpy.linalg.matrices import (
     as_matrices,
@@ -37,9 +37,9 @@ from autodiff.numpy.linalg.matrices import (
 )
 from autodiff.numpy.linalg.solving import inv, solve_triangular
 from autodiff.numpy.logic import where
-from autodiff.rules.forward import push_forward
-from autodiff.rules.kinds import NONE, General, Pointwise, state_derivative
-from autodiff.rules.reverse import vjp_program
+from autodiff.tracing.operators import on_nodes, operator
+from autodiff.tracing.promotion import apply_pointwise, as_float
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.operators import composite
 from prims.ir.types import INT32
 from prims.primitives import linalg

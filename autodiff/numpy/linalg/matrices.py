@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.promotion import as_float
-from autodiff.core.tensor import ArrayLike, Tensor
 from autodiff.numpy.creation import eye
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to, diagonal
-from prims import build
+from autodiff.tracing.promotion import as_float
+from autodiff.tracing.tensor import ArrayLike, Tensor
 from prims.ir.graph import Op
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 from prims.primitives.indexing import gather
 from prims.primitives.linalg import MATRIX_DTYPES
 from prims.primitives.reduction import argsort, reduce_max

@@ -6,10 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.package import autodiff
-from autodiff.core.promotion import apply_pointwise
-from autodiff.core.tensor import Array, ArrayLike, Tensor, as_tensor
 from autodiff.numpy.arithmetic import maximum
 from autodiff.numpy.creation import ones_like
 from autodiff.numpy.exponential import log
@@ -23,6 +19,10 @@ from autodiff.numpy.linalg.matrices import (
 )
 from autodiff.numpy.linalg.solving import inv, solve
 from autodiff.numpy.logic import where
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import apply_pointwise, as_tensor
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
+from autodiff.transforms.control import cond, scan
 from prims.primitives import elementwise as ew
 from prims.primitives.constants import iota
 
@@ -87,8 +87,8 @@ def expm(a: ArrayLike) -> Array:
             new_rest, new_ones = _squared(where(due, rest, 0), ones)
             return where(due, new_rest, rest), new_ones
 
-        return autodiff.cond(done < most, square, lambda *same: same, *state), None
+        return cond(done < most, square, lambda *same: same, *state), None
 
     start = _pade_minus_identity(x * scale), ones_like(x[..., 0])
-    (rest, ones), _ = autodiff.scan(step, start, Tensor(iota(size=_MOST_SQUARINGS, dtype=x.dtype)))
+    (rest, ones), _ = scan(step, start, Tensor(iota(size=_MOST_SQUARINGS, dtype=x.dtype)))
     return rest + diagonal_matrix(ones)

@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import Axis, as_float, normal_axes
-from autodiff.core.scalars import GENERAL_FORMS, GeneralForm
-from autodiff.core.tensor import Array, ArrayLike, Tensor
 from autodiff.numpy.arithmetic import sign
 from autodiff.numpy.creation import astype, ones_like
-from autodiff.numpy.declare import named
+from autodiff.numpy.declare import General, named
 from autodiff.numpy.linalg.matrices import require_matrices
 from autodiff.numpy.linalg.spectral import svdvals
 from autodiff.numpy.logic import where
 from autodiff.numpy.powers import sqrt
 from autodiff.numpy.reshaping import expand_dims
-from autodiff.rules.kinds import General
-from prims import build
+from autodiff.runtime.scalars import GENERAL_FORMS, GeneralForm
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import Axis, as_float, normal_axes
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.types import ArrayType, without
+from prims.primitives import build
 
 Axes = tuple[int, ...]
 Order = float | str | None

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.core.operators import operator
-from autodiff.core.promotion import promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.rule import NONE
 from autodiff.numpy.creation import asarray
-from autodiff.numpy.declare import named
+from autodiff.numpy.declare import General, named
 from autodiff.numpy.linalg.matrices import as_matrices, epsilon, factors, held, largest_magnitude
 from autodiff.numpy.linalg.spectral import svdvals
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to
-from autodiff.rules.kinds import NONE, General
+from autodiff.tracing.operators import operator
+from autodiff.tracing.promotion import promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives import linalg
 
 

@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.core.operators import on_nodes, operator
-from autodiff.core.promotion import common_shape, promote
-from autodiff.core.tensor import Array, ArrayLike, Tensor
-from autodiff.numpy.declare import named
+from autodiff.derivatives.kinds import Inverse
+from autodiff.derivatives.rule import state_derivative
+from autodiff.numpy.declare import General, named
 from autodiff.numpy.linalg.matrices import as_matrices, below_diagonal, factors, identity_like, put_rows, take_rows
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to
-from autodiff.rules.kinds import General, Inverse, state_derivative
-from prims import build
+from autodiff.tracing.operators import on_nodes, operator
+from autodiff.tracing.promotion import common_shape, promote
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.operators import Composite
-from prims.primitives import linalg
+from prims.primitives import build, linalg
 
 
 def _declare_solver(name: str, value: Callable[..., Tensor], entries_read: Callable[..., Tensor]) -> Composite:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from autodiff.core.operators import operator
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.rule import state_derivative
+from autodiff.numpy.declare import General
 from autodiff.numpy.linalg.matrices import (
     as_matrices,
     below_diagonal,
@@ -15,7 +15,8 @@ from autodiff.numpy.linalg.matrices import (
 )
 from autodiff.numpy.linalg.triangular_factors import completed
 from autodiff.numpy.logic import where
-from autodiff.rules.kinds import General, state_derivative
+from autodiff.tracing.operators import operator
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives import linalg
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from autodiff.core.operators import operator
-from autodiff.core.tensor import Array, ArrayLike, Tensor
+from autodiff.derivatives.rule import state_derivative
 from autodiff.numpy.creation import eye
-from autodiff.numpy.declare import named
+from autodiff.numpy.declare import General, named
 from autodiff.numpy.joining import concatenate, pad
 from autodiff.numpy.linalg.matrices import (
     as_matrices,
@@ -19,7 +18,8 @@ from autodiff.numpy.linalg.matrices import (
 from autodiff.numpy.linalg.solving import solve_triangular
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to
-from autodiff.rules.kinds import General, state_derivative
+from autodiff.tracing.operators import operator
+from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives import linalg
 
 

@@ -11,7 +11,7 @@ from scipy import special
 
 import autodiff as ad
 import autodiff.numpy as xp
-from autodiff.rules.kinds import commutes
+from autodiff.derivatives.rule import commutes
 from tests.support.comparing import assert_same, interpreted, nested
 
 X = np.array([0.3, -0.7, 1.1])

@@ -61,7 +61,7 @@ def test_xla_matches_the_interpreter(record):
 
 @each_record
 def test_type_rules_match_the_kernels(record, monkeypatch):
-    from prims import interpreter
+    from prims.ir import interpreter
 
     def run_and_compare(node, operands):
         results = interpreter.run_equation(node, operands)

@@ -5,14 +5,15 @@ import pytest
 
 import autodiff.numpy as xp
 from autodiff import planner
-from autodiff.core.tensor import Tensor
-from autodiff.rules.kinds import Pointwise, state_derivative
+from autodiff.derivatives.rule import state_derivative
+from autodiff.numpy.declare import Pointwise
 from autodiff.testing import GradientError, check_grads
 from autodiff.testing.comparison import Comparison
 from autodiff.testing.laws import check_adjoint, check_symmetric
 from autodiff.testing.subjects import FORWARD, REVERSE, Layout, Settings, Subject
+from autodiff.tracing.tensor import Tensor
 from prims.ir.operators import Primitive
-from prims.options import current_options
+from prims.ir.options import current_options
 
 X, A = np.array([0.3, -1.1]), np.array([[1.0, 2.0], [3.0, 4.0]])
 PAIR = Layout(("x",), ((2,),))

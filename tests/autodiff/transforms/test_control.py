@@ -11,8 +11,8 @@ from jax.sharding import PartitionSpec
 
 import autodiff as ad
 import autodiff.numpy as xp
-from prims.interpreter import interpret
 from prims.ir.axes import MIXED, follow_axis
+from prims.ir.interpreter import interpret
 from prims.ir.validate import validate
 from prims.passes.loops import tidy_loops
 from tests.support.comparing import assert_same, interpreted, nested

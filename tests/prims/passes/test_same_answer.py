@@ -6,7 +6,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from prims import interpreter
+from prims.ir import interpreter
 from prims.passes import blocks
 from prims.primitives import elementwise
 

@@ -6,7 +6,7 @@ import autodiff as ad
 import autodiff.numpy as xp
 from prims.cost import peak_bytes
 from prims.passes import blocks
-from prims.threads import has_threads
+from prims.runtime.threads import has_threads
 from tests.support.counting import interpreted
 
 rng = np.random.default_rng(0)

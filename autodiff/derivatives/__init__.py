@@ -1,0 +1,13 @@
+"""Derivatives on nodes alone: requests, the kinds of rule, the two modes, and the rules of the linear operators."""
+
+from autodiff.derivatives import (  # noqa: F401
+    arithmetic,
+    checkpointing,
+    control,
+    convolution,
+    gathering,
+    joining,
+    movement,
+    products,
+    slicing,
+)

@@ -1,0 +1,57 @@
+"""`checkpoint`: an equation whose intermediates are computed again on the way back, and not kept."""
+
+from collections.abc import Sequence
+
+from autodiff.derivatives.cotangents import Cotangents, pack_cotangents, unpack_cotangents
+from autodiff.derivatives.jet_rules import Companions, Lift, Widened, Widening, pack, presence, unpack, widen_body
+from autodiff.derivatives.reverse import moving_outputs, pull_back_body
+from autodiff.derivatives.rule import state_derivative
+from prims.ir.graph import Node
+from prims.ir.types import Shape
+from prims.primitives.control import barrier, call
+
+checkpoint = call("checkpoint")
+
+
+def _behind_barrier(nodes: Sequence[Node]) -> list[Node]:
+    """The same values as other nodes. Constants stay in sight."""
+    hidden = list(dict.fromkeys(node for node in nodes if node.level))
+    copies = dict(zip(hidden, barrier.bind(hidden, {})))
+    return [copies.get(node, node) for node in nodes]
+
+
+class _Checkpoint(Widening):
+    def widen(
+        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
+    ) -> Widened:
+        inputs = presence(companions)
+        body, outputs = widen_body(node.params["body"], inputs, tails, lift)
+        return unpack(checkpoint.bind(pack(operands, companions, inputs, tails), {"body": body}), outputs, tails)
+
+    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
+        return moving_outputs(node.params["body"], moving)
+
+    def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        backward, pulled = pull_back_body(node.params["body"], cotangents, wanted)
+        # With the cotangents behind the same barrier, the second run cannot start before it is needed.
+        return unpack_cotangents(
+            backward.inline(*_behind_barrier([*node.inputs, *pack_cotangents(cotangents)])), pulled
+        )
+
+
+class _Barrier(Widening):
+    def widen(
+        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
+    ) -> Widened:
+        hidden = iter(_behind_barrier([x for own in companions for x in own if x]))
+        return list(barrier.bind(operands, {})), [[x and next(hidden) for x in own] for own in companions]
+
+    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
+        return moving
+
+    def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        return cotangents
+
+
+state_derivative(checkpoint, _Checkpoint())
+state_derivative(barrier, _Barrier())

@@ -1,0 +1,102 @@
+"""The arrays at which a traced graph ends, and cutting it from them: each becomes a literal or an argument."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autodiff.derivatives.requests import unbounded
+from prims.ir.graph import Node, Op, copy_equation, fold, interning, placeholder, topological
+from prims.ir.program import Program
+from prims.ir.types import ArrayType, is_float
+from prims.primitives.constants import Literal, constant
+
+# An array from outside, kept in the node's `known`.
+CAPTURED = Op("captured", lambda *, type_: type_)
+# Larger arrays are always arguments: XLA compiles slowly around big constants.
+LITERAL_ENTRIES = 2**14
+
+
+def leaf_of(value: Any) -> Node:
+    node = CAPTURED(type_=ArrayType(tuple(value.shape), value.dtype))
+    node.known = value
+    return node
+
+
+def value_of(leaf: Node) -> Any:
+    return leaf.params["value"].array if leaf.op is constant else leaf.known
+
+
+def find_leaves(outputs: Sequence[Node], inputs: Sequence[Node] = ()) -> list[Node]:
+    """The nodes with a value at which the graph ends."""
+    leaves: list[Node] = []
+
+    def enter(node: Node) -> bool:
+        if value_of(node) is None:
+            return True
+        leaves.append(node)
+        return False
+
+    topological(outputs, set(inputs), enter)
+    return leaves
+
+
+def inside_jax(leaves: Sequence[Node]) -> bool:
+    return any(isinstance(leaf.known, jax.core.Tracer) for leaf in leaves)
+
+
+def first_holders(leaves: Sequence[Node]) -> tuple[int, ...]:
+    """For each leaf, the first one that holds the same array."""
+    first: dict[int, int] = {}
+    return tuple(first.setdefault(id(value_of(leaf)), at) for at, leaf in enumerate(leaves))
+
+
+def holds_infinity(leaf: Node) -> bool:
+    """Only NumPy's arrays and small ones on the CPU are looked at, since others would have to be waited for."""
+    value = value_of(leaf)
+    if not is_float(leaf.dtype) or isinstance(value, jax.core.Tracer) or not isinstance(value, np.ndarray | jax.Array):
+        return False
+    if isinstance(value, jax.Array) and not (can_be_literal(leaf) and jax.default_backend() == "cpu"):
+        return False
+    return bool(np.isinf(np.asarray(value)).any())
+
+
+def cut(
+    inputs: Sequence[Node], leaves: Sequence[Node], outputs: Sequence[Node], literals: Mapping[int, Literal]
+) -> tuple[Program, list[int]]:
+    """The program of `inputs` and of the leaves that are not `literals`, and the positions of those leaves."""
+    holders = first_holders(leaves)
+    passed = [at for at in dict.fromkeys(holders) if at not in literals]
+    fresh = {node: placeholder(node.type) for node in (*inputs, *[leaves[at] for at in passed])}
+    arguments = list(fresh.values())
+    with interning(False):
+        fresh |= {leaves[at]: unbounded(fresh[leaves[at]]) for at in passed if holds_infinity(leaves[at])}
+        for leaf, at in zip(leaves, holders):
+            fresh[leaf] = constant(value=literals[at]) if at in literals else fresh[leaves[at]]
+        return Program(arguments, fold(outputs, fresh, copy_equation)), passed
+
+
+def literals_among(leaves: Sequence[Node], eligible: Callable[[Node], bool]) -> dict[int, Literal]:
+    return {
+        at: leaf.params["value"] if leaf.op is constant else Literal(np.asarray(leaf.known))
+        for at, leaf in enumerate(leaves)
+        if leaf.op is constant or (can_be_literal(leaf) and eligible(leaf))
+    }
+
+
+def can_be_literal(leaf: Node) -> bool:
+    concrete = not isinstance(leaf.known, jax.core.Tracer) and getattr(leaf.known, "is_fully_addressable", True)
+    return concrete and leaf.size <= LITERAL_ENTRIES and isinstance(leaf.dtype, np.dtype)
+
+
+def freeze(body: Program, captured: Sequence[Node], infinite: Collection[int] = ()) -> tuple[Program, list[Any]]:
+    """The body with its small `captured` arrays as literals, and the other arrays, which are its last inputs.
+
+    The arguments at the positions `infinite` were seen to hold an infinity.
+    """
+    inputs = body.inputs[: len(body.inputs) - len(captured)]
+    outputs = body.inline(*[unbounded(x) if at in infinite else x for at, x in enumerate(inputs)], *captured)
+    leaves = find_leaves(outputs, inputs)
+    program, passed = cut(inputs, leaves, outputs, literals_among(leaves, lambda _: True))
+    return program, [value_of(leaves[at]) for at in passed]

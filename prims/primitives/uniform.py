@@ -1,0 +1,23 @@
+"""Recognising an array that one scalar fills."""
+
+from typing import Any
+
+import numpy as np
+
+from prims.ir.graph import Node
+from prims.ir.types import is_float
+from prims.primitives.constants import constant
+from prims.primitives.shape import broadcast, reshape
+
+
+def uniform_value(node: Node) -> Any:
+    """The scalar that plainly fills the node, or `None`."""
+    while node.op is broadcast or node.op is reshape:
+        node = node.inputs[0]
+    return node.params["value"].array.flat[0] if node.op is constant and node.size == 1 else None
+
+
+def is_zero(node: Node, *, negative: bool) -> bool:
+    """Whether the node is plainly filled with the zero of that sign. An integer zero has both."""
+    value = uniform_value(node)
+    return bool(value == 0) and (not is_float(node.dtype) or bool(np.signbit(value)) == negative)

@@ -1,0 +1,35 @@
+"""What the passes know about the machine that a program is compiled for."""
+
+import os
+from typing import NamedTuple
+
+from prims.ir.options import current_options
+
+MIB = 2**20
+
+
+class Target(NamedTuple):
+    platform: str
+    devices: int = 1
+    # How many shares of a batch may run at once. More than one needs a caller that goes through `prims.runtime.threads`.
+    threads: int = 1
+
+    @property
+    def tuned(self) -> bool:
+        """Rules of thumb were measured on the CPU alone, so elsewhere they are off."""
+        return self.platform == "cpu"
+
+    def with_threads(self) -> "Target":
+        """Several devices have their threads already."""
+        chosen = current_options().threads or os.cpu_count() or 1
+        return self._replace(threads=chosen if self.tuned and self.devices == 1 else 1)
+
+    def memory_budget(self, threads: int = 1) -> int:
+        """The scratch memory of each thread.
+
+        On the CPU it is what the allocator reuses, or what stays near a core's cache if the core works alone.
+        Elsewhere it is only a bound that keeps large batches possible.
+        """
+        if (chosen := current_options().memory_budget) is not None:
+            return chosen // threads
+        return 4096 * MIB if not self.tuned else 20 * MIB if threads == 1 else 4 * MIB
