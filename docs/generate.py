@@ -100,11 +100,11 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
 
 
-def _kind(node: Node, moving: list[bool]) -> str:
+def _kind(node: Node, active: list[bool]) -> str:
     rule = required_rule(node.op)
-    if isinstance(rule, kinds.Bilinear) and not all(moving):
+    if isinstance(rule, kinds.Bilinear) and not all(active):
         return kinds.Linear.kind
-    if isinstance(rule, kinds.Inverse) and not moving[1]:
+    if isinstance(rule, kinds.Inverse) and not active[1]:
         return kinds.Linear.kind
     return "family" if isinstance(rule, kinds.Pointwise) and rule.family else rule.kind
 

@@ -11,7 +11,7 @@ MIB = 2**20
 class Target(NamedTuple):
     platform: str
     devices: int = 1
-    # How many shares of a batch may run at once. More than one needs a caller that goes through `prims.runtime.threads`.
+    # How many shares of a batch may run at once. More than one needs a caller that uses `prims.runtime.threads`.
     threads: int = 1
 
     @property

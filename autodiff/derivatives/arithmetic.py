@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangent, Cotangents
 from autodiff.derivatives.kinds import Bilinear, Inverse, Linear
-from autodiff.derivatives.rule import NONE, Tangents, state_derivative
+from autodiff.derivatives.rule import NONE, Tangents, register_rule
 from prims.ir.graph import Node
 from prims.ir.types import is_float
 from prims.primitives import build, elementwise as ew
@@ -43,14 +43,12 @@ def _convert_transpose(node: Node, cotangent: Node) -> Tangents:
     return [build.convert(cotangent, dtype) if is_float(dtype) else None]
 
 
-state_derivative(ew.add, _Add(lambda node, g: [g, g]))
-state_derivative(ew.sub, _Subtract(lambda node, g: [g, ew.neg(g)]))
-state_derivative(ew.neg, Linear(lambda node, g: [ew.neg(g)]))
-state_derivative(ew.select, _Select(_select_transpose))
-state_derivative(ew.convert, Linear(_convert_transpose))
-state_derivative(
-    ew.mul, Bilinear((lambda node, g: ew.mul(g, node.inputs[1]), lambda node, g: ew.mul(node.inputs[0], g)))
-)
-state_derivative(ew.div, Inverse(lambda node, a, y: ew.mul(a, y), lambda node, g: ew.div(g, node.inputs[1])))
+register_rule(ew.add, _Add(lambda node, g: [g, g]))
+register_rule(ew.sub, _Subtract(lambda node, g: [g, ew.neg(g)]))
+register_rule(ew.neg, Linear(lambda node, g: [ew.neg(g)]))
+register_rule(ew.select, _Select(_select_transpose))
+register_rule(ew.convert, Linear(_convert_transpose))
+register_rule(ew.mul, Bilinear((lambda node, g: ew.mul(g, node.inputs[1]), lambda node, g: ew.mul(node.inputs[0], g))))
+register_rule(ew.div, Inverse(lambda node, a, y: ew.mul(a, y), lambda node, g: ew.div(g, node.inputs[1])))
 for _op in (ew.stop_gradient, ew.sign, ew.floor, ew.round_):
-    state_derivative(_op, NONE)
+    register_rule(_op, NONE)

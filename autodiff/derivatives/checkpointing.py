@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from autodiff.derivatives.cotangents import Cotangents, pack_cotangents, unpack_cotangents
-from autodiff.derivatives.jet_rules import Companions, Lift, Widened, Widening, pack, presence, unpack, widen_body
-from autodiff.derivatives.reverse import moving_outputs, pull_back_body
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.jet_rules import JetRule, Jets, Lift, Series, jet_of_body, pack, presence, unpack
+from autodiff.derivatives.reverse import active_outputs, pull_back_body
+from autodiff.derivatives.rule import register_rule
 from prims.ir.graph import Node
 from prims.ir.types import Shape
 from prims.primitives.control import barrier, call
@@ -20,16 +20,16 @@ def _behind_barrier(nodes: Sequence[Node]) -> list[Node]:
     return [copies.get(node, node) for node in nodes]
 
 
-class _Checkpoint(Widening):
-    def widen(
-        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
-    ) -> Widened:
-        inputs = presence(companions)
-        body, outputs = widen_body(node.params["body"], inputs, tails, lift)
-        return unpack(checkpoint.bind(pack(operands, companions, inputs, tails), {"body": body}), outputs, tails)
+class _Checkpoint(JetRule):
+    def jet(
+        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
+    ) -> Jets:
+        inputs = presence(series)
+        body, outputs = jet_of_body(node.params["body"], inputs, tails, lift)
+        return unpack(checkpoint.bind(pack(operands, series, inputs, tails), {"body": body}), outputs, tails)
 
-    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
-        return moving_outputs(node.params["body"], moving)
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        return active_outputs(node.params["body"], active)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         backward, pulled = pull_back_body(node.params["body"], cotangents, wanted)
@@ -39,19 +39,19 @@ class _Checkpoint(Widening):
         )
 
 
-class _Barrier(Widening):
-    def widen(
-        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
-    ) -> Widened:
-        hidden = iter(_behind_barrier([x for own in companions for x in own if x]))
-        return list(barrier.bind(operands, {})), [[x and next(hidden) for x in own] for own in companions]
+class _Barrier(JetRule):
+    def jet(
+        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
+    ) -> Jets:
+        hidden = iter(_behind_barrier([x for own in series for x in own if x]))
+        return list(barrier.bind(operands, {})), [[x and next(hidden) for x in own] for own in series]
 
-    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
-        return moving
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        return active
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return cotangents
 
 
-state_derivative(checkpoint, _Checkpoint())
-state_derivative(barrier, _Barrier())
+register_rule(checkpoint, _Checkpoint())
+register_rule(barrier, _Barrier())

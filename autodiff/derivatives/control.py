@@ -6,20 +6,20 @@ from functools import partial
 from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangent, Cotangents, pack_cotangents, unpack_cotangents
 from autodiff.derivatives.jet_rules import (
-    Companions,
+    JetRule,
+    Jets,
     Lift,
     Present,
-    Widened,
-    Widening,
+    Series,
+    jet_of_body,
     pack,
     padded,
     presence,
     unpack,
-    widen_body,
     width,
 )
-from autodiff.derivatives.reverse import moving_outputs, pull_back_body
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.reverse import active_outputs, pull_back_body
+from autodiff.derivatives.rule import register_rule
 from prims.ir.graph import Node, placeholder
 from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType, Shape
@@ -28,38 +28,38 @@ from prims.primitives import build, elementwise
 from prims.primitives.control import cond, either, fixed_point, scan, split, while_
 
 
-def _widen_loop(
+def _jet_of_loop(
     body: Program, present: Sequence[Present], consts: int, carries: int, tails: Sequence[Shape], lift: Lift
 ) -> tuple[Program, list[Present], list[Present]]:
-    """The widened body, and the companions of its inputs and outputs: a carry has all that it gains in any step."""
+    """The jet of the body, and the coefficients of its inputs and outputs. A carry has those of every step."""
     fixed, carry, xs = split(present, consts, carries)
     while True:
-        wide, found = widen_body(body, [*fixed, *carry, *xs], tails, lift)
+        wide, found = jet_of_body(body, [*fixed, *carry, *xs], tails, lift)
         before, carry = carry, [own | gained for own, gained in zip(carry, found)]
         if carry == before:
             outputs = [*carry, *found[carries:]]
             return padded(wide, found, outputs, tails), [*fixed, *carry, *xs], outputs
 
 
-def _moving_inputs(body: Program, moving: Sequence[bool], consts: int, carries: int) -> list[bool]:
+def _active_inputs(body: Program, active: Sequence[bool], consts: int, carries: int) -> list[bool]:
     """Which inputs of a loop's body a derivative reaches in some step."""
-    fixed, initial, xs = split(moving, consts, carries)
-    return [*fixed, *fixed_point(initial, lambda carry: moving_outputs(body, [*fixed, *carry, *xs]), either), *xs]
+    fixed, initial, xs = split(active, consts, carries)
+    return [*fixed, *fixed_point(initial, lambda carry: active_outputs(body, [*fixed, *carry, *xs]), either), *xs]
 
 
-class _Scan(Widening):
-    def widen(
-        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
-    ) -> Widened:
+class _Scan(JetRule):
+    def jet(
+        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
+    ) -> Jets:
         consts, carries = node.params["consts"], node.params["carries"]
-        body, inputs, outputs = _widen_loop(node.params["body"], presence(companions), consts, carries, tails, lift)
+        body, inputs, outputs = _jet_of_loop(node.params["body"], presence(series), consts, carries, tails, lift)
         params = {**node.params, "body": body, "consts": width(inputs[:consts]), "carries": width(outputs[:carries])}
-        return unpack(scan.bind(pack(operands, companions, inputs, tails), params), outputs, tails)
+        return unpack(scan.bind(pack(operands, series, inputs, tails), params), outputs, tails)
 
-    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         body, consts, carries = node.params["body"], node.params["consts"], node.params["carries"]
-        inputs = _moving_inputs(body, moving, consts, carries)
-        return [*inputs[consts:][:carries], *moving_outputs(body, inputs)[carries:]]
+        inputs = _active_inputs(body, active, consts, carries)
+        return [*inputs[consts:][:carries], *active_outputs(body, inputs)[carries:]]
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         """Run forward again to keep each step's carry, then backward, recomputing one step at a time."""
@@ -68,8 +68,8 @@ class _Scan(Widening):
         if not node.params["length"]:
             return [*[None] * consts, *cotangents[:carries], *[None] * len(loop.xs)]
         of_carry, of_ys = split(list(map(_lasting, cotangents)), carries)
-        moving = _moving_inputs(loop.body, wanted, consts, carries)
-        step, carried, found = _backward_step(loop, of_carry, of_ys, moving)
+        active = _active_inputs(loop.body, wanted, consts, carries)
+        step, carried, found = _backward_step(loop, of_carry, of_ys, active)
         # What the backward loop holds for each operand: a running total, a carry, or a slice for each step.
         like = [*map(_lasting, found[:consts]), *carried, *map(_lasting, found[consts + carries :])]
         zeros = [own and _shaped_like(own, None) for own in like[:consts]]
@@ -103,7 +103,7 @@ def _accumulated(total: Cotangent | None, part: Cotangent | None) -> Cotangent |
 
 
 def _backward_step(
-    loop: Loop, of_carry: Cotangents, of_ys: Cotangents, moving: Sequence[bool]
+    loop: Loop, of_carry: Cotangents, of_ys: Cotangents, active: Sequence[bool]
 ) -> tuple[Program, Cotangents, Cotangents]:
     """`pull_back_body` of one step, and between its results, cotangents like those that the carries need.
 
@@ -117,7 +117,7 @@ def _backward_step(
 
     outputs = [like(y, [g]) for y, g in zip(loop.body.outputs, [*of_carry, *of_ys])]
     while True:
-        step, pulled = pull_back_body(loop.body, outputs, moving)
+        step, pulled = pull_back_body(loop.body, outputs, active)
         carried = [like(x, [own, g]) for x, own, g in zip(loop.carry, outputs, pulled[len(loop.consts) :])]
         if len(pack_cotangents(carried)) == len(pack_cotangents(outputs[: len(carried)])) and all(
             bool(own) == bool(g) for own, g in zip(carried, outputs)
@@ -126,23 +126,23 @@ def _backward_step(
         outputs[: len(carried)] = carried
 
 
-class _While(Widening):
+class _While(JetRule):
     pins = "forward"
 
-    def widen(
-        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
-    ) -> Widened:
+    def jet(
+        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
+    ) -> Jets:
         consts, test = node.params["consts"], node.params["test"]
-        body, inputs, outputs = _widen_loop(
-            node.params["body"], presence(companions), consts, len(node.types), tails, lift
+        body, inputs, outputs = _jet_of_loop(
+            node.params["body"], presence(series), consts, len(node.types), tails, lift
         )
         wide_test = Program.build(body.input_types, lambda *packed: test.inline(*unpack(packed, inputs, tails)[0]))
         params = {"test": wide_test, "body": body, "consts": width(inputs[:consts])}
-        return unpack(while_.bind(pack(operands, companions, inputs, tails), params), outputs, tails)
+        return unpack(while_.bind(pack(operands, series, inputs, tails), params), outputs, tails)
 
-    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         consts = node.params["consts"]
-        return _moving_inputs(node.params["body"], moving, consts, len(node.types))[consts:]
+        return _active_inputs(node.params["body"], active, consts, len(node.types))[consts:]
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         body, consts = node.params["body"], node.params["consts"]
@@ -155,19 +155,19 @@ class _While(Widening):
         return [*[None] * consts, *cotangents]
 
 
-class _Cond(Widening):
-    def widen(
-        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
-    ) -> Widened:
-        inputs = presence(companions[1:])
-        wide = [widen_body(branch, inputs, tails, lift) for branch in node.params["branches"]]
+class _Cond(JetRule):
+    def jet(
+        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
+    ) -> Jets:
+        inputs = presence(series[1:])
+        wide = [jet_of_body(branch, inputs, tails, lift) for branch in node.params["branches"]]
         outputs: list[Present] = [frozenset().union(*column) for column in zip(*[found for _, found in wide])]
         branches = tuple(padded(branch, found, outputs, tails) for branch, found in wide)
-        packed = pack(operands[1:], companions[1:], inputs, tails)
+        packed = pack(operands[1:], series[1:], inputs, tails)
         return unpack(cond.bind([operands[0], *packed], {"branches": branches}), outputs, tails)
 
-    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
-        return [any(column) for column in zip(*[moving_outputs(body, moving[1:]) for body in node.params["branches"]])]
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        return [any(column) for column in zip(*[active_outputs(body, active[1:]) for body in node.params["branches"]])]
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         """An operand that the taken branch does not use is masked out, as `where` would mask it."""
@@ -199,6 +199,6 @@ def _shaped_like(like: Cotangent, cotangent: Cotangent | None) -> Cotangent:
     return Cotangent(value, like.mask and (mask or build.full(ArrayType(value.shape, BOOL), cotangent is not None)))
 
 
-state_derivative(scan, _Scan())
-state_derivative(while_, _While())
-state_derivative(cond, _Cond())
+register_rule(scan, _Scan())
+register_rule(while_, _While())
+register_rule(cond, _Cond())

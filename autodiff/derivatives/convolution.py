@@ -6,7 +6,7 @@ import numpy as np
 
 from autodiff.derivatives import masks
 from autodiff.derivatives.kinds import Bilinear
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from prims.ir.graph import Node
 from prims.ir.types import ArrayType
 from prims.primitives import build
@@ -91,4 +91,4 @@ class _Convolution(Bilinear):
         return masks.projected(masks.from_counts(_input_cotangent(counting, counts)), leading, x.shape)
 
 
-state_derivative(conv, _Convolution((_input_cotangent, _kernel_cotangent)))
+register_rule(conv, _Convolution((_input_cotangent, _kernel_cotangent)))

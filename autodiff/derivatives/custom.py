@@ -21,7 +21,7 @@ from autodiff.derivatives.cotangents import (
 )
 from autodiff.derivatives.forward import jvp_program, push_forward
 from autodiff.derivatives.reverse import pull_back_body, transpose_of
-from autodiff.derivatives.rule import Rule, Tangents, state_derivative
+from autodiff.derivatives.rule import Rule, Tangents, register_rule
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params, placeholder
 from prims.ir.operators import Composite
@@ -29,7 +29,7 @@ from prims.ir.program import Program, alone
 from prims.ir.types import ArrayType, is_float
 from prims.primitives import build
 from prims.primitives.batching import batch_inline, batch_program
-from prims.primitives.control import Rows, call_types, split
+from prims.primitives.control import BatchAxes, call_types, split
 
 # How the name of a rule begins if JAX lent it.
 LENT = "lent_"
@@ -37,9 +37,9 @@ _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
 
 
 @contextmanager
-def transposing(active: bool) -> Iterator[None]:
+def transposing(enabled: bool) -> Iterator[None]:
     """While a linear map is transposed, every equation that a cotangent meets is linear in the operands it reaches."""
-    token = _transposing.set(active)
+    token = _transposing.set(enabled)
     try:
         yield
     finally:
@@ -53,8 +53,8 @@ def transposed(
         return transpose_of(linear, like, cotangents, wanted)
 
 
-class Statement:
-    """The param `rule`. Its methods are those of `Rule`, and statements that compare equal mean the same."""
+class CustomRule:
+    """The param `rule`. Its methods are those of `Rule`, and rules that compare equal mean the same."""
 
     # The file and line where the user wrote it. That is for reports, and no part of its meaning.
     source = ""
@@ -83,39 +83,39 @@ class Statement:
     def commutes(self, node: Node) -> bool:
         return False
 
-    def follow(self, node: Node, axes: Rows) -> Sequence[int | None]:
+    def follow(self, node: Node, axes: BatchAxes) -> Sequence[int | None]:
         """`follow_axis` for the value and all its derivatives: a rule may mix rows that the body keeps apart."""
         return [MIXED] * len(node.types)
 
 
-class Stated(Rule):
+class Custom(Rule):
     kind = "stated by the user"
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        return _statement(node).tangents(node, tangents)
+        return _rule_on(node).tangents(node, tangents)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
-        return _statement(node).cotangents(node, cotangents, wanted)
+        return _rule_on(node).cotangents(node, cotangents, wanted)
 
     def commutes(self, node: Node) -> bool:
-        return _statement(node).commutes(node)
+        return _rule_on(node).commutes(node)
 
     def acts_on_one_number(self, node: Node) -> bool:
         """Whether the rule is a slope for each entry, and so as good in one mode as in the other."""
         floats = [x for x in node.inputs if is_float(x.dtype)]
         return len(floats) == 1 and node.types == floats[0].types and self.commutes(node)
 
-    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+    def is_steep(self, node: Node, active: Sequence[bool]) -> bool:
         return True
 
 
-class _StatedInReverse(Stated):
+class _CustomInReverse(Custom):
     pins = "reverse"
 
 
-def _statement(node: Node) -> Statement:
-    statement: Statement = node.params["rule"]
-    return statement
+def _rule_on(node: Node) -> CustomRule:
+    rule: CustomRule = node.params["rule"]
+    return rule
 
 
 class _Call(Composite):
@@ -126,7 +126,7 @@ class _Call(Composite):
 
 
 @cache
-def stated(name: str, pins_reverse: bool = False) -> Composite:
+def custom_call(name: str, pins_reverse: bool = False) -> Composite:
     """The operator of that name. There is one for each name, so that tracing again gives an equal program."""
 
     def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, **params: Any) -> Any:
@@ -139,15 +139,15 @@ def stated(name: str, pins_reverse: bool = False) -> Composite:
         call_types,
         batch=batch,
         multiple=True,
-        follow=lambda node, axes: _statement(node).follow(node, axes),
+        follow=lambda node, axes: _rule_on(node).follow(node, axes),
         decompose=lambda *operands, body, **_: body.inline(*operands),
     )
-    state_derivative(op, _StatedInReverse() if pins_reverse else Stated())
+    register_rule(op, _CustomInReverse() if pins_reverse else Custom())
     return op
 
 
 @dataclass(frozen=True)
-class _Batched(Statement):
+class _Batched(CustomRule):
     """The rule of `equation`, row by row."""
 
     equation: Program
@@ -160,14 +160,14 @@ class _Batched(Statement):
 
     @property
     def distinct(self) -> bool:
-        return _statement(self._row).distinct
+        return _rule_on(self._row).distinct
 
     def examine(self) -> None:
-        _statement(self._row).examine()
+        _rule_on(self._row).examine()
 
     @property
     def has_forward_mode(self) -> bool:
-        return _statement(self._row).has_forward_mode
+        return _rule_on(self._row).has_forward_mode
 
     def _on_rows(self, program: Program, node: Node, extra: Sequence[tuple[Node, bool]]) -> list[Node]:
         results = batch_inline(program, [*zip(node.inputs, self.batched), *extra], self.size)
@@ -190,17 +190,17 @@ class _Batched(Statement):
         return [g if flag or not g else _summed_over_rows(g) for g, flag in zip(found, self.batched)]
 
     def commutes(self, node: Node) -> bool:
-        return _statement(self._row).commutes(self._row)
+        return _rule_on(self._row).commutes(self._row)
 
-    def follow(self, node: Node, axes: Rows) -> Sequence[int | None]:
+    def follow(self, node: Node, axes: BatchAxes) -> Sequence[int | None]:
         if all(axis is None or (flag and axis == 0) for axis, flag in zip(axes, self.batched)):
             return [0] * len(node.types)
         within = [axis if axis is None or not flag else max(axis - 1, MIXED) for axis, flag in zip(axes, self.batched)]
-        found = _statement(self._row).follow(self._row, within)
+        found = _rule_on(self._row).follow(self._row, within)
         return [axis if axis is None or axis == MIXED else axis + 1 for axis in found]
 
     def __str__(self) -> str:
-        return f"vmap({_statement(self._row)})"
+        return f"vmap({_rule_on(self._row)})"
 
 
 def _like_a_row(cotangent: Cotangent) -> Cotangent:
@@ -215,7 +215,7 @@ def _summed_over_rows(cotangent: Cotangent) -> Cotangent:
 
 
 @dataclass(frozen=True)
-class _Transposed(Statement):
+class _Transposed(CustomRule):
     """The transpose of `equation` in its `linear` operands. It takes the others, then the `given` cotangents."""
 
     equation: Program
@@ -228,7 +228,7 @@ class _Transposed(Statement):
         operands = [*[x for x, flag in zip(node.inputs, wanted) if not flag], *[g for g in cotangents if g]]
         value = lambda arguments: node.params["body"].inline(*arguments)
         body = Program.build([x.type for x in operands], lambda *inputs: rule._pull(value, inputs))
-        results = iter(stated("transposed").bind(operands, {"body": body, "rule": rule}))
+        results = iter(custom_call("transposed").bind(operands, {"body": body, "rule": rule}))
         return unmasked([next(results) if flag else None for flag in wanted])
 
     def _pull(self, function: Callable[[list[Node]], Tangents], operands: Sequence[Node]) -> list[Node]:
@@ -251,4 +251,4 @@ class _Transposed(Statement):
         return [build.add_all(column) for column in zip(*terms)]
 
     def __str__(self) -> str:
-        return f"transposed({_statement(self.equation.nodes[0])})"
+        return f"transposed({_rule_on(self.equation.nodes[0])})"

@@ -43,21 +43,21 @@ def push_forward(program: Program, arguments: Sequence[Node], tangents: Tangents
 
 
 def jvp_program(
-    program: Program, moving: Sequence[bool], force: Sequence[bool] | None = None
+    program: Program, active: Sequence[bool], force: Sequence[bool] | None = None
 ) -> tuple[Program, list[bool]]:
-    """(inputs, tangents of the `moving` ones) -> (outputs, tangents of those that move or are in `force`).
+    """(inputs, tangents of the `active` ones) -> (outputs, tangents of those that are active or are in `force`).
 
     Also returns which outputs have a tangent.
     """
     flags: list[bool] = []
 
     def derive(*inputs: Node) -> list[Node]:
-        given = iter(inputs[len(moving) :])
+        given = iter(inputs[len(active) :])
         values, tangents = push_forward(
-            program, inputs[: len(moving)], [next(given) if flag else None for flag in moving]
+            program, inputs[: len(active)], [next(given) if flag else None for flag in active]
         )
         flags.extend(t is not None or forced for t, forced in zip(tangents, force or [False] * len(values)))
         return values + [build.or_zeros(t, y.type) for y, t, flag in zip(values, tangents, flags) if flag]
 
     types = program.input_types
-    return Program.build([*types, *[type_ for type_, flag in zip(types, moving) if flag]], derive), flags
+    return Program.build([*types, *[type_ for type_, flag in zip(types, active) if flag]], derive), flags

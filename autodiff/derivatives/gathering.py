@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from autodiff.derivatives.kinds import General, Linear
-from autodiff.derivatives.rule import Tangents, state_derivative
+from autodiff.derivatives.rule import Tangents, register_rule
 from prims.ir.graph import Node, Op
 from prims.ir.operators import Composite, composite
 from prims.ir.types import BOOL, INT32, ArrayType, Shape
@@ -57,10 +57,10 @@ def _gather_grad_transpose(node: Node, cotangent: Node) -> Tangents:
     return [gather_double_grad(cotangent, node.inputs[1], axis=node.params["axis"], batch=node.params["batch"]), None]
 
 
-state_derivative(gather, Linear(_gather_transpose, moves=True))
-state_derivative(gather_double_grad, Linear(_gather_transpose, moves=True))
-state_derivative(indexing.gather, Linear(_gather_transpose, moves=True))
-state_derivative(gather_grad, Linear(_gather_grad_transpose, moves=True, fills=True))
+register_rule(gather, Linear(_gather_transpose, moves=True))
+register_rule(gather_double_grad, Linear(_gather_transpose, moves=True))
+register_rule(indexing.gather, Linear(_gather_transpose, moves=True))
+register_rule(gather_grad, Linear(_gather_grad_transpose, moves=True, fills=True))
 
 
 def _last_writers(index: Node, sizes: Shape, batch: int) -> tuple[Node, Node]:
@@ -116,8 +116,8 @@ def _scatter_grad_transpose(node: Node, *cotangents: Node | None) -> Tangents:
 
 _op: Op
 for _op in (scatter, scatter_double_grad):
-    state_derivative(_op, Linear(_scatter_transpose, moves=True))
-state_derivative(scatter_grad, Linear(_scatter_grad_transpose, moves=True))
+    register_rule(_op, Linear(_scatter_transpose, moves=True))
+register_rule(scatter_grad, Linear(_scatter_grad_transpose, moves=True))
 
 
 def _declare_extreme(reducer: str) -> Composite:
@@ -130,11 +130,11 @@ def _declare_extreme(reducer: str) -> Composite:
             of_x, of_updates = map(build.keep_where, tied, parts)
             return scatter(of_x, index, of_updates, **layout, overwrite=False)
 
-        moving = [build.or_zeros(t, part.type) for part, t in zip((x, updates), tangents[::2])]
-        return ew.div(sum_of_tied(*moving), sum_of_tied(build.full(x.type, 1), build.full(updates.type, 1)))
+        active = [build.or_zeros(t, part.type) for part, t in zip((x, updates), tangents[::2])]
+        return ew.div(sum_of_tied(*active), sum_of_tied(build.full(x.type, 1), build.full(updates.type, 1)))
 
     op = _declare(f"scatter_{reducer}", partial(indexing.scatter, reducer=reducer), 1)
-    state_derivative(op, General(jvp, steep=False))
+    register_rule(op, General(jvp, steep=False))
     return op
 
 

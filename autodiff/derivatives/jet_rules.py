@@ -9,41 +9,41 @@ from prims.ir.program import Program, bodies
 from prims.ir.types import ArrayType, Shape
 from prims.primitives import build
 
-# The derivatives that travel with one value. Companion k of x has the shape x.shape + tails[k], and `None` is zero.
-Companions = Sequence[Node | None]
-Widened = tuple[list[Node], list[Companions]]
-# (body, arguments, the companions of each) -> (outputs, the companions of each), built in the graph of the arguments.
-Lift = Callable[[Program, Sequence[Node], Sequence[Companions]], tuple[Sequence[Node], Sequence[Companions]]]
-# Which companions a value has.
+# The Taylor coefficients of one value. Coefficient k of x has the shape x.shape + tails[k], and `None` is zero.
+Series = Sequence[Node | None]
+Jets = tuple[list[Node], list[Series]]
+# (body, arguments, the series of each) -> (outputs, the series of each), built in the graph of the arguments.
+Lift = Callable[[Program, Sequence[Node], Sequence[Series]], tuple[Sequence[Node], Sequence[Series]]]
+# Which coefficients a value has.
 Present = frozenset[int]
 
 
-class Widening(Rule):
-    """The derivative is the same equation, with bodies that compute each value's companions beside it."""
+class JetRule(Rule):
+    """The derivative is the same equation, with bodies that compute each value's coefficients beside it."""
 
     kind = "through its body"
 
-    def widen(
-        self, node: Node, operands: Sequence[Node], companions: Sequence[Companions], tails: Sequence[Shape], lift: Lift
-    ) -> Widened:
-        """The results of the equation on `operands`, and the companions of each."""
+    def jet(
+        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
+    ) -> Jets:
+        """The results of the equation on `operands`, and the coefficients of each."""
         raise NotImplementedError
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        _, companions = self.widen(node, node.inputs, [[tangent] for tangent in tangents], [()], _with_tangents)
-        return [tangent for (tangent,) in companions]
+        _, series = self.jet(node, node.inputs, [[tangent] for tangent in tangents], [()], _with_tangents)
+        return [tangent for (tangent,) in series]
 
     def commutes(self, node: Node) -> bool:
         return all(commutes(part) for body in bodies(node.params) for part in body.nodes)
 
 
-def _with_tangents(body: Program, arguments: Sequence[Node], companions: Sequence[Companions]) -> Widened:
-    outputs, tangents = push_forward(body, arguments, [tangent for (tangent,) in companions])
+def _with_tangents(body: Program, arguments: Sequence[Node], series: Sequence[Series]) -> Jets:
+    outputs, tangents = push_forward(body, arguments, [tangent for (tangent,) in series])
     return outputs, [[tangent] for tangent in tangents]
 
 
-def presence(companions: Sequence[Companions]) -> list[Present]:
-    return [frozenset(k for k, companion in enumerate(own) if companion is not None) for own in companions]
+def presence(series: Sequence[Series]) -> list[Present]:
+    return [frozenset(k for k, coefficient in enumerate(own) if coefficient is not None) for own in series]
 
 
 def width(present: Sequence[Present]) -> int:
@@ -51,48 +51,48 @@ def width(present: Sequence[Present]) -> int:
     return sum(1 + len(own) for own in present)
 
 
-def _companion_type(type_: ArrayType, tail: Shape) -> ArrayType:
+def _coefficient_type(type_: ArrayType, tail: Shape) -> ArrayType:
     return ArrayType((*type_.shape, *tail), type_.dtype)
 
 
 def pack(
-    values: Sequence[Node], companions: Sequence[Companions], present: Sequence[Present], tails: Sequence[Shape]
+    values: Sequence[Node], series: Sequence[Series], present: Sequence[Present], tails: Sequence[Shape]
 ) -> list[Node]:
-    """Each value followed by its `present` companions, with zeros for those that it lacks."""
+    """Each value followed by its `present` coefficients, with zeros for those that it lacks."""
     packed: list[Node] = []
-    for x, own, wanted in zip(values, companions, present, strict=True):
-        packed += [x, *[build.or_zeros(own[k], _companion_type(x.type, tails[k])) for k in sorted(wanted)]]
+    for x, own, wanted in zip(values, series, present, strict=True):
+        packed += [x, *[build.or_zeros(own[k], _coefficient_type(x.type, tails[k])) for k in sorted(wanted)]]
     return packed
 
 
-def unpack(packed: Iterable[Node], present: Sequence[Present], tails: Sequence[Shape]) -> Widened:
+def unpack(packed: Iterable[Node], present: Sequence[Present], tails: Sequence[Shape]) -> Jets:
     nodes, values = iter(packed), []
-    companions: list[Companions] = []
+    series: list[Series] = []
     for own in present:
         values.append(next(nodes))
-        companions.append([next(nodes) if k in own else None for k in range(len(tails))])
-    return values, companions
+        series.append([next(nodes) if k in own else None for k in range(len(tails))])
+    return values, series
 
 
-def widen_body(
+def jet_of_body(
     body: Program, present: Sequence[Present], tails: Sequence[Shape], lift: Lift
 ) -> tuple[Program, list[Present]]:
-    """The body from packed inputs to packed outputs, and which companions its outputs have."""
+    """The body from packed inputs to packed outputs, and which coefficients its outputs have."""
     found: list[Present] = []
 
     def lifted(*inputs: Node) -> list[Node]:
-        outputs, companions = lift(body, *unpack(inputs, present, tails))
-        found.extend(presence(companions))
-        return pack(outputs, companions, found, tails)
+        outputs, series = lift(body, *unpack(inputs, present, tails))
+        found.extend(presence(series))
+        return pack(outputs, series, found, tails)
 
     types: list[ArrayType] = []
     for type_, own in zip(body.input_types, present, strict=True):
-        types += [type_, *[_companion_type(type_, tails[k]) for k in sorted(own)]]
+        types += [type_, *[_coefficient_type(type_, tails[k]) for k in sorted(own)]]
     return Program.build(types, lifted), found
 
 
 def padded(body: Program, found: Sequence[Present], wanted: Sequence[Present], tails: Sequence[Shape]) -> Program:
-    """A widened body whose outputs have the companions `wanted`, which include those `found`."""
+    """The jet of a body whose outputs have the coefficients `wanted`, which include those `found`."""
     if list(found) == list(wanted):
         return body
     return Program.build(body.input_types, lambda *xs: pack(*unpack(body.inline(*xs), found, tails), wanted, tails))

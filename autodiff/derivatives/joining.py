@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.movement import split_axis
-from autodiff.derivatives.rule import Tangents, state_derivative
+from autodiff.derivatives.rule import Tangents, register_rule
 from prims.ir.axes import AxisMap, along_axis
 from prims.ir.graph import Node
 from prims.ir.operators import Composite, composite
@@ -72,9 +72,9 @@ def _declare(
         composite(f"{name}_grad", split, multiple=True, axes=split_axes),
         composite(f"{name}_double_grad", fill, axes=join_axes),
     )
-    state_derivative(ops.op, _Join(transpose, moves=True, join=join_tangents))
-    state_derivative(ops.double_grad, _Join(transpose, moves=True, fills=True, join=join_tangents))
-    state_derivative(ops.grad, Linear(lambda node, *parts: [ops.join_present(parts, **node.params)], moves=True))
+    register_rule(ops.op, _Join(transpose, moves=True, join=join_tangents))
+    register_rule(ops.double_grad, _Join(transpose, moves=True, fills=True, join=join_tangents))
+    register_rule(ops.grad, Linear(lambda node, *parts: [ops.join_present(parts, **node.params)], moves=True))
     return ops
 
 

@@ -143,8 +143,8 @@ class Inverse(Rule):
             mask = masks.projected(mask, masks.axes_in_step(node, 0), pulled.shape)
         return Cotangent(pulled, mask)
 
-    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
-        return moving[1]
+    def is_steep(self, node: Node, active: Sequence[bool]) -> bool:
+        return active[1]
 
 
 class Pointwise(Rule):
@@ -166,7 +166,7 @@ class Pointwise(Rule):
     ) -> None:
         self.partials, self.family, self.varies_like, self.steep = partials, family, varies_like, steep
 
-    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+    def is_steep(self, node: Node, active: Sequence[bool]) -> bool:
         return self.steep(**node.params)
 
     def partial(self, node: Node, operand: int) -> Node | None:
@@ -200,7 +200,7 @@ class General(Rule):
     jvp: Callable[..., Any]
     steep: bool = True
 
-    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
+    def is_steep(self, node: Node, active: Sequence[bool]) -> bool:
         return self.steep
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:

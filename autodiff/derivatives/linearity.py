@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property, reduce
 from typing import Any
 
-from autodiff.derivatives.custom import Stated
+from autodiff.derivatives.custom import Custom
 from autodiff.derivatives.kinds import Bilinear, Inverse, Linear
 from autodiff.derivatives.rule import Tangents, rule_of
 from prims.ir.graph import Node, fold
@@ -56,17 +56,17 @@ def _through_control(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
 
 
 def _through_algebra(node: Node, operands: list[Verdict]) -> Verdict:
-    rule, moving = rule_of(node.op), [x for x, degree in zip(node.inputs, operands) if degree is LINEAR]
-    if moving and not is_float(node.dtype):
+    rule, active = rule_of(node.op), [x for x, degree in zip(node.inputs, operands) if degree is LINEAR]
+    if active and not is_float(node.dtype):
         return f"applies {node.op.name} to them"
     if isinstance(rule, Linear):
         floats = [degree for x, degree in zip(node.inputs, operands) if is_float(x.dtype)]
         return reduce(_join, floats or operands)
     if isinstance(rule, Bilinear):
-        return "multiplies them by each other" if len(moving) > 1 else ZERO if ZERO in operands else LINEAR
+        return "multiplies them by each other" if len(active) > 1 else ZERO if ZERO in operands else LINEAR
     if isinstance(rule, Inverse):
         return "divides by them" if operands[1] is LINEAR else operands[0]
-    return f"applies {node.op.name} to them" if moving else FIXED
+    return f"applies {node.op.name} to them" if active else FIXED
 
 
 def _judge(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
@@ -76,7 +76,7 @@ def _judge(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
         return operands
     if node.op in (scan, while_, cond):
         return _through_control(node, operands)
-    if isinstance(rule_of(node.op), Stated):
+    if isinstance(rule_of(node.op), Custom):
         # Even where such a function is zero, its rule may give it a derivative.
         at_zero = LINEAR if LINEAR in operands else FIXED
         return [at_zero if verdict is ZERO else verdict for verdict in node.params["body"].fold(operands, _judge)]

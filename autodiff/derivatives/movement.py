@@ -1,7 +1,7 @@
 """Derivatives of the primitives that move or sum entries. Each one's transpose is another of them."""
 
 from autodiff.derivatives.kinds import Linear
-from autodiff.derivatives.rule import Tangents, state_derivative
+from autodiff.derivatives.rule import Tangents, register_rule
 from prims.ir.graph import Node
 from prims.primitives import build, reduction, shape
 
@@ -53,4 +53,4 @@ for _op, _transpose in {
     reduction.reduce_sum: lambda node, g: [build.broadcast(g, node.inputs[0].shape, node.params["axes"])],
     reduction.cumsum: _cumsum_transpose,
 }.items():
-    state_derivative(_op, Linear(_transpose, moves=True, fills=_op is shape.pad))
+    register_rule(_op, Linear(_transpose, moves=True, fills=_op is shape.pad))

@@ -3,7 +3,7 @@
 from functools import partial
 
 from autodiff.derivatives.kinds import Bilinear
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from prims.ir.graph import Node, Op
 from prims.ir.operators import Composite
 from prims.primitives.contraction import batch_product, dot, dot_axes, dot_type, make_spec, split_spec
@@ -35,4 +35,4 @@ def _right_cotangent(op: Op, node: Node, cotangent: Node) -> Node:
 
 
 for _op, _transposed in zip(PRODUCTS, (matmul_grad, matmul_double_grad, matmul_grad, dot)):
-    state_derivative(_op, Bilinear((partial(_left_cotangent, _transposed), partial(_right_cotangent, _transposed))))
+    register_rule(_op, Bilinear((partial(_left_cotangent, _transposed), partial(_right_cotangent, _transposed))))

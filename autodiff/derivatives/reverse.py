@@ -89,9 +89,9 @@ def active_nodes(order: Sequence[Node], sources: Sequence[Node]) -> set[Node]:
     return active
 
 
-def moving_outputs(program: Program, moving: Sequence[bool]) -> list[bool]:
-    """Which outputs a derivative reaches from the `moving` inputs."""
-    reached = active_nodes(program.nodes, [x for x, flag in zip(program.inputs, moving) if flag])
+def active_outputs(program: Program, active: Sequence[bool]) -> list[bool]:
+    """Which outputs a derivative reaches from the `active` inputs."""
+    reached = active_nodes(program.nodes, [x for x, flag in zip(program.inputs, active) if flag])
     return [y in reached for y in program.outputs]
 
 

@@ -26,16 +26,16 @@ class Rule:
         """One cotangent per operand, from one per result. Only the `wanted` ones are read."""
         raise NotImplementedError
 
-    def reaches(self, node: Node, moving: Sequence[bool]) -> Sequence[bool]:
-        """Which of several results a derivative may reach from the `moving` operands."""
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        """Which of several results a derivative may reach from the `active` operands."""
         return [True] * len(node.types)
 
     def commutes(self, node: Node) -> bool:
         """Whether mixed partials may be taken in any order. A user's rule need not be a true derivative."""
         return True
 
-    def is_steep(self, node: Node, moving: Sequence[bool]) -> bool:
-        """Whether the slope in the `moving` operands can be infinite or undefined where all operands are finite."""
+    def is_steep(self, node: Node, active: Sequence[bool]) -> bool:
+        """Whether the slope in the `active` operands can be infinite or undefined where all operands are finite."""
         return False
 
 
@@ -58,7 +58,7 @@ NONE, INLINED = _NoDerivative(), _Inlined()
 RULES: dict[Op, Rule] = {}
 
 
-def state_derivative(op: Op, rule: Rule) -> None:
+def register_rule(op: Op, rule: Rule) -> None:
     if op in RULES:
         raise ValueError(f"the derivative of {op.name} is already registered")
     RULES[op] = rule

@@ -5,7 +5,7 @@ from typing import Any
 
 from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.movement import unslice_axis
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from prims.ir.axes import AxisMap, along_axes
 from prims.ir.graph import Node
 from prims.ir.operators import Composite, composite
@@ -20,8 +20,8 @@ def _declare(
     op, double_grad = (composite(named, read, axes=rules[0]) for named in (name, f"{name}_double_grad"))
     grad = composite(f"{name}_grad", put_back, axes=rules[1])
     for reader in (op, double_grad):
-        state_derivative(reader, Linear(lambda node, g: [grad(g, **node.params)], moves=True))
-    state_derivative(grad, Linear(lambda node, g: [double_grad(g, **node.params)], moves=True, fills=True))
+        register_rule(reader, Linear(lambda node, g: [grad(g, **node.params)], moves=True))
+    register_rule(grad, Linear(lambda node, g: [double_grad(g, **node.params)], moves=True, fills=True))
     return op, grad
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from autodiff.derivatives import masks
 from autodiff.derivatives.kinds import Bilinear, General, Inverse, Linear, Pointwise
 from autodiff.derivatives.masks import Mask
-from autodiff.derivatives.rule import INLINED, rule_of, state_derivative
+from autodiff.derivatives.rule import INLINED, register_rule, rule_of
 from prims.ir.graph import Node, Op, fold, placeholder
 from prims.ir.interpreter import run_equation
 from prims.ir.operators import Composite, composite
@@ -25,7 +25,7 @@ from prims.primitives.uniform import uniform_value
 
 # The identity. Where a value is differentiated it moves everywhere, whatever made it zero.
 _VARIABLE = composite("variable", lambda x: x, pointwise=True)
-state_derivative(_VARIABLE, Linear(lambda node, g: [g]))
+register_rule(_VARIABLE, Linear(lambda node, g: [g]))
 # Operators that are zero wherever their first operand is.
 KEEP_ZEROS: set[Op] = set()
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp, planner
-from autodiff.derivatives.custom import stated
+from autodiff.derivatives.custom import custom_call
 from autodiff.derivatives.linearity import LinearMap
 from autodiff.extending.calls import Signature, call_with_rule, static_key
 from autodiff.tracing.bodies import trace_body, tracing_body
@@ -152,7 +152,7 @@ class custom_jvp(_WithStaticArguments):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         static, dynamic, merged = self._split(args, kwargs)
         signature = Signature(
-            stated("custom_jvp"),
+            custom_call("custom_jvp"),
             self._name,
             (self, static_key(static)),
             lambda values: self._function(*merged(values)),
@@ -191,7 +191,7 @@ class custom_vjp(_WithStaticArguments):
 
         function = lambda values: self._function(*merged(values))
         key = (self, static_key(static))
-        signature = Signature(stated("custom_vjp", True), name, key, function, rule, True, source=self.source)
+        signature = Signature(custom_call("custom_vjp", True), name, key, function, rule, True, source=self.source)
         return call_with_rule(signature, *flatten(name, "args", dynamic))
 
 
@@ -256,7 +256,9 @@ class composite(_Decorator):
 
         rule = _forward_rule(name, functools.partial(self._jvp, **static)) if self._jvp else backward
         key = (self, static_key(static))
-        signature = Signature(stated(name), name, key, function, rule, not self._jvp, exact=True, source=self.source)
+        signature = Signature(
+            custom_call(name), name, key, function, rule, not self._jvp, exact=True, source=self.source
+        )
         return call_with_rule(signature, leaves, structure)
 
 
@@ -293,6 +295,8 @@ def elementwise(value: Function, derivative: Function) -> Function:
 
     if not callable(derivative):
         raise TypeError(f"elementwise: expected a function as the derivative, got {type(derivative).__name__}")
-    signature = Signature(stated("elementwise"), name, checked, checked, jvp, exact=True, source=defined_at(derivative))
+    signature = Signature(
+        custom_call("elementwise"), name, checked, checked, jvp, exact=True, source=defined_at(derivative)
+    )
     one_array = jax.tree.structure((0,))
     return transformed(value, "elementwise", lambda x: call_with_rule(signature, [as_float(as_argument(x))], one_array))

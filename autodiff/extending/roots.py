@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from autodiff.derivatives.cotangents import Cotangents
-from autodiff.derivatives.custom import Statement, stated
+from autodiff.derivatives.custom import CustomRule, custom_call
 from autodiff.derivatives.forward import jvp_program, push_forward
 from autodiff.derivatives.linearity import LinearMap
 from autodiff.derivatives.rule import Tangents
@@ -31,7 +31,7 @@ from prims.primitives import build, elementwise
 from prims.primitives.control import split
 
 
-class _Implicit(Statement):
+class _Implicit(CustomRule):
     def commutes(self, node: Node) -> bool:
         return True
 
@@ -56,7 +56,9 @@ class _Root(_Implicit):
         if LinearMap(inverse, count).transposable:
             solved = inverse.inline(*operands)
         else:
-            solved = stated("tangent_solve").bind(operands, {"body": inverse, "residual": residual, "rule": _ITERATED})
+            solved = custom_call("tangent_solve").bind(
+                operands, {"body": inverse, "residual": residual, "rule": _ITERATED}
+            )
         return [*solved, *[None] * (len(node.types) - count)]
 
 
@@ -79,7 +81,7 @@ class _Iterated(_Implicit):
 
 
 _ITERATED = _Iterated()
-EXTENSIBLE[stated("custom_root")] = lambda params, body: len(body.outputs) if body is params["inverse"] else 0
+EXTENSIBLE[custom_call("custom_root")] = lambda params, body: len(body.outputs) if body is params["inverse"] else 0
 
 
 def _require_like_root(what: str, body: Body, root: Sequence[Tensor], structure: TreeDef) -> None:
@@ -174,6 +176,6 @@ def custom_root(
     x, y, rest = split(program.inputs, len(root), len(root))
     programs = {"residual": residual.taking(operands), "inverse": Program([*x, *rest, *y], program.outputs)}
     rule = _Root(defined_at(tangent_solve))
-    results = stated("custom_root").bind(operands, {"body": solver.taking(captured), **programs, "rule": rule})
+    results = custom_call("custom_root").bind(operands, {"body": solver.taking(captured), **programs, "rule": rule})
     both = deliver(solver.unflatten(results))
     return both if has_aux else both[0]

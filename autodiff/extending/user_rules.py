@@ -13,7 +13,7 @@ import numpy as np
 from autodiff import planner
 from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangents, selected, unmasked
-from autodiff.derivatives.custom import Statement, transposed, transposing
+from autodiff.derivatives.custom import CustomRule, transposed, transposing
 from autodiff.derivatives.linearity import LinearMap
 from autodiff.derivatives.rule import Tangents
 from prims.ir.axes import follow_axis, join_axes
@@ -21,7 +21,7 @@ from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.ir.types import is_float
 from prims.primitives import build
-from prims.primitives.control import Rows
+from prims.primitives.control import BatchAxes
 
 # The questions that are being answered further up the stack. Meeting one again closes a cycle.
 _open: ContextVar[frozenset[Hashable]] = ContextVar("open", default=frozenset())
@@ -36,7 +36,7 @@ def _answering(question: Hashable) -> Iterator[None]:
         _open.reset(token)
 
 
-class UserRule(Statement):
+class UserRule(CustomRule):
     """The equation's operands are the function's `arguments`, the `closed` values that it reads, then the rule's own.
 
     `traced` takes those operands, then tangents or cotangents. It is `None` while it is being traced, an exception if
@@ -120,8 +120,8 @@ class UserRule(Statement):
         except (TypeError, ValueError, RecursionError):
             return None
 
-    def _require_fixed_closure(self, node: Node, moving: Sequence[Any]) -> None:
-        for x, flag in list(zip(node.inputs, moving))[self.arguments :][: self.closed]:
+    def _require_fixed_closure(self, node: Node, active: Sequence[Any]) -> None:
+        for x, flag in list(zip(node.inputs, active))[self.arguments :][: self.closed]:
             if flag:
                 raise TypeError(
                     f"{self.name} has a derivative rule for its arguments only, but a tensor {x.type} that it closes "
@@ -140,8 +140,8 @@ class UserRule(Statement):
             set(self.follow(node, rows)) <= {axis, None} for axis, rows in enumerate(each_axis)
         )
 
-    def follow(self, node: Node, axes: Rows) -> Sequence[int | None]:
-        found: Rows = node.params["body"].fold(axes, follow_axis)
+    def follow(self, node: Node, axes: BatchAxes) -> Sequence[int | None]:
+        found: BatchAxes = node.params["body"].fold(axes, follow_axis)
         trusted = self.exact and self.body_is_general and not self.reads_own_tensors
         if trusted or (question := (id(self), tuple(axes))) in _open.get():
             return found
@@ -151,7 +151,7 @@ class UserRule(Statement):
                     return found
         return super().follow(node, axes)
 
-    def _keeps_rows(self, rule: Program, operands: Rows, results: Rows) -> bool:
+    def _keeps_rows(self, rule: Program, operands: BatchAxes, results: BatchAxes) -> bool:
         """Whether the rule has the rows where the body has them."""
         raise NotImplementedError
 
@@ -162,7 +162,7 @@ class ForwardRule(UserRule):
     def _linear_inputs(self) -> int:
         return self.arguments
 
-    def _keeps_rows(self, rule: Program, operands: Rows, results: Rows) -> bool:
+    def _keeps_rows(self, rule: Program, operands: BatchAxes, results: BatchAxes) -> bool:
         through_rule = rule.fold([*operands, *operands[: self.arguments]], follow_axis)
         return list(map(join_axes, results, through_rule)) == results
 
@@ -188,7 +188,7 @@ class BackwardRule(UserRule):
     def _linear_inputs(self) -> int:
         return self._results
 
-    def _keeps_rows(self, rule: Program, operands: Rows, results: Rows) -> bool:
+    def _keeps_rows(self, rule: Program, operands: BatchAxes, results: BatchAxes) -> bool:
         # A result without rows could be given some by the rule, and that would not show on the way back.
         through_rule, arguments = rule.fold([*operands, *results], follow_axis), list(operands[: self.arguments])
         return None not in (*results, *arguments) and list(map(join_axes, arguments, through_rule)) == arguments

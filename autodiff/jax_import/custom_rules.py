@@ -12,7 +12,7 @@ from autodiff.jax_import import jaxprs
 from autodiff.jax_import.exact import on_tangents
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import Body, body_of, type_of
-from autodiff.jax_import.translation import Site, may_move, translates, zeros
+from autodiff.jax_import.translation import Site, may_be_active, translates, zeros
 from autodiff.numpy.declare import General, pointwise
 from autodiff.tracing.tensor import Tensor
 from prims.ir.types import BOOL, ArrayType, is_float
@@ -77,13 +77,13 @@ def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int,
         # That rule is the derivative of the body, except that it loses the one in a weight of zero.
         return site.replay(body_of(call_jaxpr), operands)
     inputs, outputs = site.equation.invars[num_consts:], site.equation.outvars
-    moving = [may_move(x) or not symbolic_zeros for x in operands[num_consts:]]
+    active = [may_be_active(x) or not symbolic_zeros for x in operands[num_consts:]]
 
     def rule(primals: Tensors, tangents: Tensors) -> tuple[list[Tensor], list[Any]]:
-        body, missing = jaxprs.forward_rule(site.equation, moving)
+        body, missing = jaxprs.forward_rule(site.equation, active)
         given = [
             t if is_float(var.aval.dtype) else zeros(ArrayType(var.aval.shape, BOOL))
-            for t, var in compress(zip(tangents[num_consts:], inputs), moving)
+            for t, var in compress(zip(tangents[num_consts:], inputs), active)
         ]
         results = _replay_rule(site, body, [*primals[num_consts:], *given])
         return results[: len(outputs)], _with_zeros(results[len(outputs) :], missing, outputs)
@@ -97,10 +97,10 @@ def _custom_jvp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int,
 @translates("custom_vjp_call", ignoring="fwd_jaxpr_thunk bwd out_trees")
 def _custom_vjp(site: Site, *operands: Tensor, call_jaxpr: Any, num_consts: int, symbolic_zeros: bool) -> Any:
     inputs, outputs = site.equation.invars, site.equation.outvars
-    moving = [may_move(x) if symbolic_zeros else is_float(x.dtype) for x in operands[num_consts:]]
+    active = [may_be_active(x) if symbolic_zeros else is_float(x.dtype) for x in operands[num_consts:]]
 
     def forward(*primals: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        body, sources = jaxprs.saving_rule(site.equation, moving)
+        body, sources = jaxprs.saving_rule(site.equation, active)
         results = iter(_replay_rule(site, body, primals[num_consts:]))
         residuals = [next(results) if at is None else primals[at] for at in sources]
         return list(results), residuals

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from autodiff.derivatives.kinds import Linear
-from autodiff.derivatives.rule import NONE, Rule, state_derivative
+from autodiff.derivatives.rule import NONE, Rule, register_rule
 from autodiff.jax_import.translation import Site, translates
 from autodiff.numpy.declare import Pointwise
 from autodiff.tracing.promotion import apply_pointwise
@@ -23,9 +23,9 @@ _on_tangents: ContextVar[bool] = ContextVar("on_tangents", default=False)
 
 
 @contextmanager
-def on_tangents(active: bool) -> Iterator[None]:
+def on_tangents(enabled: bool) -> Iterator[None]:
     """While a rule is imported, its equations must be seen to be linear."""
-    token = _on_tangents.set(active)
+    token = _on_tangents.set(enabled)
     try:
         yield
     finally:
@@ -40,7 +40,7 @@ def _declare(
             return lower(*map(jnp.asarray, operands), **params)
 
     op = Primitive(f"jax_{name}", infer, pointwise=True, kernel=kernel, lower=lower)
-    state_derivative(op, rule)
+    register_rule(op, rule)
     return op
 
 

@@ -92,25 +92,25 @@ def scan_counts(equation: Equation) -> tuple[int, int]:
     return len(list(constants)), len(list(carries))
 
 
-def forward_rule(equation: Equation, moving: Sequence[bool]) -> tuple[Body, list[bool]]:
-    """A `custom_jvp` rule, (primals, the `moving` tangents) -> (outputs, their tangents); and which it omits as 0."""
+def forward_rule(equation: Equation, active: Sequence[bool]) -> tuple[Body, list[bool]]:
+    """A `custom_jvp` rule, (primals, the `active` tangents) -> (outputs, their tangents); and which it omits as 0."""
     with _outside_our_traces():
-        jaxpr, constants, zeros = equation.params["jvp_jaxpr_fun"].call_wrapped(*[not flag for flag in moving])
+        jaxpr, constants, zeros = equation.params["jvp_jaxpr_fun"].call_wrapped(*[not flag for flag in active])
     return Body(jaxpr, constants), list(zeros)
 
 
-def saving_rule(equation: Equation, moving: Sequence[bool]) -> tuple[Body, list[int | None]]:
+def saving_rule(equation: Equation, active: Sequence[bool]) -> tuple[Body, list[int | None]]:
     """The first half of a `custom_vjp` rule, primals -> (residuals, outputs).
 
     Also, for each residual, the operand of the equation that it is, or `None` if the rule returns it.
     """
     global _generation
     if equation.params["symbolic_zeros"]:
-        # The residuals depend on `moving`, but an equation remembers only the layout that was traced last. So this
+        # The residuals depend on `active`, but an equation remembers only the layout that was traced last. So this
         # one must not come out of JAX's caches again.
         _generation = next(_generations)
     with _outside_our_traces():
-        jaxpr, constants = equation.params["fwd_jaxpr_thunk"].call_wrapped(*moving)
+        jaxpr, constants = equation.params["fwd_jaxpr_thunk"].call_wrapped(*active)
     return Body(jaxpr, constants), list(equation.params["out_trees"]()[2])
 
 

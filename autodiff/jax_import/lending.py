@@ -15,7 +15,7 @@ from autodiff.extending.decorators import custom_jvp, custom_vjp
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.exact import ldexp, on_tangents
 from autodiff.jax_import.jaxprs import Body
-from autodiff.jax_import.translation import LENDING, Site, may_move, translates
+from autodiff.jax_import.translation import LENDING, Site, may_be_active, translates
 from autodiff.tracing.tensor import Tensor
 from prims.ir.types import is_float
 
@@ -37,14 +37,14 @@ def _can_only_be_transposed(jaxpr: Any) -> bool:
 
 
 def _lent(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) -> Tensors:
-    moving, floats = list(map(may_move, operands)), [is_float(var.aval.dtype) for var in site.equation.outvars]
-    if not any(moving) or not any(floats):
+    active, floats = list(map(may_be_active, operands)), [is_float(var.aval.dtype) for var in site.equation.outvars]
+    if not any(active) or not any(floats):
         return value(operands)
     count = len(operands)
 
     def differentiable(primals: Sequence[Any]) -> tuple[Callable[..., Any], list[Any]]:
-        bound = lambda *free: list(compress(jaxprs.bind(site.equation, *_merged(moving, free, primals)), floats))
-        return bound, list(compress(primals, moving))
+        bound = lambda *free: list(compress(jaxprs.bind(site.equation, *_merged(active, free, primals)), floats))
+        return bound, list(compress(primals, active))
 
     def push_forward(*arrays: Any) -> Any:
         return jax.jvp(*differentiable(arrays[:count]), list(arrays[count:]))[1]
@@ -64,7 +64,7 @@ def _lent(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) ->
     def backward(primals: Tensors, cotangents: Tensors) -> tuple[Any, ...]:
         arguments = [*primals, *compress(cotangents, floats)]
         try:
-            return tuple(replayed(jaxprs.trace(pull_back, arguments), arguments, moving))
+            return tuple(replayed(jaxprs.trace(pull_back, arguments), arguments, active))
         except NotImplementedError as error:
             raise NotImplementedError(
                 f"from_jax: a derivative reaches JAX's primitive {site.name}, at {site.line}, and JAX's own rule fails "
@@ -73,7 +73,7 @@ def _lent(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) ->
 
     function.__name__ = LENT + site.name
     try:
-        forward = jaxprs.trace(push_forward, [*operands, *compress(operands, moving)])
+        forward = jaxprs.trace(push_forward, [*operands, *compress(operands, active)])
     except Exception:
         # A missing rule matters only once a derivative is taken, and then `backward` reports it.
         forward = None
@@ -82,7 +82,7 @@ def _lent(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) ->
         in_reverse.defvjp(lambda *primals: (in_reverse(*primals), primals), backward)
         return list(in_reverse(*operands))
     in_both = custom_jvp(function)
-    in_both.defjvp(lambda xs, dxs: (function(*xs), replayed(forward, [*xs, *compress(dxs, moving)], floats)))
+    in_both.defjvp(lambda xs, dxs: (function(*xs), replayed(forward, [*xs, *compress(dxs, active)], floats)))
     return list(in_both(*operands))
 
 

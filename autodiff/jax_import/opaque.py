@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.jax_import.jaxprs import Equation, bind, type_of
 from autodiff.numpy.declare import General
 from autodiff.tracing.tensor import Tensor
@@ -116,4 +116,4 @@ def _refuse(*_: Any, call: Foreign, mapped: Mapped) -> Any:
 
 
 foreign: Primitive = Primitive("jax", _types, _axes, _batch, multiple=True, kernel=_kernel, lower=_lower)
-state_derivative(foreign, General(_refuse))
+register_rule(foreign, General(_refuse))

@@ -104,7 +104,7 @@ def importing(arguments: Sequence[Tensor]) -> Iterator[None]:
         _arguments.reset(token)
 
 
-def may_move(x: Tensor) -> bool:
+def may_be_active(x: Tensor) -> bool:
     """False for the imported function's own constants, which no transform can differentiate."""
     if not is_float(x.dtype) or x._node.level:
         return is_float(x.dtype)

@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from autodiff import numpy as xp
-from autodiff.jax_import.translation import may_move
+from autodiff.jax_import.translation import may_be_active
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.types import float_limits, without
@@ -56,7 +56,7 @@ def revived(factor: Tensor, weight: Tensor) -> Any:
     masked, peak = gap.inputs
     if masked.op is not ew.select or uniform_value(masked.inputs[2]) != -math.inf:
         return factor
-    if not _is_nonzero(masked.inputs[0], weight._node) or not may_move(weight):
+    if not _is_nonzero(masked.inputs[0], weight._node) or not may_be_active(weight):
         return factor
     nonzero, a = map(Tensor, masked.inputs[:2])
     finite = xp.isfinite(a) & (a - Tensor(peak) < math.floor(math.log(float_limits(a.dtype).max)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import General, Pointwise
 from autodiff.numpy.logic import where
 from autodiff.tracing.operators import operator
@@ -119,6 +119,6 @@ def _winner_takes_it(loses: Callable[[Tensor, Tensor], Any]) -> General:
     return General(jvp, steep=False)
 
 
-state_derivative(ew.abs_, Pointwise(lambda x: where(x == 0, 1, sign(x))))
-state_derivative(ew.maximum, _winner_takes_it(lambda own, other: own < other))
-state_derivative(ew.minimum, _winner_takes_it(lambda own, other: own > other))
+register_rule(ew.abs_, Pointwise(lambda x: where(x == 0, 1, sign(x))))
+register_rule(ew.maximum, _winner_takes_it(lambda own, other: own < other))
+register_rule(ew.minimum, _winner_takes_it(lambda own, other: own > other))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.derivatives import kinds
-from autodiff.derivatives.rule import NONE, Rule, state_derivative
+from autodiff.derivatives.rule import NONE, Rule, register_rule
 from autodiff.tracing.operators import on_nodes
 from prims.ir.operators import Composite, composite
 
@@ -24,7 +24,7 @@ class General(kinds.General):
 def pointwise(name: str, value: OnTensors, rule: Rule) -> Composite:
     """A named equation on operands of one type, which is the result's too."""
     op = Composite(name, lambda first, *_, **__: first, pointwise=True, decompose=on_nodes(value))
-    state_derivative(op, rule)
+    register_rule(op, rule)
     return op
 
 
@@ -33,5 +33,5 @@ def named(name: str, value: OnTensors, rule: Rule, **traits: Any) -> Composite:
     if rule is not NONE and not traits.keys() & {"axes", "batch", "pointwise"}:
         raise TypeError(f"{name} has a derivative, so it needs `axes` or `batch`, or vmap would drop its rule")
     op = composite(name, on_nodes(value), **traits)
-    state_derivative(op, rule)
+    register_rule(op, rule)
     return op

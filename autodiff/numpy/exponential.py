@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.logic import where
 from autodiff.tracing.operators import operator
@@ -46,10 +46,10 @@ def log1p(x: ArrayLike) -> Array:
     return apply_pointwise(ew.log1p, x, floating=True)
 
 
-state_derivative(ew.exp, Pointwise(exp))
-state_derivative(ew.expm1, Pointwise(exp))
-state_derivative(ew.log, General(lambda x, dx: dx[0] / x[0]))
-state_derivative(ew.log1p, General(lambda x, dx: dx[0] / (1 + x[0])))
+register_rule(ew.exp, Pointwise(exp))
+register_rule(ew.expm1, Pointwise(exp))
+register_rule(ew.log, General(lambda x, dx: dx[0] / x[0]))
+register_rule(ew.log1p, General(lambda x, dx: dx[0] / (1 + x[0])))
 _exp2 = pointwise("exp2", lambda x: apply_pointwise(ew.pow_, 2, x), Pointwise(lambda x: math.log(2) * exp2(x)))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.creation import zeros_like
 from autodiff.numpy.declare import Pointwise
 from autodiff.numpy.exponential import log
@@ -68,7 +68,7 @@ def digamma(x: ArrayLike) -> Array:
     return _polygamma(x, 0)
 
 
-state_derivative(ew.lgamma, Pointwise(digamma))
+register_rule(ew.lgamma, Pointwise(digamma))
 
 
 @operator

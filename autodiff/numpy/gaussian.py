@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.arithmetic import clip
 from autodiff.numpy.declare import Pointwise
 from autodiff.numpy.exponential import exp, log, log1p
@@ -34,8 +34,8 @@ def _ndtr_derivative(x: Tensor, n: int) -> Any:
 
 
 ndtr_derivative = family("ndtr", _ndtr_derivative)
-state_derivative(ew.erf, Pointwise(lambda x: 2 * _ROOT_2 * ndtr_derivative(_ROOT_2 * x, 1)))
-state_derivative(ew.erfc, Pointwise(lambda x: -2 * _ROOT_2 * ndtr_derivative(_ROOT_2 * x, 1)))
+register_rule(ew.erf, Pointwise(lambda x: 2 * _ROOT_2 * ndtr_derivative(_ROOT_2 * x, 1)))
+register_rule(ew.erfc, Pointwise(lambda x: -2 * _ROOT_2 * ndtr_derivative(_ROOT_2 * x, 1)))
 
 
 def _log_ndtr_centre(x: Tensor, n: int) -> Any:

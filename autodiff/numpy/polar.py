@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.arithmetic import maximum, sign
 from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.logic import where
@@ -49,7 +49,7 @@ _direction: Op = pointwise(
     "direction_cosine", lambda x, y: where(isinf(x) & isfinite(y), sign(x), x / _radius(x, y)), General(_direction_jvp)
 )
 _hypot: Op = pointwise("hypot", _radius, Pointwise(_cosine, lambda x, y: _cosine(y, x), steep=lambda: True))
-state_derivative(ew.atan2, General(lambda yx, tangents: _turn(*yx[::-1], *tangents[::-1])))
+register_rule(ew.atan2, General(lambda yx, tangents: _turn(*yx[::-1], *tangents[::-1])))
 
 
 @operator

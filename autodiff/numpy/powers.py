@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.creation import astype, ones_like
 from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.logic import where
@@ -82,7 +82,7 @@ _power_partials = Pointwise(
     steep=lambda **_: True,
 )
 _power_grad: Any = pointwise("power_grad", _mixed_partial, _power_partials)
-state_derivative(ew.pow_, _power_partials)
+register_rule(ew.pow_, _power_partials)
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Any:
@@ -140,7 +140,7 @@ def sqrt(x: ArrayLike) -> Array:
     return apply_pointwise(ew.sqrt, x, floating=True)
 
 
-state_derivative(ew.sqrt, General(lambda x, dx: dx[0] / (2 * sqrt(x[0]))))
+register_rule(ew.sqrt, General(lambda x, dx: dx[0] / (2 * sqrt(x[0]))))
 
 
 @operator
@@ -155,7 +155,7 @@ def cbrt(x: ArrayLike) -> Array:
     return apply_pointwise(ew.cbrt, x, floating=True)
 
 
-state_derivative(ew.cbrt, General(lambda x, dx: dx[0] / (3 * cbrt(x[0]) ** 2)))
+register_rule(ew.cbrt, General(lambda x, dx: dx[0] / (3 * cbrt(x[0]) ** 2)))
 
 
 @operator

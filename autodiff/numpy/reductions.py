@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.creation import astype
 from autodiff.numpy.declare import General
 from autodiff.numpy.logic import where
@@ -85,7 +85,7 @@ def _shared_by_ties(op: Op) -> General:
 
 
 for _op in (reduction.reduce_max, reduction.reduce_min):
-    state_derivative(_op, _shared_by_ties(_op))
+    register_rule(_op, _shared_by_ties(_op))
 
 
 @operator

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives.rule import NONE, state_derivative
+from autodiff.derivatives.rule import NONE, register_rule
 from autodiff.numpy.arithmetic import maximum, minimum
 from autodiff.numpy.creation import astype, zeros_like
 from autodiff.numpy.declare import Pointwise, pointwise
@@ -115,7 +115,7 @@ _floor_divide: Op = pointwise("floor_divide", _floored_quotient, NONE)
 _remainder: Op = pointwise(
     "remainder", _floored_remainder, Pointwise(lambda x, y: 1, lambda x, y: -_on_numbers(_floor_divide, x, y))
 )
-state_derivative(ew.rem, Pointwise(lambda x, y: 1, lambda x, y: -_truncated_quotient(x, y)))
+register_rule(ew.rem, Pointwise(lambda x, y: 1, lambda x, y: -_truncated_quotient(x, y)))
 
 
 @operator

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cache
 from typing import Any
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.exponential import exp
 from autodiff.tracing.operators import operator
@@ -49,7 +49,7 @@ _next_order = Pointwise(
     varies_like=lambda x, n=0: -(tanh(x) * tanh(x)) if n == 1 else None,
 )
 _tanh_grad = pointwise("tanh_grad", _tanh_derivative, _next_order)
-state_derivative(ew.tanh, _next_order)
+register_rule(ew.tanh, _next_order)
 _sigmoid = pointwise("sigmoid", lambda x: 1 / (1 + exp(-x)), Pointwise(lambda x: 0.25 * tanh_derivative(0.5 * x, 1)))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.families import family, horner
 from autodiff.numpy.logic import where
@@ -38,9 +38,9 @@ def tan(x: ArrayLike) -> Array:
     return apply_pointwise(ew.tan, x, floating=True)
 
 
-state_derivative(ew.sin, Pointwise(cos))
-state_derivative(ew.cos, Pointwise(lambda x: -sin(x)))
-state_derivative(ew.tan, Pointwise(lambda x: 1 + tan(x) ** 2))
+register_rule(ew.sin, Pointwise(cos))
+register_rule(ew.cos, Pointwise(lambda x: -sin(x)))
+register_rule(ew.tan, Pointwise(lambda x: 1 + tan(x) ** 2))
 
 
 def _other_leg(x: Tensor) -> Any:

@@ -5,7 +5,7 @@ expansion, and the resolving of lanes. `choice` runs them once for each choice o
 """
 
 from autodiff.derivatives import requests
-from autodiff.derivatives.custom import Stated
+from autodiff.derivatives.custom import Custom
 from autodiff.derivatives.rule import rule_of
 from autodiff.planner import limits
 from autodiff.planner.choice import Planner
@@ -19,7 +19,7 @@ def plan(program: Program) -> Program:
     nodes = list(program.walk())
     if any(node.op in requests.DERIVATIVES for node in nodes):
         for node in nodes:
-            if isinstance(rule_of(node.op), Stated):
+            if isinstance(rule_of(node.op), Custom):
                 node.params["rule"].examine()
     held = hold_infinities(program)
     planned = Planner(held).run() if current_options().planner else expand_plainly(held)

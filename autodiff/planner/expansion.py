@@ -12,7 +12,7 @@ from typing import Any
 
 from autodiff.derivatives import kinds
 from autodiff.derivatives.forward import tangents_of
-from autodiff.derivatives.jet_rules import Widening
+from autodiff.derivatives.jet_rules import JetRule
 from autodiff.derivatives.rule import INLINED, Tangents, passes_derivatives, required_rule
 from autodiff.derivatives.support import as_variable
 from autodiff.planner import lanes, sparse
@@ -133,10 +133,10 @@ class Expansion:
         if rule is INLINED:
             assert isinstance(node.op, Composite)
             return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
-        if isinstance(rule, Widening):
+        if isinstance(rule, JetRule):
             # A loop that a rule made may read the rule's own equation, whose higher derivatives wait for this one.
             degree = operator.degree if node.serial > self._start else math.inf
-            return (yield self._widened, node, rule, family, self._stage(operator), degree)[operator]  # type: ignore[no-any-return]
+            return (yield self._through_body, node, rule, family, self._stage(operator), degree)[operator]  # type: ignore[no-any-return]
         if isinstance(rule, kinds.Pointwise) and rule.varies_like and (like := (yield self._varies_like, node, rule)):
             return [(yield from self._value(like, operator, family))]
         tops = yield from self._values(node.inputs, operator, family)
@@ -327,8 +327,8 @@ class Expansion:
             self._stages[operator] = max([0, *[self._depths[node] for node in read], *map(self._stage, factors)])
         return self._stages[operator]
 
-    def _widened(
-        self, node: Node, rule: Widening, family: Family, stage: int, degree: float
+    def _through_body(
+        self, node: Node, rule: JetRule, family: Family, stage: int, degree: float
     ) -> Steps[dict[Operator, Tangents]]:
         """A loop or a branch that carries the family's operators at once. A later stage may need its results."""
         operators = [
@@ -346,14 +346,14 @@ class Expansion:
             }
 
         def lift(
-            body: Program, arguments: Sequence[Node], companions: Sequence[Tangents]
+            body: Program, arguments: Sequence[Node], series: Sequence[Tangents]
         ) -> tuple[list[Node], list[Tangents]]:
-            cuts = [CUT(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, companions))]
+            cuts = [CUT(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, series))]
             outputs = body.inline(*cuts)
             inner = Expansion(Facts(), self.directions, {})
             # A loop in the body carries what this one does.
             inner._stages = {operator: int(operator not in operators) for operator in family.algebra.operators.values()}
-            inner.given = {cut: unpack(values) for cut, values in zip(cuts, companions) if any(values)}
+            inner.given = {cut: unpack(values) for cut, values in zip(cuts, series) if any(values)}
             found = [
                 pack([recurse((inner._value, y, operator, family), inner._memo) for operator in operators])
                 for y in outputs
@@ -366,8 +366,8 @@ class Expansion:
             columns.append((yield from self._values(node.inputs, operator, family)))
         equation = yield from self._equation(node)
         tails = [tuple(label.size for label in labels) for labels in stored]
-        _, widened = rule.widen(equation, equation.inputs, list(map(pack, zip(*columns))), tails, lift)
-        unpacked = list(map(unpack, widened))
+        _, carried = rule.jet(equation, equation.inputs, list(map(pack, zip(*columns))), tails, lift)
+        unpacked = list(map(unpack, carried))
         return {operator: [values[operator] for values in unpacked] for operator in operators}
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.derivatives import masks
-from autodiff.derivatives.custom import Stated
+from autodiff.derivatives.custom import Custom
 from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.requests import unbounded
 from autodiff.derivatives.rule import passes_derivatives, rule_of
@@ -55,7 +55,7 @@ def hold_infinities(program: Program) -> Program:
             return x
 
         def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-            if not bodies(node.params) or isinstance(rule_of(node.op), Stated):
+            if not bodies(node.params) or isinstance(rule_of(node.op), Custom):
                 results = node.rebuild(inputs)
                 if signs := _signs_of_source(node):
                     return [source(results[0], signs)]

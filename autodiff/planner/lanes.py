@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from autodiff.derivatives import slicing
 from autodiff.derivatives.kinds import Linear
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from prims.ir.axes import AxisMap
 from prims.ir.graph import INPUT, Node, Op, fold, topological
 from prims.ir.types import INT32, ArrayType, replaced, without
@@ -67,7 +67,7 @@ def _never_transposed(*_: Any) -> Any:
 
 
 for _op in (LANE, COLLECT, TOTAL, SPIKE):
-    state_derivative(_op, Linear(_never_transposed, moves=True, fills=_op is SPIKE))
+    register_rule(_op, Linear(_never_transposed, moves=True, fills=_op is SPIKE))
 
 
 def spike(x: Node, places: Mapping[int, Place], target: Sequence[int]) -> Node:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from autodiff.derivatives.kinds import Pointwise
 from autodiff.derivatives.reverse import vjp_program
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.derivatives.support import KEEP_ZEROS
 from prims.ir.graph import Node, Op
 from prims.ir.program import Program
@@ -22,7 +22,7 @@ class _Given(Pointwise):
         return node.inputs[operand + 1] if operand % 2 else None
 
 
-state_derivative(WITH_PARTIALS, _Given())
+register_rule(WITH_PARTIALS, _Given())
 KEEP_ZEROS.add(WITH_PARTIALS)
 
 

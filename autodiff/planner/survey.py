@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from autodiff.derivatives import requests
-from autodiff.derivatives.custom import Stated
-from autodiff.derivatives.jet_rules import Widening
+from autodiff.derivatives.custom import Custom
+from autodiff.derivatives.jet_rules import JetRule
 from autodiff.derivatives.reverse import active_nodes
 from autodiff.derivatives.rule import rule_of
 from autodiff.planner.jets import Facts
@@ -50,10 +50,10 @@ class Survey:
     def _pins_within(self, node: Node) -> set[str]:
         rule = rule_of(node.op)
         own = rule and rule.pins
-        if own and isinstance(rule, Stated) and rule.acts_on_one_number(node):
+        if own and isinstance(rule, Custom) and rule.acts_on_one_number(node):
             return set()
         # A user's rule stands in for the body, which is never differentiated.
-        params = {**node.params, "body": None} if isinstance(rule, Stated) else node.params
+        params = {**node.params, "body": None} if isinstance(rule, Custom) else node.params
         inner = {pin for body in bodies(params) for part in body.nodes for pin in self._pins_within(part)}
         return {own} if own else inner
 
@@ -93,7 +93,7 @@ def with_known_zeros(node: Node, operands: Sequence[Node], body: Program) -> Pro
 
 def _fixed_operands(node: Node, operands: Sequence[Node]) -> Sequence[Node]:
     """Those that every run of a loop's or a branch's body takes first."""
-    if not isinstance(rule_of(node.op), Widening):
+    if not isinstance(rule_of(node.op), JetRule):
         return []
     return operands[1:] if node.op is cond else operands[: node.params.get("consts")]
 

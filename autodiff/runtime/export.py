@@ -17,7 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from autodiff.derivatives.checkpointing import checkpoint
-from autodiff.derivatives.custom import Stated, transposing
+from autodiff.derivatives.custom import Custom, transposing
 from autodiff.derivatives.forward import jvp_program
 from autodiff.derivatives.kinds import General, Pointwise
 from autodiff.derivatives.reverse import vjp_program
@@ -56,7 +56,7 @@ def _emit_whole(program: Program, arguments: Sequence[Any], options: Options) ->
 
 def _lacks_forward_mode(program: Program) -> bool:
     """JAX linearises first, so it must meet such a rule on its own, as a `jax.custom_vjp`."""
-    rules = (node.params["rule"] for node in program.walk() if isinstance(rule_of(node.op), Stated))
+    rules = (node.params["rule"] for node in program.walk() if isinstance(rule_of(node.op), Custom))
     return not all(rule.has_forward_mode for rule in rules)
 
 
@@ -70,9 +70,9 @@ def emit_with_rule(node: Node, operands: list[Any]) -> Sequence[Any]:
     rule = rule_of(node.op)
     if node.op is checkpoint:
         return list(jax.checkpoint(lambda *arguments: emit(node.params["body"], arguments))(*operands))
-    if isinstance(rule, Stated) and rule.pins and not node.params["rule"].has_forward_mode:
+    if isinstance(rule, Custom) and rule.pins and not node.params["rule"].has_forward_mode:
         return _emit_with_vjp(node, operands)
-    if isinstance(rule, Pointwise | General | Stated):
+    if isinstance(rule, Pointwise | General | Custom):
         return _emit_with_jvp(node, operands)
     if isinstance(node.op, Composite):
         return emit(decomposition(node), operands)
@@ -98,8 +98,8 @@ def _emit_with_vjp(node: Node, operands: list[Any]) -> Sequence[Any]:
         return wrapped(*values), (values, {at: None for at, x in enumerate(primals) if x.perturbed})
 
     def backward(residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
-        values, moving = residuals
-        wanted = [at in moving and is_float(x.dtype) for at, x in enumerate(equation.inputs)]
+        values, active = residuals
+        wanted = [at in active and is_float(x.dtype) for at, x in enumerate(equation.inputs)]
         given = [is_float(y.dtype) and not isinstance(g, SymbolicZero) for y, g in zip(equation.outputs, cotangents)]
         return tuple(_pulled_back(equation, values, cotangents, given, wanted, options))
 
@@ -137,11 +137,11 @@ def _values_and_tangents(
     program: Program, primals: Sequence[Any], tangents: Sequence[Any], options: Options
 ) -> tuple[list[Any], list[Any]]:
     """`None` is a zero tangent. The tangents are a call of their own, for JAX to transpose; XLA merges what repeats."""
-    moving = [is_float(x.dtype) and t is not None for x, t in zip(program.inputs, tangents)]
+    active = [is_float(x.dtype) and t is not None for x, t in zip(program.inputs, tangents)]
     with using(options):
-        derived, present = jvp_program(program, moving)
+        derived, present = jvp_program(program, active)
     linear = Program(derived.inputs, derived.outputs[len(present) :])
-    found = iter(_emit_whole(linear, [*primals, *compress(tangents, moving)], options))
+    found = iter(_emit_whole(linear, [*primals, *compress(tangents, active)], options))
     return _emit_whole(program, primals, options), [next(found) if flag else None for flag in present]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives.custom import Statement
+from autodiff.derivatives.custom import CustomRule
 from autodiff.derivatives.rule import INLINED, rule_of
 from autodiff.extending.user_rules import UserRule
 from autodiff.tracing.arrays import capture
@@ -61,7 +61,7 @@ def is_made_of_parts(node: Node) -> bool:
     """Whether the equation has no rule but that of its parts."""
     if isinstance(node.op, Composite) and rule_of(node.op) is INLINED:
         return True
-    return bool(bodies(node.params)) and not any(isinstance(rule, Statement) for rule in node.params.values())
+    return bool(bodies(node.params)) and not any(isinstance(rule, CustomRule) for rule in node.params.values())
 
 
 def _plausible(types: Sequence[ArrayType], operands: Sequence[Any]) -> list[Any]:
@@ -90,7 +90,7 @@ def may_misstate(program: Program) -> bool:
 
 def source_of(node: Node) -> str | None:
     """The file and line of the equation's rule, if the user wrote it."""
-    return next((rule.source for rule in node.params.values() if isinstance(rule, Statement) and rule.source), None)
+    return next((rule.source for rule in node.params.values() if isinstance(rule, CustomRule) and rule.source), None)
 
 
 def described(node: Node) -> str:

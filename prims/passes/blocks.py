@@ -6,7 +6,7 @@ from typing import NamedTuple
 from prims.cost import peak_bytes, stored_bytes, work
 from prims.ir.graph import Node
 from prims.ir.program import Program
-from prims.passes.rows import Rows, block_nodes, find_rows, loop_results
+from prims.passes.rows import TiledRegion, block_nodes, find_rows, loop_results
 from prims.passes.ties import store_ties
 from prims.target import Target
 
@@ -29,7 +29,7 @@ _MOST_BYTES_OF_ALL_THREADS = 2**30
 
 
 class Blocks(NamedTuple):
-    rows: Rows
+    rows: TiledRegion
     # A block takes `size` rows from each of the `shards` that devices hold, so that no row has to move.
     size: int
     shards: int
@@ -87,7 +87,7 @@ def _threads_for(nodes: list[Node], target: Target) -> int:
     return 1 if target.threads == 1 else max(1, min(target.threads, math.isqrt(work(nodes).total // _WORK_PER_LAUNCH)))
 
 
-def _appraise(program: Program, rows: Rows, target: Target, too_large: bool) -> _Appraisal | None:
+def _appraise(program: Program, rows: TiledRegion, target: Target, too_large: bool) -> _Appraisal | None:
     """The best blocks of these rows; `None` if they would not pay."""
     store_ties(program, rows)
     loops = loop_results(program, rows)

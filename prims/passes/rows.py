@@ -33,7 +33,7 @@ class Read(NamedTuple):
 
 
 @dataclass
-class Rows:
+class TiledRegion:
     count: int
     # The nodes that are computed in blocks, with the axis of their rows.
     axis: dict[Node, int] = field(default_factory=dict)
@@ -63,9 +63,9 @@ class Rows:
         return stage
 
 
-def find_rows(program: Program, seed: Node, axis: int, *, light_too: bool = False) -> Rows:
+def find_rows(program: Program, seed: Node, axis: int, *, light_too: bool = False) -> TiledRegion:
     """Follow an axis of `seed` forward through all that reads it, and back through all that is large."""
-    rows, readers = Rows(seed.shape[axis]), consumers(program.nodes)
+    rows, readers = TiledRegion(seed.shape[axis]), consumers(program.nodes)
     heavy, queue = 0 if light_too else seed.type.nbytes // _LIGHTER, deque[Node]()
 
     def claim(node: Node, operand: int | None, axis: int) -> None:
@@ -105,7 +105,7 @@ def find_rows(program: Program, seed: Node, axis: int, *, light_too: bool = Fals
     return rows
 
 
-def loop_results(program: Program, rows: Rows) -> Sequence[list[Node]]:
+def loop_results(program: Program, rows: TiledRegion) -> Sequence[list[Node]]:
     """What each loop must give. A block that needs a finished result waits for the next loop, which recomputes."""
     stage = rows.stages(program)
     live, whole = set(program.outputs), set(program.outputs)
@@ -120,7 +120,7 @@ def loop_results(program: Program, rows: Rows) -> Sequence[list[Node]]:
     return [loops[number] for number in sorted(loops)]
 
 
-def block_nodes(program: Program, rows: Rows, results: Sequence[Node]) -> tuple[list[Node], list[Read]]:
+def block_nodes(program: Program, rows: TiledRegion, results: Sequence[Node]) -> tuple[list[Node], list[Read]]:
     """The nodes of one loop's body, and what they read from outside it."""
     needed, outside = set(results), dict[Read, None]()
     for node in reversed(program.nodes):

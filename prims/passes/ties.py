@@ -8,7 +8,7 @@ would be NaN. There the later loop reads what the earlier one stored.
 from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.ir.types import is_float
-from prims.passes.rows import Rows
+from prims.passes.rows import TiledRegion
 from prims.primitives import elementwise as ew, reduction
 from prims.primitives.contraction import dot
 from prims.primitives.convolution import conv
@@ -20,7 +20,7 @@ _STEPS = (ew.eq, ew.ne, ew.lt, ew.le, ew.sign, ew.signbit, ew.floor, ew.round_, 
 _CANCELLING = (ew.add, ew.sub, ew.div, ew.rem)
 
 
-def store_ties(program: Program, rows: Rows) -> None:
+def store_ties(program: Program, rows: TiledRegion) -> None:
     """Fill in `rows.stored`."""
     stage = rows.stages(program)
     if not any(stage[node] for node in rows.reads):
@@ -43,11 +43,11 @@ def _adds_up(node: Node) -> bool:
     return node.op in (dot, conv, reduction.reduce_sum) or (node.op is scatter and node.params["reducer"] == "sum")
 
 
-def _rounds_ties_away(node: Node, rows: Rows) -> bool:
+def _rounds_ties_away(node: Node, rows: TiledRegion) -> bool:
     return _adds_up(node) or (node.op is ew.mul and all(same for _, same in rows.sources(node)))
 
 
-def _copies(program: Program, rows: Rows) -> set[Node]:
+def _copies(program: Program, rows: TiledRegion) -> set[Node]:
     """What is made, without a sum and without recomputing, from the extremes or the rows that a loop gave."""
     copies: set[Node] = set()
     for node in program.nodes:
@@ -57,7 +57,7 @@ def _copies(program: Program, rows: Rows) -> set[Node]:
     return copies
 
 
-def _reads_copy(node: Node, rows: Rows, copies: set[Node]) -> bool:
+def _reads_copy(node: Node, rows: TiledRegion, copies: set[Node]) -> bool:
     return any(
         x in copies or (x in rows.reads and not same and rows.reducer.get(x) != "sum")
         for (x, _), same in rows.sources(node)

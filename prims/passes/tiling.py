@@ -1,6 +1,6 @@
 """Tiling: run what maps over rows block by block, forward and backward together, and add up the reductions.
 
-Rows that do not fill a last block get a block of their own size, so nothing is padded. On a CPU the blocks are
+TiledRegion that do not fill a last block get a block of their own size, so nothing is padded. On a CPU the blocks are
 shared out among threads, and each has a loop of its own.
 """
 

@@ -21,7 +21,7 @@ from prims.primitives.batching import batch_inline, batch_program, batched_type
 
 T = TypeVar("T")
 Batched = tuple[Sequence[Node], Sequence[bool]]
-Rows = list[int | None]
+BatchAxes = list[int | None]
 MeshAxes = frozenset[Any]
 
 
@@ -113,7 +113,7 @@ def _batch_scan(inputs: Sequence[Node], batched: Sequence[bool], size: int, *, b
     return final + [build.move_axis(y, 1, 0) if flag else y for y, flag in zip(ys, flags[carries:])], flags
 
 
-def _follow_scan(node: Node, axes: Rows) -> Rows:
+def _follow_scan(node: Node, axes: BatchAxes) -> BatchAxes:
     body, carries = node.params["body"], node.params["carries"]
     fixed, initial, xs = split(axes, node.params["consts"], carries)
     slices = [axis if axis is None else MIXED if axis <= 0 else axis - 1 for axis in xs]
@@ -192,10 +192,10 @@ def _batch_while(
     return while_.bind([*inputs[:consts], *start], {"test": test, "body": body, "consts": consts}), carry
 
 
-def _follow_while(node: Node, axes: Rows) -> Rows:
+def _follow_while(node: Node, axes: BatchAxes) -> BatchAxes:
     fixed, initial = split(axes, node.params["consts"])
 
-    def after_step(carry: Rows) -> Rows:
+    def after_step(carry: BatchAxes) -> BatchAxes:
         (going,) = node.params["test"].fold([*fixed, *carry], follow_axis)
         return [join_axes(axis, going) for axis in node.params["body"].fold([*fixed, *carry], follow_axis)]
 
@@ -265,7 +265,7 @@ def _only_through(taken: Node, x: Node, batched: bool) -> tuple[Node, bool]:
     return _choose(taken, x, elementwise.stop_gradient(x)), True
 
 
-def _follow_cond(node: Node, axes: Rows) -> Rows:
+def _follow_cond(node: Node, axes: BatchAxes) -> BatchAxes:
     each = [branch.fold(axes[1:], follow_axis) for branch in node.params["branches"]]
     return [join_axes(axes[0], *column) for column in zip(*each)]
 

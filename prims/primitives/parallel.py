@@ -1,4 +1,4 @@
-"""One body on several shares of the data. The shares are independent, so `prims.runtime.threads` may run them at once."""
+"""One body on several shares of the data. They are independent, so `prims.runtime.threads` may run them at once."""
 
 import itertools
 from collections.abc import Callable, Sequence

@@ -16,7 +16,7 @@ import numpy as np
 
 from autodiff.derivatives.forward import push_forward
 from autodiff.derivatives.reverse import vjp_program
-from autodiff.derivatives.rule import NONE, state_derivative
+from autodiff.derivatives.rule import NONE, register_rule
 from autodiff.numpy.arithmetic import sign
 from autodiff.numpy.creation import astype, ones, zeros_like
 from autodiff.numpy.declare import General, Pointwise, named, pointwise
@@ -164,7 +164,7 @@ def _around_pivots(a: Tensor) -> Any:
     return parity * _eliminating_large_pivots(pivots, change)
 
 
-state_derivative(linalg.ldu, NONE)
+register_rule(linalg.ldu, NONE)
 
 
 def _cofactors_value(a: Tensor) -> Any:

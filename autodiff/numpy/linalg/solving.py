@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.derivatives.kinds import Inverse
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import General, named
 from autodiff.numpy.linalg.matrices import as_matrices, below_diagonal, factors, identity_like, put_rows, take_rows
 from autodiff.numpy.logic import where
@@ -40,7 +40,7 @@ def _declare_solver(name: str, value: Callable[..., Tensor], entries_read: Calla
         return op(cotangent, node.inputs[1], **{**node.params, "transposed": not node.params["transposed"]})
 
     op: Composite = Composite(name, lambda b, a, **_: b, linalg.solve_axes, batch, decompose=on_nodes(decompose))
-    state_derivative(op, Inverse(lambda node, a, y: on_nodes(times)(a, y, **node.params), adjoint))
+    register_rule(op, Inverse(lambda node, a, y: on_nodes(times)(a, y, **node.params), adjoint))
     return op
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import General
 from autodiff.numpy.linalg.matrices import (
     as_matrices,
@@ -45,7 +45,7 @@ def _eigh_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     return (vectors * moved).sum(-2), vectors @ _over_gaps(vectors.mT @ moved, values, values)
 
 
-state_derivative(linalg.eigh, General(_eigh_jvp))
+register_rule(linalg.eigh, General(_eigh_jvp))
 
 
 @operator
@@ -90,7 +90,7 @@ def _svd_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, vectors:
     return ds, du, dvh
 
 
-state_derivative(linalg.svd, General(_svd_jvp))
+register_rule(linalg.svd, General(_svd_jvp))
 
 
 @operator

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.creation import eye
 from autodiff.numpy.declare import General, named
 from autodiff.numpy.joining import concatenate, pad
@@ -35,7 +35,7 @@ def _cholesky_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any
     return [factor @ where(depth > 0, whitened, where(depth == 0, 0.5 * whitened, 0))]
 
 
-state_derivative(linalg.cholesky, General(_cholesky_jvp))
+register_rule(linalg.cholesky, General(_cholesky_jvp))
 
 
 @operator
@@ -68,7 +68,7 @@ def _qr_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, full: boo
 
 
 # The full factorisation is only ever taken inside `complement`, which has a rule of its own.
-state_derivative(linalg.qr, General(_qr_jvp))
+register_rule(linalg.qr, General(_qr_jvp))
 
 
 def _complement_value(q: Tensor) -> Any:

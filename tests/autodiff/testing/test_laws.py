@@ -5,7 +5,7 @@ import pytest
 
 import autodiff.numpy as xp
 from autodiff import planner
-from autodiff.derivatives.rule import state_derivative
+from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import Pointwise
 from autodiff.testing import GradientError, check_grads
 from autodiff.testing.comparison import Comparison
@@ -25,7 +25,7 @@ def settings():
 
 def doubling(lower=lambda x: 2 * x, kernel=lambda x: 2 * x):
     op = Primitive("double", lambda x: x, pointwise=True, kernel=kernel, lower=lower)
-    state_derivative(op, Pointwise(lambda x: 2))
+    register_rule(op, Pointwise(lambda x: 2))
     return lambda x: xp.sin(Tensor(op(x._node)))
 
 
