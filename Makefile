@@ -15,13 +15,14 @@ test: $(VENV)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
 	$(BIN)/python examples/benchmarks/compare.py --chart speedups.png
 
 fuzz: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -n auto -m sweep
 	$(BIN)/python -m tests.fuzzing --programs 10000 --workers 2
 
 $(BIN)/python:

@@ -55,9 +55,11 @@ def _conversion(name: str, convert: Callable[[np.ndarray], Any], *, detaches: bo
     return user_facing(lambda self: convert(reading.read(self, name, detaches=detaches)))
 
 
-class _Methods(Tensor):
+class _Methods:
+    """What is copied onto `Tensor`."""
+
     @property
-    def at(self) -> Any:
+    def at(self: Any) -> Any:
         """Updates out of place: `x.at[i].set(v)`, and likewise `add`, `multiply`, `min`, `max` and `get`."""
         return indexing.At(self)
 
@@ -97,77 +99,77 @@ class _Methods(Tensor):
     __float__ = _conversion("float(tensor)", float, detaches=True)
 
     @user_facing
-    def item(self) -> Any:
+    def item(self: Any) -> Any:
         """The only entry, as a Python scalar."""
         return reading.read(self, "tensor.item()", detaches=True).item()
 
     @user_facing
-    def tolist(self) -> Any:
+    def tolist(self: Any) -> Any:
         """The entries as nested Python lists."""
         return reading.read(self, "tensor.tolist()", detaches=True).tolist()
 
     @user_facing
-    def reshape(self, *shape: Any) -> Array:
+    def reshape(self: Any, *shape: Any) -> Array:
         """`autodiff.numpy.reshape`, with the shape as one argument or several."""
         return xp.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     @user_facing
-    def transpose(self, *axes: Any) -> Array:
+    def transpose(self: Any, *axes: Any) -> Array:
         """`autodiff.numpy.transpose`, with the axes as one argument or several."""
         return xp.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     @user_facing
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self: Any, index: Any) -> Array:
         return indexing.getitem(self, index)
 
     @user_facing
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self: Any, index: Any, value: Any) -> None:
         raise TypeError("tensors are immutable: write x = x.at[index].set(value)")
 
     @user_facing
-    def __len__(self) -> int:
+    def __len__(self: Any) -> int:
         if not self.shape:
             raise TypeError("a 0-D tensor has no length, and cannot be unpacked")
         return self.shape[0]
 
     @user_facing
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self: Any) -> Iterator[Array]:
         return iter([self[position] for position in range(len(self))])
 
-    def __copy__(self) -> Array:
+    def __copy__(self: Any) -> Array:
         return self.copy()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Array:
         return self.copy()
 
     @user_facing
-    def __reduce__(self) -> NoReturn:
+    def __reduce__(self: Any) -> NoReturn:
         raise TypeError(
             "a pickled tensor would lose its derivative. Pickle the arrays that ad.evaluate gives, outside every "
             "transform, or use copy.deepcopy for a copy"
         )
 
     @user_facing
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(reading.read(self, "converting a tensor to an array", detaches=True), dtype)
 
     @user_facing
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Array:
+    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Array:
         if method != "__call__" or kwargs:
             raise TypeError(f"np.{ufunc.__name__} cannot work in place or reduce on a tensor: use autodiff.numpy")
         return _counterpart(ufunc)(*inputs)
 
     @user_facing
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Array:
+    def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Array:
         return _counterpart(function)(*args, **kwargs)
 
-    def __repr__(self) -> str:
+    def __repr__(self: Any) -> str:
         value = reading.value_to_show(self)
         shown = "traced" if value is None else np.array2string(value, separator=", ", prefix="Tensor(")
         return f"Tensor({shown}, {self._node.type})"
 
     @user_facing
-    def __format__(self, spec: str) -> str:
+    def __format__(self: Any, spec: str) -> str:
         if callers.is_jax_indexing():
             raise IndexError(
                 f"a JAX array cannot be indexed by a tensor {self._node.type}. Write xp.take(table, index, axis=0), or "

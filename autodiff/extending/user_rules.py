@@ -83,7 +83,7 @@ class UserRule(CustomRule):
         return callable(self.traced) and self._planned is None
 
     @property
-    def meaning(self) -> Hashable:
+    def meaning(self) -> Any:
         return (type(self.traced), str(self.traced)) if isinstance(self.traced, Exception) else self.traced
 
     def __eq__(self, other: object) -> bool:

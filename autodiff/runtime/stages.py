@@ -1,5 +1,7 @@
 """The order of the stages, from a traced program to the one that is lowered."""
 
+from functools import partial
+
 import jax
 
 from autodiff import planner
@@ -17,7 +19,7 @@ def default_target() -> Target:
 
 def advance(program: Program, start: str, stop: str, target: Target) -> Program:
     """Take a program from one stage to a later one."""
-    steps = [planner.plan, decompose, lambda primitive: optimize(primitive, target)]
+    steps = (planner.plan, decompose, partial(optimize, target=target))
     for step in steps[STAGES.index(start) : STAGES.index(stop)]:
         program = step(program)
     return program
