@@ -130,7 +130,7 @@ class _Methods:
     def __len__(self: Any) -> int:
         if not self.shape:
             raise TypeError("a 0-D tensor has no length, and cannot be unpacked")
-        return self.shape[0]
+        return int(self.shape[0])
 
     @user_facing
     def __iter__(self: Any) -> Iterator[Array]:

@@ -1,7 +1,7 @@
 """The bare `Tensor`: a node and its weakness. `autodiff/methods.py` gives it the manners of an ndarray."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from autodiff.tracing import history
 from autodiff.tracing.traces import VARIABLE, state
@@ -51,8 +51,8 @@ class Tensor:
 
         def __getattr__(self, name: str) -> Any: ...
 
-        _unary: ClassVar[Callable[[Any], Any]]
-        _binary: ClassVar[Callable[[Any, Any], Any]]
+        _unary: Callable[[Any], Any] = lambda _: ...
+        _binary: Callable[[Any, Any], Any] = lambda _, __: ...
         __neg__ = __pos__ = __abs__ = __invert__ = __iter__ = __len__ = _unary
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _binary
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __rmatmul__ = _binary
