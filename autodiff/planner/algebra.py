@@ -13,17 +13,17 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from autodiff.planner.lanes import Label
+from autodiff.planner.named_axes import AxisName
 from prims.ir.effort import spend
 
-Labels = frozenset[Label]
+AxisNames = frozenset[AxisName]
 
 
 class Term(NamedTuple):
     """A mixed derivative along numbered directions, in ascending order, summed over some of their labels."""
 
     directions: tuple[int, ...]
-    summed: tuple[Label, ...] = ()
+    summed: tuple[AxisName, ...] = ()
 
 
 Polynomial = dict[Term, Fraction]
@@ -65,20 +65,20 @@ class Echelon(dict[Term, Polynomial]):
 class Split(NamedTuple):
     """One term of Leibniz's rule: `coefficient * left(a) * right(b)`, summed over the `shared` labels."""
 
-    left: "Operator"
-    right: "Operator"
-    shared: tuple[Label, ...]
+    left: "DiffOperator"
+    right: "DiffOperator"
+    shared: tuple[AxisName, ...]
     coefficient: Fraction
     # The coefficient times the right side's part of the degree.
     share: Fraction
 
 
 @dataclass(eq=False)
-class Operator:
+class DiffOperator:
     """A value that travels: the sum of its polynomials, each times a weight that is known at run time, or `None`."""
 
     parts: list[tuple[Any, Polynomial]]
-    labels: Labels
+    axis_names: AxisNames
     # For each part, the terms of Leibniz's rule in which both factors are differentiated.
     splits: list[list[Split]] = field(default_factory=list)
 
@@ -93,10 +93,10 @@ class Algebra:
     `labels_of(direction)` are the labels that a direction varies with.
     """
 
-    def __init__(self, polynomials: Iterable[Polynomial], labels_of: Callable[[int], Labels]) -> None:
-        self._labels_of = labels_of
+    def __init__(self, polynomials: Iterable[Polynomial], names_of: Callable[[int], AxisNames]) -> None:
+        self._names_of = names_of
         self.lower, self.upper = Echelon(), Echelon()
-        self.operators: dict[Any, Operator] = {}
+        self.operators: dict[Any, DiffOperator] = {}
         pending = [part for polynomial in polynomials for part in self._pieces(polynomial, by_degree=True)]
         while pending:
             rows: dict[Any, Polynomial] = defaultdict(dict)
@@ -106,17 +106,17 @@ class Algebra:
                 part for row in rows.values() for part in self._pieces(row, by_degree=True) if self.lower.include(part)
             ]
 
-    def free_labels(self, term: Term) -> Labels:
-        return frozenset().union(*map(self._labels_of, term.directions)) - set(term.summed)
+    def free_names(self, term: Term) -> AxisNames:
+        return frozenset().union(*map(self._names_of, term.directions)) - set(term.summed)
 
     def _pieces(self, polynomial: Polynomial, *, by_degree: bool) -> list[Polynomial]:
         """Terms that vary with different labels never share a value."""
         pieces: dict[Any, Polynomial] = defaultdict(dict)
         for term, value in polynomial.items():
-            pieces[self.free_labels(term), by_degree and len(term.directions)][term] = value
+            pieces[self.free_names(term), by_degree and len(term.directions)][term] = value
         return list(pieces.values())
 
-    def _leibniz(self, polynomial: Polynomial) -> Iterator[tuple[Term, Term, tuple[Label, ...], Fraction]]:
+    def _leibniz(self, polynomial: Polynomial) -> Iterator[tuple[Term, Term, tuple[AxisName, ...], Fraction]]:
         for term, coefficient in polynomial.items():
             counts = Counter(term.directions)
             for taken in itertools.product(*[range(count + 1) for count in counts.values()]):
@@ -124,12 +124,12 @@ class Algebra:
                 right = tuple(d for (d, count), times in zip(counts.items(), taken) for _ in range(count - times))
                 if left and right:
                     ours, theirs = (
-                        self.free_labels(Term(side)) if term.summed else frozenset() for side in (left, right)
+                        self.free_names(Term(side)) if term.summed else frozenset() for side in (left, right)
                     )
                     yield (
-                        Term(left, tuple(label for label in term.summed if label not in theirs)),
-                        Term(right, tuple(label for label in term.summed if label not in ours)),
-                        tuple(label for label in term.summed if label in ours and label in theirs),
+                        Term(left, tuple(name for name in term.summed if name not in theirs)),
+                        Term(right, tuple(name for name in term.summed if name not in ours)),
+                        tuple(name for name in term.summed if name in ours and name in theirs),
                         coefficient * math.prod(map(math.comb, counts.values(), taken)),
                     )
 
@@ -137,7 +137,7 @@ class Algebra:
         """What is left of a polynomial after the values that travel anyway."""
         return self._pieces(self.lower.split(polynomial)[1], by_degree=False)
 
-    def express(self, polynomial: Polynomial) -> tuple[list[tuple[Operator, Fraction]], Polynomial]:
+    def express(self, polynomial: Polynomial) -> tuple[list[tuple[DiffOperator, Fraction]], Polynomial]:
         """A polynomial as a sum of operators, and what is left. `upper` must be complete."""
         found = []
         for basis in (self.lower, self.upper):
@@ -145,18 +145,18 @@ class Algebra:
             found += [(self._operator(basis, pivot), value) for pivot, value in coordinates.items()]
         return found, polynomial
 
-    def _operator(self, basis: Echelon, pivot: Term) -> Operator:
+    def _operator(self, basis: Echelon, pivot: Term) -> DiffOperator:
         return self.operators.get(pivot) or self.weighted(pivot, [(None, basis[pivot])])
 
-    def weighted(self, key: Any, parts: Sequence[tuple[Any, Polynomial]]) -> Operator:
+    def weighted(self, key: Any, parts: Sequence[tuple[Any, Polynomial]]) -> DiffOperator:
         if key not in self.operators:
-            self.operators[key] = operator = Operator(list(parts), self.free_labels(next(iter(parts[0][1]))))
+            self.operators[key] = operator = DiffOperator(list(parts), self.free_names(next(iter(parts[0][1]))))
             operator.splits = [self._splits(polynomial) for _, polynomial in parts]
         return self.operators[key]
 
     def _splits(self, polynomial: Polynomial) -> list[Split]:
         # In an echelon basis, the coordinates of a polynomial are its coefficients at the pivots.
-        table: dict[tuple[Term, Term, tuple[Label, ...]], Fraction] = defaultdict(Fraction)
+        table: dict[tuple[Term, Term, tuple[AxisName, ...]], Fraction] = defaultdict(Fraction)
         for left, right, shared, coefficient in self._leibniz(polynomial):
             if left in self.lower and right in self.lower:
                 table[left, right, shared] += coefficient

@@ -10,10 +10,10 @@ from autodiff.planner.budget import Budget
 from autodiff.planner.collapse import Collapse
 from autodiff.planner.demand import Demand
 from autodiff.planner.expansion import Expansion
-from autodiff.planner.lanes import resolve_lanes
-from autodiff.planner.opening import FEW_DIRECTIONS, Decision, Opening
+from autodiff.planner.inlining import FEW_DIRECTIONS, Decision, Inlining
+from autodiff.planner.named_axes import resolve_named_axes
+from autodiff.planner.request_analysis import RequestAnalysis
 from autodiff.planner.shortcuts import without_shortcuts
-from autodiff.planner.survey import Survey
 from prims.cost import Work, work
 from prims.ir.graph import Node, interning, placeholder
 from prims.ir.options import check_order
@@ -48,12 +48,12 @@ class Planner:
     """Plans a program, and on their own the bodies that are reversed or looped over."""
 
     def __init__(self, program: Program) -> None:
-        self.program, self.survey, self.budget = program, Survey(), Budget(program)
+        self.program, self.analysis, self.budget = program, RequestAnalysis(), Budget(program)
         self.plans: dict[tuple[Program, bool], Plan] = {}
 
     def run(self) -> Program:
-        for nest in self.survey.requests_in(self.program):
-            check_order(self.survey.height(nest))
+        for nest in self.analysis.requests_in(self.program):
+            check_order(self.analysis.height(nest))
         return self.budget.run(lambda: self(self.program))
 
     def __call__(self, program: Program, to_reverse: bool = False) -> Program:
@@ -65,17 +65,17 @@ class Planner:
     def _attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool, contract: bool) -> Plan:
         inputs = [placeholder(type_) for type_ in program.input_types]
         with interning():
-            opening = Opening(self.survey, self, lambda nest: heights.get(nest, 0))
-            demand = Demand(opening.facts, contract)
-            outputs = demand.of(opening.open(program, inputs))
-            collapse = Collapse(outputs, opening.facts, contract)
-            expanded = Expansion(opening.facts, collapse.sharing.directions, collapse.recipes, to_reverse).finish(
+            inlining = Inlining(self.analysis, self, lambda nest: heights.get(nest, 0))
+            demand = Demand(inlining.facts, contract)
+            outputs = demand.of(inlining.inline(program, inputs))
+            collapse = Collapse(outputs, inlining.facts, contract)
+            expanded = Expansion(inlining.facts, collapse.sharing.directions, collapse.combinations, to_reverse).finish(
                 outputs
             )
-            symbolic = any(opening.facts[output].symbolic for output in outputs)
-            planned = Program(inputs, resolve_lanes(expanded) if symbolic else expanded)
+            symbolic = any(inlining.facts[output].symbolic for output in outputs)
+            planned = Program(inputs, resolve_named_axes(expanded) if symbolic else expanded)
         return Plan(
-            planned, opening.decisions, opening.nested, collapse, demand.could_contract or collapse.could_contract
+            planned, inlining.decisions, inlining.nested, collapse, demand.could_contract or collapse.could_contract
         )
 
     def _best_attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool) -> Plan:
@@ -87,10 +87,10 @@ class Planner:
         return plan
 
     def _kinds(self, program: Program) -> list[list[Node]]:
-        nests = self.survey.requests_in(program)
+        nests = self.analysis.requests_in(program)
         kinds: dict[Hashable, list[Node]] = defaultdict(list)
         for nest in nests:
-            check_order(self.survey.height(nest))
+            check_order(self.analysis.height(nest))
             kinds[tuple(nest.inputs[at] for at in nest.params["wrt"])].append(nest)
         if len(kinds) > _MOST_KINDS:
             kinds = defaultdict(list)
@@ -113,9 +113,9 @@ class Planner:
             if len(tried) == 1:
                 continue
             heights, best = min(tried, key=lambda pair: pair[1].work.total)
-            if max(map(self.survey.height, nests)) <= 2:
+            if max(map(self.analysis.height, nests)) <= 2:
                 written = max(
-                    (self.survey.height(d.request) for d in free if d.request.params["mode"] == requests.REVERSE),
+                    (self.analysis.height(d.request) for d in free if d.request.params["mode"] == requests.REVERSE),
                     default=0,
                 )
                 as_written = next((pair for pair in tried if pair[0].get(nests[0], 0) == written), (heights, best))
@@ -128,10 +128,10 @@ class Planner:
 
     def _heights_to_try(self, nests: list[Node], free: list[Decision], small: bool) -> list[int]:
         """Reversing a request pays only if it has several inputs, and then mostly at the innermost level."""
-        deepest = max(map(self.survey.height, nests))
+        deepest = max(map(self.analysis.height, nests))
         heights = set()
         for decision in free:
-            height, width = self.survey.height(decision.request), decision.width or 0
+            height, width = self.analysis.height(decision.request), decision.width or 0
             if (deepest <= 2 and small) or width > FEW_DIRECTIONS or (width > 1 and (height == 1 or deepest == 3)):
                 heights.add(height)
         return sorted(heights)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from autodiff.derivatives import masks
 from autodiff.derivatives.kinds import Bilinear, Inverse
 from autodiff.derivatives.rule import rule_of
-from autodiff.planner import lanes, limits, sparse
-from autodiff.planner.algebra import Algebra, Echelon, Labels, Operator, Polynomial, Term, add_into
+from autodiff.planner import limits, named_axes, one_hot
+from autodiff.planner.algebra import Algebra, AxisNames, DiffOperator, Echelon, Polynomial, Term, add_into
 from autodiff.planner.forms import Form, Summand, linear_forms
-from autodiff.planner.jets import CUT, JET, Direction, Facts, repeated_core
-from autodiff.planner.lanes import Label
+from autodiff.planner.jets import JET, OPAQUE_TAG, Direction, Facts, repeated_core
+from autodiff.planner.named_axes import AxisName
 from autodiff.planner.rows import RowMap, rows_between
 from autodiff.planner.sharing import Sharing, is_extreme
 from prims.ir.graph import Node, topological
@@ -31,37 +31,37 @@ class Weight(NamedTuple):
 
 
 @dataclass(eq=False)
-class Family:
+class JetGroup:
     """Functions that share layers, and so share the values that travel through them."""
 
     algebra: Algebra
     # The labels that some operator sums over.
-    summed: Labels
+    summed: AxisNames
     # The labels that the functions themselves vary with.
-    rows: Labels
+    rows: AxisNames
 
-    def width_of(self, operator: Operator) -> int:
+    def width_of(self, operator: DiffOperator) -> int:
         """How many values per row the operator stands for."""
-        return math.prod(label.size for label in operator.labels - self.rows)
+        return math.prod(name.size for name in operator.axis_names - self.rows)
 
 
 @dataclass(eq=False)
-class Need:
+class JetTerm:
     """The polynomials, each with its weight or `None`, that one form applies to one function."""
 
     target: Node
-    summed: tuple[Label, ...]
+    summed: tuple[AxisName, ...]
     parts: dict[Node | None, Polynomial] = field(default_factory=lambda: defaultdict(dict))
     # Set by collapse: the same sum, as (weight, operator, coefficient).
-    values: list[tuple[Node | None, Operator, Fraction]] = field(default_factory=list)
-    family: Family | None = None
+    values: list[tuple[Node | None, DiffOperator, Fraction]] = field(default_factory=list)
+    group: JetGroup | None = None
 
 
-class Recipe(NamedTuple):
+class LinearCombination(NamedTuple):
     """How a node is rebuilt: from needs, and from other atoms as (weight, atom, labels to sum, coefficient)."""
 
-    needs: list[Need]
-    others: list[tuple[Node | None, Node, tuple[Label, ...], Fraction]]
+    jet_terms: list[JetTerm]
+    others: list[tuple[Node | None, Node, tuple[AxisName, ...], Fraction]]
 
 
 class Collapse:
@@ -70,14 +70,14 @@ class Collapse:
     def __init__(self, outputs: Sequence[Node], facts: Facts, contract: bool) -> None:
         self.facts, self.contract = facts, contract
         self.could_contract = False
-        self._moving_to: dict[Node, list[Node]] = {}
+        self._active_before: dict[Node, list[Node]] = {}
         forms = self._roots(outputs, linear_forms(outputs, facts))
         self.sharing = Sharing(
             list(dict.fromkeys(s.atom for form in forms.values() for s in form if s.atom.op is JET)), facts
         )
-        self.recipes = {node: self._recipe(node, form) for node, form in forms.items()}
-        needs = [need for recipe in self.recipes.values() for need in recipe.needs]
-        self.families = [self._solve(members) for members in self._related(needs)]
+        self.combinations = {node: self._combination(node, form) for node, form in forms.items()}
+        jet_terms = [jet_term for combination in self.combinations.values() for jet_term in combination.jet_terms]
+        self.groups = [self._solve(members) for members in self._related(jet_terms)]
 
     def _roots(self, outputs: Sequence[Node], forms: dict[Node, Form]) -> dict[Node, Form]:
         """The largest forms in which jets can merge, and the jets that are read on their own."""
@@ -98,8 +98,8 @@ class Collapse:
             pending += fresh
         return dict(sorted(roots.items(), key=lambda item: item[0].serial))
 
-    def labels_of(self, direction: Direction) -> Labels:
-        return frozenset().union(*[self.facts[tangent].labels for _, tangent in direction])
+    def names_of(self, direction: Direction) -> AxisNames:
+        return frozenset().union(*[self.facts[tangent].axis_names for _, tangent in direction])
 
     def _product(self, weights: Sequence[tuple[Node, int]], like: Node) -> Node | None:
         """The weights multiplied together, in the shape of `like`, or as a scalar if they all are."""
@@ -116,8 +116,8 @@ class Collapse:
         first = factors.pop(0)[0] if factors[0][1] > 0 else build.full(factors[0][0].type, 1)
         return reduce(lambda x, pair: (elementwise.mul if pair[1] > 0 else elementwise.div)(x, pair[0]), factors, first)
 
-    def _recipe(self, node: Node, form: Form) -> Recipe:
-        needs: dict[tuple[Node, tuple[Label, ...]], Need] = {}
+    def _combination(self, node: Node, form: Form) -> LinearCombination:
+        jet_terms: dict[tuple[Node, tuple[AxisName, ...]], JetTerm] = {}
         others = []
         for summand, coefficient in form.items():
             if summand.atom.op is not JET:
@@ -128,46 +128,44 @@ class Collapse:
                 continue
             summand, directions = self._contracted(summand, target, directions)
             weight = self._product(summand.weights, target)
-            fixed = self.facts[target].labels | (self.facts[weight].labels if weight else frozenset())
+            fixed = self.facts[target].axis_names | (self.facts[weight].axis_names if weight else frozenset())
             inside = tuple(
-                L for L in summand.summed if L not in fixed and any(L in self.labels_of(d) for d in directions)
+                L for L in summand.summed if L not in fixed and any(L in self.names_of(d) for d in directions)
             )
             numbers, coefficient = self.sharing.numbered(target, directions, coefficient)
-            outside = tuple(label for label in summand.summed if label not in inside)
-            need = needs.setdefault((target, outside), Need(target, outside))
-            add_into(need.parts[weight], {Term(tuple(sorted(numbers)), inside): coefficient}, Fraction(1))
-        return Recipe(list(needs.values()), others)
+            outside = tuple(name for name in summand.summed if name not in inside)
+            jet_term = jet_terms.setdefault((target, outside), JetTerm(target, outside))
+            add_into(jet_term.parts[weight], {Term(tuple(sorted(numbers)), inside): coefficient}, Fraction(1))
+        return LinearCombination(list(jet_terms.values()), others)
 
     def _contracted(
         self, summand: Summand, target: Node, directions: list[Direction]
     ) -> tuple[Summand, list[Direction]]:
         """A sum over a label that only one direction varies with goes into that direction, with its weights."""
-        for label in summand.summed:
-            varying = [at for at, direction in enumerate(directions) if label in self.labels_of(direction)]
-            if not self.contract or len(varying) != 1 or label in self.facts[target].labels:
+        for name in summand.summed:
+            varying = [at for at, direction in enumerate(directions) if name in self.names_of(direction)]
+            if not self.contract or len(varying) != 1 or name in self.facts[target].axis_names:
                 continue
             self.could_contract = True
-            inside = [pair for pair in summand.weights if label in self.facts[pair[0]].labels]
+            inside = [pair for pair in summand.weights if name in self.facts[pair[0]].axis_names]
             direction, factor = directions[varying[0]], self._product(inside, target)
             weight = None if factor is None else self._crossing(factor, [seed for seed, _ in direction], target)
             if factor is None or weight is not None:
-                summed = tuple(
-                    (seed, self._summed_tangent(tangent, weight, seed, label)) for seed, tangent in direction
-                )
+                summed = tuple((seed, self._summed_tangent(tangent, weight, seed, name)) for seed, tangent in direction)
                 directions = [*directions[: varying[0]], summed, *directions[varying[0] + 1 :]]
                 rest = tuple(pair for pair in summand.weights if pair not in inside)
-                summand = Summand(summand.atom, rest, tuple(other for other in summand.summed if other != label))
+                summand = Summand(summand.atom, rest, tuple(other for other in summand.summed if other != name))
         return summand, directions
 
-    def _summed_tangent(self, tangent: Node, weight: Weight | None, seed: Node, label: Label) -> Node:
+    def _summed_tangent(self, tangent: Node, weight: Weight | None, seed: Node, name: AxisName) -> Node:
         if weight is not None:
             factor = spread(weight, weight.node, seed)
             assert factor is not None
-            tangent = sparse.multiply(factor, tangent)
+            tangent = one_hot.multiply(factor, tangent)
         if self.facts[tangent].pending:
-            return lanes.total(tangent, [label])
+            return named_axes.psum(tangent, [name])
         # Without its label and its wrappings, the direction is the very node that the user may also have passed.
-        (core,) = lanes.resolve_lanes([lanes.total(tangent, [label])], [label])
+        (core,) = named_axes.resolve_named_axes([named_axes.psum(tangent, [name])], [name])
         while len(rest := [x for x in core.inputs if core.op is not elementwise.mul or self.facts.number(x) != 1]) == 1:
             if core.op not in (elementwise.mul, shape.reshape, shape.broadcast) or rest[0].size != core.size:
                 break
@@ -181,95 +179,105 @@ class Collapse:
         rows = rows_between(seeds, target, self.facts)
         return None if rows is None else Weight(weight, rows)
 
-    def _moving(self, target: Node) -> list[Node]:
+    def _active(self, target: Node) -> list[Node]:
         """The equations between the marks and the target."""
-        if target not in self._moving_to:
-            enter = lambda node: bool(self.facts[node].marks) and node.op is not CUT
-            self._moving_to[target] = topological([target], enter=enter)
-        return self._moving_to[target]
+        if target not in self._active_before:
+            enter = lambda node: bool(self.facts[node].tags) and node.op is not OPAQUE_TAG
+            self._active_before[target] = topological([target], enter=enter)
+        return self._active_before[target]
 
     def _layers(self, target: Node) -> list[Node]:
         """The costly ones among those."""
         return [
             x
-            for x in self._moving(target)
+            for x in self._active(target)
             if bodies(x.params) or (isinstance(rule_of(x.op), Bilinear | Inverse) and not x.op.pointwise)
         ]
 
-    def _related(self, needs: Sequence[Need]) -> list[list[Need]]:
-        by_target: dict[Node, list[Need]] = defaultdict(list)
-        for need in needs:
-            by_target[need.target].append(need)
-        families: list[tuple[set[Node], list[Node]]] = []
+    def _related(self, jet_terms: Sequence[JetTerm]) -> list[list[JetTerm]]:
+        by_target: dict[Node, list[JetTerm]] = defaultdict(list)
+        for jet_term in jet_terms:
+            by_target[jet_term.target].append(jet_term)
+        groups: list[tuple[set[Node], list[Node]]] = []
         for target in by_target:
             layers, members = set(self._layers(target)), [target]
-            for other in [family for family in families if not layers.isdisjoint(family[0])]:
-                families.remove(other)
+            for other in [group for group in groups if not layers.isdisjoint(group[0])]:
+                groups.remove(other)
                 layers, members = layers | other[0], other[1] + members
-            families.append((layers, members))
+            groups.append((layers, members))
         related = []
-        for _, targets in families:
-            members_ = [need for target in targets for need in by_target[target]]
+        for _, targets in groups:
+            members_ = [jet_term for target in targets for jet_term in by_target[target]]
             # A label that one function varies with cannot be summed over in an operator that it shares.
-            clash = any(not self.facts[target].labels.isdisjoint(_summed_labels(members_)) for target in targets)
+            clash = any(not self.facts[target].axis_names.isdisjoint(_summed_names(members_)) for target in targets)
             related += [by_target[target] for target in targets] if clash else [members_]
         return related
 
-    def _solve(self, needs: Sequence[Need]) -> Family:
-        labels_of = lambda number: self.labels_of(self.sharing.directions[number])
-        for need in needs:
-            limits.foresee_products([term for part in need.parts.values() for term in part], self._moving(need.target))
-        algebra = Algebra([polynomial for need in needs for polynomial in need.parts.values()], labels_of)
-        targets = list(dict.fromkeys(need.target for need in needs))
-        family = Family(algebra, _summed_labels(needs), frozenset().union(*[self.facts[y].labels for y in targets]))
+    def _solve(self, jet_terms: Sequence[JetTerm]) -> JetGroup:
+        names_of = lambda number: self.names_of(self.sharing.directions[number])
+        for jet_term in jet_terms:
+            limits.foresee_products(
+                [term for part in jet_term.parts.values() for term in part], self._active(jet_term.target)
+            )
+        algebra = Algebra([polynomial for jet_term in jet_terms for polynomial in jet_term.parts.values()], names_of)
+        targets = list(dict.fromkeys(jet_term.target for jet_term in jet_terms))
+        group = JetGroup(
+            algebra, _summed_names(jet_terms), frozenset().union(*[self.facts[y].axis_names for y in targets])
+        )
         layers = [layer for target in targets for layer in self._layers(target)]
         # A loop's body cannot see a weight, and without layers there is nothing to save.
         may_weigh = layers and not any(bodies(layer.params) for layer in layers)
-        crossing = {need: weights for need in needs if may_weigh and (weights := self._crossing_weights(need, algebra))}
+        crossing = {
+            jet_term: weights
+            for jet_term in jet_terms
+            if may_weigh and (weights := self._crossing_weights(jet_term, algebra))
+        }
 
-        def basis_for(chosen: Sequence[Need]) -> Echelon:
+        def basis_for(chosen: Sequence[JetTerm]) -> Echelon:
             basis = Echelon()
-            for polynomial in (polynomial for need in chosen for polynomial in need.parts.values()):
+            for polynomial in (polynomial for jet_term in chosen for polynomial in jet_term.parts.values()):
                 for piece in algebra.beyond_lower(polynomial):
                     basis.include(piece)
             return basis
 
-        algebra.upper = basis_for([need for need in needs if need not in crossing])
-        if len(algebra.upper) + len(crossing) >= len(separate := basis_for(needs)):
+        algebra.upper = basis_for([jet_term for jet_term in jet_terms if jet_term not in crossing])
+        if len(algebra.upper) + len(crossing) >= len(separate := basis_for(jet_terms)):
             algebra.upper, crossing = separate, {}
-        for need in needs:
-            need.family = family
+        for jet_term in jet_terms:
+            jet_term.group = group
             left: list[tuple[Weight | None, Polynomial]] = []
-            for weight, polynomial in need.parts.items():
+            for weight, polynomial in jet_term.parts.items():
                 found, rest = algebra.express(polynomial)
-                need.values += [(weight, operator, coefficient) for operator, coefficient in found]
-                left += [(None if weight is None else crossing[need][weight], rest)] if rest else []
+                jet_term.values += [(weight, operator, coefficient) for operator, coefficient in found]
+                left += [(None if weight is None else crossing[jet_term][weight], rest)] if rest else []
             if left:
                 scale, left = _normalised(left)
-                need.values.append((scale, algebra.weighted(need, left), Fraction(1)))
-        return family
+                jet_term.values.append((scale, algebra.weighted(jet_term, left), Fraction(1)))
+        return group
 
-    def _crossing_weights(self, need: Need, algebra: Algebra) -> dict[Node, Weight]:
+    def _crossing_weights(self, jet_term: JetTerm, algebra: Algebra) -> dict[Node, Weight]:
         """The weights of a need whose highest terms can travel as one value; empty if they cannot."""
         tops = {
-            weight: pieces for weight, polynomial in need.parts.items() if (pieces := algebra.beyond_lower(polynomial))
+            weight: pieces
+            for weight, polynomial in jet_term.parts.items()
+            if (pieces := algebra.beyond_lower(polynomial))
         }
-        terms = [term for polynomial in need.parts.values() for term in polynomial]
-        if len(tops) < 2 or any(map(algebra.free_labels, terms)):
+        terms = [term for polynomial in jet_term.parts.values() for term in polynomial]
+        if len(tops) < 2 or any(map(algebra.free_names, terms)):
             return {}
         # Reducing a polynomial may bring in any direction of the family.
         numbers = {
             n
-            for polynomial in (*algebra.lower.values(), *need.parts.values())
+            for polynomial in (*algebra.lower.values(), *jet_term.parts.values())
             for term in polynomial
             for n in term.directions
         }
         seeds = [
             s
             for s in dict.fromkeys(s for n in sorted(numbers) for s, _ in self.sharing.directions[n])
-            if s in self.facts[need.target].marks
+            if s in self.facts[jet_term.target].tags
         ]
-        weights = {weight: self._crossing(weight, seeds, need.target) for weight in tops if weight is not None}
+        weights = {weight: self._crossing(weight, seeds, jet_term.target) for weight in tops if weight is not None}
         return {weight: found for weight, found in weights.items() if found} if all(weights.values()) else {}
 
 
@@ -297,8 +305,10 @@ def _normalised(
     return scale, [(Weight(share(x), rows), polynomial) for x, (_, polynomial) in zip(values, parts)]
 
 
-def _summed_labels(needs: Sequence[Need]) -> Labels:
-    return frozenset(label for need in needs for part in need.parts.values() for term in part for label in term.summed)
+def _summed_names(jet_terms: Sequence[JetTerm]) -> AxisNames:
+    return frozenset(
+        name for jet_term in jet_terms for part in jet_term.parts.values() for term in part for name in term.summed
+    )
 
 
 def spread(weight: Weight, value: Node, like: Node) -> Node | None:

@@ -14,10 +14,10 @@ import numpy as np
 
 from autodiff.derivatives import gathering, joining, slicing
 from autodiff.derivatives.products import PRODUCTS
-from autodiff.planner import lanes, limits
+from autodiff.planner import limits, named_axes
+from autodiff.planner.inlining import FEW_DIRECTIONS
 from autodiff.planner.jets import JET, Facts
-from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, SPIKE, Label, Place, Run
-from autodiff.planner.opening import FEW_DIRECTIONS
+from autodiff.planner.named_axes import BIND_AXIS, DIRECTIONS, ONE_HOT, ROWS, UNBIND_AXIS, AxisIndex, AxisName, Place
 from autodiff.planner.recursion import Steps, recurse
 from prims.ir.axes import AxisMap, axis_map, resized
 from prims.ir.graph import PICK, Node, fold
@@ -47,19 +47,21 @@ class Digits(NamedTuple):
 
 
 Index = Mapping[int, Place | Digits]
-Bound = Mapping[Label, Place]
+Fixed = Mapping[AxisName, Place]
 # The axes of a node that lead back to a `collect`, each with the axes that it was merged from.
-Blocks = dict[int, tuple[Factor, ...]]
+LazyAxes = dict[int, tuple[Factor, ...]]
 
 
 def _entry(x: Node, index: Index) -> Node:
     for axis, place in index.items():
         if isinstance(place, Digits):
             before, after = x.shape[:axis], x.shape[axis + 1 :]
-            split = lanes.entry(build.reshape(x, before + place.sizes + after), dict(enumerate(place.places, axis)))
+            split = named_axes.entry(
+                build.reshape(x, before + place.sizes + after), dict(enumerate(place.places, axis))
+            )
             x = build.reshape(split, (*before, 1, *after))
         else:
-            x = lanes.entry(x, {axis: place})
+            x = named_axes.entry(x, {axis: place})
     return x
 
 
@@ -87,17 +89,17 @@ class Demand:
         self.facts, self.contract = facts, contract
         self.could_contract = False
         self._memo: dict[tuple[Any, ...], Any] = {}
-        self._blocks: dict[Node, Any] = {}
+        self._lazy: dict[Node, Any] = {}
         self._times_summed: Counter[Node] = Counter()
 
     def of(self, outputs: Sequence[Node]) -> list[Node]:
         return [recurse(self._pull(output, {}, {}), self._memo) for output in outputs]
 
-    def blocks(self, node: Node) -> Blocks:
-        return fold([node], self._blocks, self._derive_blocks)[0]
+    def lazy_axes(self, node: Node) -> LazyAxes:
+        return fold([node], self._lazy, self._derive_lazy_axes)[0]
 
-    def _derive_blocks(self, node: Node, inner: list[Blocks]) -> Sequence[Blocks]:
-        if not self.facts[node].exposed or node.op.multiple or node.op is JET:
+    def _derive_lazy_axes(self, node: Node, inner: list[LazyAxes]) -> Sequence[LazyAxes]:
+        if not self.facts[node].reads_jets or node.op.multiple or node.op is JET:
             return [{}] * len(node.types)
         if node.op is shape.reshape:
             x, merged = node.inputs[0], _merged_from(node)
@@ -110,32 +112,32 @@ class Demand:
                 }
             ]
         rule, found = axis_map(node), dict[Any, tuple[Factor, ...]]()
-        for names, blocks in zip(rule.operands, inner) if rule else ():
-            found |= {names[axis]: factors for axis, factors in blocks.items() if names[axis] is not None}
-        blocks = {axis: found[name] for axis, name in enumerate(rule.result if rule else ()) if name in found}
+        for names, lazy in zip(rule.operands, inner) if rule else ():
+            found |= {names[axis]: factors for axis, factors in lazy.items() if names[axis] is not None}
+        lazy = {axis: found[name] for axis, name in enumerate(rule.result if rule else ()) if name in found}
         own: dict[int, str] = {}
-        if node.op is COLLECT:
-            own = {node.params["axis"]: node.params["label"].kind}
+        if node.op is UNBIND_AXIS:
+            own = {node.params["axis"]: node.params["axis_name"].kind}
         elif node.op in _JOINS and node.shape[node.params["axis"]] <= len(node.inputs) * FEW_DIRECTIONS:
             own = {node.params["axis"]: _LISTED}
         elif node.op in _SLICES:
-            own = {axis: DIRECTIONS for axis in node.params["axes"] if inner[0].get(axis, _NO_BLOCK)[0].kind != ROWS}
+            own = {axis: DIRECTIONS for axis in node.params["axes"] if inner[0].get(axis, _NOT_LAZY)[0].kind != ROWS}
         elif (listed := self._coordinates(node)) is not None and inner[0]:
             # Consecutive coordinates, as in H[arange(d), arange(d)], are a diagonal.
             consecutive = np.all(np.diff(listed, axis=0) == 1)
             own = {node.params["axis"]: DIRECTIONS} if consecutive or len(listed) <= FEW_DIRECTIONS else {}
         elif node.op is slicing.diagonal:
             pair = [inner[0][axis] for axis in (node.ndim - 1, node.ndim) if axis in inner[0]]
-            blocks |= {node.ndim - 1: max(pair, key=lambda factors: factors[0].kind != ROWS)} if pair else {}
+            lazy |= {node.ndim - 1: max(pair, key=lambda factors: factors[0].kind != ROWS)} if pair else {}
         elif (
             node.op in PRODUCTS
             and rule
             and any(found[name][0].kind != ROWS for name in found.keys() - set(rule.result))
         ):
             # Each column of the other operand is a direction in the making.
-            own = {axis: DIRECTIONS for axis in range(node.ndim) if axis not in blocks}
-        blocks |= {axis: (Factor(kind, node.shape[axis]),) for axis, kind in own.items()}
-        return [{axis: factors for axis, factors in blocks.items() if node.shape[axis] > 1}]
+            own = {axis: DIRECTIONS for axis in range(node.ndim) if axis not in lazy}
+        lazy |= {axis: (Factor(kind, node.shape[axis]),) for axis, kind in own.items()}
+        return [{axis: factors for axis, factors in lazy.items() if node.shape[axis] > 1}]
 
     def _coordinates(self, node: Node) -> np.ndarray | None:
         """The rows of coordinates that a gather reads, if they are a known list."""
@@ -143,110 +145,113 @@ class Demand:
             return None
         return constant_value(node.inputs[1]) if self.facts.is_constant(node.inputs[1]) else None
 
-    def _pull(self, node: Node, index: Index, bound: Bound) -> tuple[Any, ...]:
-        free = self.facts[node].labels
+    def _pull(self, node: Node, index: Index, fixed: Fixed) -> tuple[Any, ...]:
+        free = self.facts[node].axis_names
         needed = tuple(sorted((axis, place) for axis, place in index.items() if node.shape[axis] != 1))
-        return self._steps, node, needed, tuple(sorted(pair for pair in bound.items() if pair[0] in free))
+        return self._steps, node, needed, tuple(sorted(pair for pair in fixed.items() if pair[0] in free))
 
     def _steps(self, node: Node, places: Any, pairs: Any) -> Steps[Any]:
-        index, bound, fact = dict(places), dict(pairs), self.facts[node]
+        index, fixed, fact = dict(places), dict(pairs), self.facts[node]
         if (
-            fact.exposed
+            fact.reads_jets
             and not node.op.multiple
             and node.size
-            and (pulled := (yield from self._through(node, index, bound)))
+            and (pulled := (yield from self._through(node, index, fixed)))
         ):
             return pulled
         if index:
-            return _entry((yield self._pull(node, {}, bound)), index)
-        if not fact.pending and not bound:
+            return _entry((yield self._pull(node, {}, fixed)), index)
+        if not fact.pending and not fixed:
             return node.results if node.op.multiple else node
         inputs = []
         for operand in node.inputs:
-            inputs.append((yield self._pull(operand, {}, bound)))
+            inputs.append((yield self._pull(operand, {}, fixed)))
         if node.op is PICK:
             return inputs[0][node.params["index"]]
-        if node.op is LANE and node.params["label"] in bound:
-            return build.reshape(lanes.entry(inputs[0], {node.params["axis"]: bound[node.params["label"]]}), node.shape)
-        if node.op is SPIKE:
+        if node.op is BIND_AXIS and node.params["axis_name"] in fixed:
+            return build.reshape(
+                named_axes.entry(inputs[0], {node.params["axis"]: fixed[node.params["axis_name"]]}), node.shape
+            )
+        if node.op is ONE_HOT:
             moved = {
-                axis: bound.get(p.label, p) if isinstance(p, Run) else p for axis, p in lanes.places_of(node).items()
+                axis: fixed.get(p.axis_name, p) if isinstance(p, AxisIndex) else p
+                for axis, p in named_axes.places_of(node).items()
             }
-            return lanes.spike(inputs[0], moved, node.shape)
+            return named_axes.one_hot(inputs[0], moved, node.shape)
         return node.rebuild(inputs) if node.op.multiple else node.rebuild(inputs)[0]
 
-    def _through(self, node: Node, index: Index, bound: Bound) -> Steps[Node | None]:
+    def _through(self, node: Node, index: Index, fixed: Fixed) -> Steps[Node | None]:
         """Pull through a node that reads jets, or give `None` to have it built whole."""
-        op, blocks = node.op, self.blocks(node)
+        op, lazy = node.op, self.lazy_axes(node)
         if op is JET:
-            whole = (yield self._pull(node, {}, bound)) if index else None
+            whole = (yield self._pull(node, {}, fixed)) if index else None
             return whole and JET(_entry(whole.inputs[0], index), *whole.inputs[1:], **whole.params)
-        for axis in _axes_to_lay_out(node, blocks):
+        for axis in _axes_to_lay_out(node, lazy):
             if axis not in index and node.shape[axis] != 1:
-                return (yield from self._lay_out(node, axis, blocks[axis][0], index, bound))
+                return (yield from self._lay_out(node, axis, lazy[axis][0], index, fixed))
         result_shape = [1 if axis in index else size for axis, size in enumerate(node.shape)]
-        if (source := self._source(node, index, bound)) is not None:
+        if (source := self._source(node, index, fixed)) is not None:
             return build.reshape((yield self._pull(*source)), result_shape)
         rule = axis_map(node)
-        if rule is None or op is COLLECT or any(rule.result[axis] is None for axis in index):
+        if rule is None or op is UNBIND_AXIS or any(rule.result[axis] is None for axis in index):
             return None
-        return (yield from self._in_step(node, rule, index, bound))
+        return (yield from self._in_step(node, rule, index, fixed))
 
-    def _source(self, node: Node, index: Index, bound: Bound) -> tuple[Node, Index, Bound] | None:
+    def _source(self, node: Node, index: Index, fixed: Fixed) -> tuple[Node, Index, Fixed] | None:
         """If the entries wanted are just entries of one operand: that operand, and where they are in it."""
         op, x, axis = node.op, node.inputs[0], node.params.get("axis", 0)
         place = index.get(axis, 0 if node.shape[axis : axis + 1] == (1,) else None)
         removed = {at - (at > axis): where for at, where in index.items() if at != axis}
-        if op is COLLECT:
-            label = node.params["label"]
+        if op is UNBIND_AXIS:
+            axis_name = node.params["axis_name"]
             # One row of a large map is read from the whole, or a loop over rows would repeat the map's body.
-            if isinstance(place, Run) or (
-                isinstance(place, int) and (label.kind != ROWS or label.size <= FEW_DIRECTIONS)
+            if isinstance(place, AxisIndex) or (
+                isinstance(place, int) and (axis_name.kind != ROWS or axis_name.size <= FEW_DIRECTIONS)
             ):
-                return x, removed, {**bound, label: place}
-        elif op is LANE and node.params["label"] in bound:
+                return x, removed, {**fixed, axis_name: place}
+        elif op is BIND_AXIS and node.params["axis_name"] in fixed:
             return (
                 x,
-                {**{at + (at >= axis): where for at, where in index.items()}, axis: bound[node.params["label"]]},
-                bound,
+                {**{at + (at >= axis): where for at, where in index.items()}, axis: fixed[node.params["axis_name"]]},
+                fixed,
             )
         elif op is slicing.diagonal and axis in index:
-            return x, {**index, axis + 1: index[axis]}, bound
-        elif isinstance(place, int | Run) and (listed := self._coordinates(node)) is not None:
-            return _before_gather(node, listed, place, index, bound)
+            return x, {**index, axis + 1: index[axis]}, fixed
+        elif isinstance(place, int | AxisIndex) and (listed := self._coordinates(node)) is not None:
+            return _before_gather(node, listed, place, index, fixed)
         elif op is joining.stack.op and isinstance(place, int):
-            return node.inputs[place], removed, bound
+            return node.inputs[place], removed, fixed
         elif op in _JOINS and isinstance(place, int):
             for part in node.inputs:
                 if place < part.shape[axis]:
-                    return part, {**index, axis: place}, bound
+                    return part, {**index, axis: place}, fixed
                 place -= part.shape[axis]
         elif (op in _SLICES and (moved := _before_slice(node, index)) is not None) or (
             op is shape.reshape and (moved := _before_reshape(node, index)) is not None
         ):
-            return x, moved, bound
+            return x, moved, fixed
         return None
 
-    def _fresh(self, factor: Factor, taken: Iterable[Any]) -> Run:
+    def _fresh(self, factor: Factor, taken: Iterable[Any]) -> AxisIndex:
         """A label named by how many are in scope, so that equal sums become the same node."""
         flat = [part for place in taken for part in (place.places if isinstance(place, Digits) else [place])]
-        used = {label.name for label in lanes.labels_in(flat)}
-        name = next(name for name in zip(itertools.repeat("bound"), itertools.count()) if name not in used)
-        return Run(Label(factor.kind, factor.size, name))
+        used = {axis_name.key for axis_name in named_axes.names_in(flat)}
+        name = next(name for name in zip(itertools.repeat("demand"), itertools.count()) if name not in used)
+        return AxisIndex(AxisName(factor.kind, factor.size, name))
 
-    def _lay_out(self, node: Node, axis: int, factor: Factor, index: Index, bound: Bound) -> Steps[Node]:
+    def _lay_out(self, node: Node, axis: int, factor: Factor, index: Index, fixed: Fixed) -> Steps[Node]:
         """The whole of an axis, from its entries."""
         if _is_unrolled(factor):
-            left = [f for at, factors in self.blocks(node).items() if at not in index for f in factors]
+            left = [f for at, factors in self.lazy_axes(node).items() if at not in index for f in factors]
             limits.foresee_entries(math.prod(f.size for f in left if f.kind == DIRECTIONS and _is_unrolled(f)))
             parts = []
             for position in range(factor.size):
-                parts.append((yield self._pull(node, {**index, axis: position}, bound)))
+                parts.append((yield self._pull(node, {**index, axis: position}, fixed)))
             return joining.concatenate.op(*parts, axis=axis)
-        run = self._fresh(factor, [*index.values(), *bound.values()])
-        return lanes.collect_into((yield self._pull(node, {**index, axis: run}, bound)), run.label, axis)
+        fresh = self._fresh(factor, [*index.values(), *fixed.values()])
+        return named_axes.unbind_into((yield self._pull(node, {**index, axis: fresh}, fixed)), fresh.axis_name, axis)
 
-    def _summed_blocks(self, node: Node, rule: AxisMap, index: Index) -> dict[int, tuple[Factor, ...]]:
+    def _summed_lazy_axes(self, node: Node, rule: AxisMap, index: Index) -> dict[int, tuple[Factor, ...]]:
         """The names that the node sums over and that are worth taking apart."""
         if node.op is not reduction.reduce_sum and node.op not in PRODUCTS:
             return {}
@@ -257,7 +262,7 @@ class Demand:
             if all(name in names for name in free):
                 found |= {
                     names[axis] or 0: factors
-                    for axis, factors in self.blocks(operand).items()
+                    for axis, factors in self.lazy_axes(operand).items()
                     if names[axis] not in rule.result
                 }
         return found
@@ -265,8 +270,10 @@ class Demand:
     def _is_weighted(self, node: Node) -> bool:
         """Whether the node sums a product of which one factor alone holds blocks."""
         product = node if node.op in PRODUCTS else node.inputs[0]
-        with_blocks = [x for x in product.inputs if any(f.kind != ROWS for fs in self.blocks(x).values() for f in fs)]
-        return (product.op is elementwise.mul or product.op in PRODUCTS) and len(with_blocks) == 1
+        with_directions = [
+            x for x in product.inputs if any(f.kind != ROWS for fs in self.lazy_axes(x).values() for f in fs)
+        ]
+        return (product.op is elementwise.mul or product.op in PRODUCTS) and len(with_directions) == 1
 
     def _is_tensor_algebra(self, node: Node) -> bool:
         """Whether the node contracts two tensors of derivatives, in too many terms to take it apart."""
@@ -276,28 +283,28 @@ class Demand:
         rule = axis_map(product)
         assert rule is not None
         each = [
-            {names[axis]: _unrolled_size(factors) for axis, factors in self.blocks(x).items()}
+            {names[axis]: _unrolled_size(factors) for axis, factors in self.lazy_axes(x).items()}
             for x, names in zip(product.inputs, rule.operands)
         ]
         return all(each) and math.prod((each[0] | each[1]).values()) > _MOST_PRODUCTS
 
-    def _in_step(self, node: Node, rule: AxisMap, index: Index, bound: Bound) -> Steps[Node | None]:
-        summed = self._summed_blocks(node, rule, index)
+    def _in_step(self, node: Node, rule: AxisMap, index: Index, fixed: Fixed) -> Steps[Node | None]:
+        summed = self._summed_lazy_axes(node, rule, index)
         if (not summed and not index) or self._is_tensor_algebra(node):
             return None
         factors = [factor for parts in summed.values() for factor in parts]
         optional = any(f.kind == DIRECTIONS and _is_unrolled(f) for f in factors) and self._is_weighted(node)
         self.could_contract |= optional
         choices: list[Sequence[Place]] = []
-        runs: list[Run] = []
+        named: list[AxisIndex] = []
         for factor in factors:
             if _is_unrolled(factor) and not (optional and self.contract and factor.kind == DIRECTIONS):
                 choices.append(range(factor.size))
             else:
-                runs.append(self._fresh(factor, [*index.values(), *bound.values(), *runs]))
-                choices.append(runs[-1:])
+                named.append(self._fresh(factor, [*index.values(), *fixed.values(), *named]))
+                choices.append(named[-1:])
         terms = []
-        if summed and len(bound) >= _DEEP_NEST:
+        if summed and len(fixed) >= _DEEP_NEST:
             self._times_summed[node] += 1
             limits.check_summands(self._times_summed[node])
         for chosen in map(iter, itertools.product(*choices)):
@@ -308,28 +315,28 @@ class Demand:
             inputs = []
             for operand, names in zip(node.inputs, rule.operands):
                 inputs.append(
-                    (yield self._pull(operand, {at: places[n] for at, n in enumerate(names) if n in places}, bound))
+                    (yield self._pull(operand, {at: places[n] for at, n in enumerate(names) if n in places}, fixed))
                 )
             terms.append(_narrowed(node, rule, inputs, index))
         total = build.add_all(terms)
-        return total and lanes.total(total, lanes.labels_in(runs))
+        return total and named_axes.psum(total, named_axes.names_in(named))
 
 
-_NO_BLOCK = (Factor(ROWS, 0),)
+_NOT_LAZY = (Factor(ROWS, 0),)
 
 
-def _axes_to_lay_out(node: Node, blocks: Blocks) -> list[int]:
+def _axes_to_lay_out(node: Node, lazy: LazyAxes) -> list[int]:
     """The axes that are built entry by entry even when all of them is wanted."""
-    if node.op is COLLECT:
+    if node.op is UNBIND_AXIS:
         return [node.params["axis"]]
     if node.op in _SLICES:
         # Entries that cannot be found in the operand are read from the whole, which must then not be made of them.
         long = {axis: taken for axis, taken in _ranges(node).items() if len(taken) != 1}
-        findable = all(axis in blocks and (long[axis].step == 1 or _is_unrolled(blocks[axis][0])) for axis in long)
+        findable = all(axis in lazy and (long[axis].step == 1 or _is_unrolled(lazy[axis][0])) for axis in long)
         return list(long) if findable else []
     if node.op.pointwise or node.op is reduction.reduce_sum or node.op in PRODUCTS:
         # Within one lane of rows, terms that came from separate maps meet in one sum.
-        return [axis for axis, factors in blocks.items() if [factor.kind for factor in factors] == [ROWS]]
+        return [axis for axis, factors in lazy.items() if [factor.kind for factor in factors] == [ROWS]]
     return []
 
 
@@ -361,14 +368,17 @@ def _narrowed(node: Node, rule: AxisMap, inputs: list[Node], index: Index) -> No
 
 
 def _before_gather(
-    node: Node, listed: np.ndarray, place: Place, index: Index, bound: Bound
-) -> tuple[Node, Index, Bound] | None:
-    if isinstance(place, Run) and np.any(np.diff(listed, axis=0) != 1):
+    node: Node, listed: np.ndarray, place: Place, index: Index, fixed: Fixed
+) -> tuple[Node, Index, Fixed] | None:
+    if isinstance(place, AxisIndex) and np.any(np.diff(listed, axis=0) != 1):
         return None
-    axis, first = node.params["axis"], listed[place.start if isinstance(place, Run) else place].tolist()
+    axis, first = node.params["axis"], listed[place.start if isinstance(place, AxisIndex) else place].tolist()
     moved = {at + (len(first) - 1) * (at > axis): where for at, where in index.items() if at != axis}
-    moved |= {at: Run(place.label, start) if isinstance(place, Run) else start for at, start in enumerate(first, axis)}
-    return node.inputs[0], moved, bound
+    moved |= {
+        at: AxisIndex(place.axis_name, start) if isinstance(place, AxisIndex) else start
+        for at, start in enumerate(first, axis)
+    }
+    return node.inputs[0], moved, fixed
 
 
 def _before_slice(node: Node, index: Index) -> Index | None:
@@ -377,8 +387,8 @@ def _before_slice(node: Node, index: Index) -> Index | None:
         place = index.get(axis, 0 if len(taken) == 1 else None)
         if isinstance(place, int):
             moved[axis] = taken[place]
-        elif isinstance(place, Run) and taken.step == 1:
-            moved[axis] = Run(place.label, place.start + taken.start)
+        elif isinstance(place, AxisIndex) and taken.step == 1:
+            moved[axis] = AxisIndex(place.axis_name, place.start + taken.start)
         else:
             return None
     return moved

@@ -15,11 +15,11 @@ from autodiff.derivatives.forward import tangents_of
 from autodiff.derivatives.jet_rules import JetRule
 from autodiff.derivatives.rule import INLINED, Tangents, passes_derivatives, required_rule
 from autodiff.derivatives.support import as_variable
-from autodiff.planner import lanes, sparse
-from autodiff.planner.algebra import Operator, Split
-from autodiff.planner.collapse import Family, Recipe, spread
-from autodiff.planner.jets import CUT, JET, MARK, NOTHING, Direction, Facts
-from autodiff.planner.lanes import COLLECT, LANE, SPIKE, Label
+from autodiff.planner import named_axes, one_hot
+from autodiff.planner.algebra import DiffOperator, Split
+from autodiff.planner.collapse import JetGroup, LinearCombination, spread
+from autodiff.planner.jets import JET, NOTHING, OPAQUE_TAG, TAG, Direction, Facts
+from autodiff.planner.named_axes import BIND_AXIS, ONE_HOT, UNBIND_AXIS, AxisName
 from autodiff.planner.recursion import Steps, recurse
 from autodiff.planner.shortcuts import WITH_PARTIALS
 from prims.ir.graph import PICK, Node, next_serial, topological
@@ -32,36 +32,40 @@ Product = tuple[Tangents, Fraction]
 ONE = Fraction(1)
 
 
-def combination(terms: Iterable[tuple[Node | None, Fraction]]) -> Node | None:
+def weighted_sum(terms: Iterable[tuple[Node | None, Fraction]]) -> Node | None:
     """The sum of the terms, with one multiplication for each distinct coefficient."""
     coefficients: dict[Node, Fraction] = {}
     for node, coefficient in terms:
         if node is not None:
             coefficients[node] = coefficients[node] + coefficient if node in coefficients else coefficient
     if all(coefficient == 1 for coefficient in coefficients.values()):
-        return sparse.add(list(coefficients))
+        return one_hot.add(list(coefficients))
     alike: dict[Fraction, list[Node]] = defaultdict(list)
     for node, coefficient in coefficients.items():
         alike[coefficient].append(node)
-    sums = [(sparse.add(nodes), coefficient) for coefficient, nodes in alike.items() if coefficient]
-    return sparse.add([total and sparse.scale(total, float(coefficient)) for total, coefficient in sums])
+    sums = [(one_hot.add(nodes), coefficient) for coefficient, nodes in alike.items() if coefficient]
+    return one_hot.add([total and one_hot.scale(total, float(coefficient)) for total, coefficient in sums])
 
 
 class Expansion:
     """`given` holds the values of all operators at the inputs of a loop's body."""
 
     def __init__(
-        self, facts: Facts, directions: Sequence[Direction], recipes: dict[Node, Recipe], to_reverse: bool = False
+        self,
+        facts: Facts,
+        directions: Sequence[Direction],
+        combinations: dict[Node, LinearCombination],
+        to_reverse: bool = False,
     ) -> None:
         # Shortcuts go on the function's own equations. Those that rules add would go on without end, as in a family.
         self._start = next_serial()
         self._shortcuts_before = self._start if to_reverse else 0
-        self.facts, self.directions, self.recipes = facts, directions, recipes
-        self.given: dict[Node, dict[Operator, Node | None]] = {}
-        self._stages: dict[Operator, int] = {}
+        self.facts, self.directions, self.combinations = facts, directions, combinations
+        self.given: dict[Node, dict[DiffOperator, Node | None]] = {}
+        self._stages: dict[DiffOperator, int] = {}
         self._depths: dict[Node, int] = {}
         self._memo: dict[tuple[Any, ...], Any] = {}
-        self._reaches: dict[tuple[frozenset[Node], Operator], bool] = {}
+        self._reaches: dict[tuple[frozenset[Node], DiffOperator], bool] = {}
 
     def finish(self, outputs: Sequence[Node]) -> list[Node]:
         return [recurse((self._final, output), self._memo) for output in outputs]
@@ -70,10 +74,10 @@ class Expansion:
         """The node with its jets built and its marks gone; for an equation of several results, all of them."""
         if not self.facts[node].pending:
             return node.results if node.op.multiple else node
-        if node in self.recipes:
-            return (yield from self._follow(node, self.recipes[node]))
+        if node in self.combinations:
+            return (yield from self._combined(node, self.combinations[node]))
         inputs = yield from self._finals(node.inputs)
-        if node.op is MARK or node.op is CUT or node.op is PICK:
+        if node.op is TAG or node.op is OPAQUE_TAG or node.op is PICK:
             return inputs[0][node.params["index"]] if node.op is PICK else as_variable(inputs[0])
         return node.rebuild(inputs) if node.op.multiple else node.rebuild(inputs)[0]
 
@@ -83,73 +87,73 @@ class Expansion:
             results.append((yield self._final, node))
         return results
 
-    def _follow(self, node: Node, recipe: Recipe) -> Steps[Node]:
-        terms: dict[tuple[Node | None, tuple[Label, ...]], list[tuple[Node, Fraction]]] = defaultdict(list)
-        for need in recipe.needs:
-            for weight, operator, coefficient in need.values:
-                if (value := (yield from self._value(need.target, operator, need.family))) is not None:
-                    terms[weight, need.summed].append((build.reshape(value, node.shape), coefficient))
-        for weight, atom, summed, coefficient in recipe.others:
+    def _combined(self, node: Node, combination: LinearCombination) -> Steps[Node]:
+        terms: dict[tuple[Node | None, tuple[AxisName, ...]], list[tuple[Node, Fraction]]] = defaultdict(list)
+        for jet_term in combination.jet_terms:
+            for weight, operator, coefficient in jet_term.values:
+                if (value := (yield from self._value(jet_term.target, operator, jet_term.group))) is not None:
+                    terms[weight, jet_term.summed].append((build.reshape(value, node.shape), coefficient))
+        for weight, atom, summed, coefficient in combination.others:
             terms[weight, summed].append((build.reshape((yield self._final, atom), node.shape), coefficient))
         parts = []
         for (weight, summed), alike in terms.items():
-            part = combination(alike)
+            part = weighted_sum(alike)
             if part is not None and weight is not None:
                 factor = yield self._final, weight
-                part = sparse.multiply(
+                part = one_hot.multiply(
                     build.reshape(factor, node.shape) if factor.ndim else build.broadcast_to(factor, node.shape), part
                 )
-            parts.append(part and lanes.total(part, summed))
-        return build.or_zeros(sparse.add(parts), node.type)
+            parts.append(part and named_axes.psum(part, summed))
+        return build.or_zeros(one_hot.add(parts), node.type)
 
-    def _reached(self, node: Node, operator: Operator) -> bool:
+    def _reached(self, node: Node, operator: DiffOperator) -> bool:
         """Whether, for some term, every direction moves a mark that the node reads."""
-        marks = self.facts[node].marks
-        if self.given or not marks:
-            return bool(marks)
-        if (marks, operator) not in self._reaches:
-            moves = lambda number: any(seed in marks for seed, _ in self.directions[number])
-            self._reaches[marks, operator] = any(all(map(moves, t.directions)) for _, p in operator.parts for t in p)
-        return self._reaches[marks, operator]
+        tags = self.facts[node].tags
+        if self.given or not tags:
+            return bool(tags)
+        if (tags, operator) not in self._reaches:
+            moves = lambda number: any(seed in tags for seed, _ in self.directions[number])
+            self._reaches[tags, operator] = any(all(map(moves, t.directions)) for _, p in operator.parts for t in p)
+        return self._reaches[tags, operator]
 
-    def _value(self, node: Node, operator: Operator, family: Family | None) -> Steps[Node | None]:
+    def _value(self, node: Node, operator: DiffOperator, group: JetGroup | None) -> Steps[Node | None]:
         if not self._reached(node, operator) or not passes_derivatives(node):
             return None
         equation, index = (node.inputs[0], node.params["index"]) if node.op is PICK else (node, 0)
         if not passes_derivatives(equation):
             return None
-        return (yield self._results, equation, operator, family)[index]  # type: ignore[no-any-return]
+        return (yield self._results, equation, operator, group)[index]  # type: ignore[no-any-return]
 
-    def _values(self, nodes: Sequence[Node], operator: Operator, family: Family) -> Steps[list[Node | None]]:
+    def _values(self, nodes: Sequence[Node], operator: DiffOperator, group: JetGroup) -> Steps[list[Node | None]]:
         results = []
         for node in nodes:
-            results.append((yield from self._value(node, operator, family)))
+            results.append((yield from self._value(node, operator, group)))
         return results
 
-    def _results(self, node: Node, operator: Operator, family: Family) -> Steps[Tangents]:
-        if node.op is MARK or node.op is CUT:
-            return [(yield from self._at_mark(node, operator, family))]
+    def _results(self, node: Node, operator: DiffOperator, group: JetGroup) -> Steps[Tangents]:
+        if node.op is TAG or node.op is OPAQUE_TAG:
+            return [(yield from self._at_tag(node, operator, group))]
         rule = required_rule(node.op)
         if rule is INLINED:
             assert isinstance(node.op, Composite)
-            return (yield from self._values(node.op.expand(node.inputs, node.params), operator, family))
+            return (yield from self._values(node.op.expand(node.inputs, node.params), operator, group))
         if isinstance(rule, JetRule):
             # A loop that a rule made may read the rule's own equation, whose higher derivatives wait for this one.
             degree = operator.degree if node.serial > self._start else math.inf
-            return (yield self._through_body, node, rule, family, self._stage(operator), degree)[operator]  # type: ignore[no-any-return]
+            return (yield self._through_body, node, rule, group, self._stage(operator), degree)[operator]  # type: ignore[no-any-return]
         if isinstance(rule, kinds.Pointwise) and rule.varies_like and (like := (yield self._varies_like, node, rule)):
-            return [(yield from self._value(like, operator, family))]
-        tops = yield from self._values(node.inputs, operator, family)
+            return [(yield from self._value(like, operator, group))]
+        tops = yield from self._values(node.inputs, operator, group)
         if isinstance(rule, kinds.Linear):
             return (yield from self._linear(node, tops))
         if isinstance(rule, kinds.Bilinear):
-            return (yield from self._bilinear(node, tops, operator, family))
+            return (yield from self._bilinear(node, tops, operator, group))
         if isinstance(rule, kinds.Inverse):
-            results = yield from self._inverse(node, rule, tops, operator, family)
+            results = yield from self._inverse(node, rule, tops, operator, group)
         else:
-            results = yield from self._general(node, tops, operator, family)
-        if rule.is_steep(node, [bool(self.facts[x].marks) for x in node.inputs]):
-            unchecked, results = results, [result and sparse.cleared(result) for result in results]
+            results = yield from self._general(node, tops, operator, group)
+        if rule.is_steep(node, [bool(self.facts[x].tags) for x in node.inputs]):
+            unchecked, results = results, [result and one_hot.cleared(result) for result in results]
             if results != list(unchecked):
                 return results
         if (
@@ -158,57 +162,57 @@ class Expansion:
             and len(node.inputs) == 1
             and results[0]
         ):
-            return [(yield from self._with_partials(node, results[0], operator, family))]
+            return [(yield from self._with_partials(node, results[0], operator, group))]
         return results
 
     def _varies_like(self, node: Node, rule: kinds.Pointwise) -> Steps[Node | None]:
         yield from ()
         return rule.varies_like(*node.inputs, **node.params) if rule.varies_like else None
 
-    def _with_partials(self, node: Node, value: Node, operator: Operator, family: Family) -> Steps[Node]:
+    def _with_partials(self, node: Node, value: Node, operator: DiffOperator, group: JetGroup) -> Steps[Node]:
         """The value of an operator at f(z), with its partial derivative in each value of z."""
         (z,), slope = node.inputs, (yield self._partial, node, 0)
         # The value of a weighted operator also varies with its weights, which these partials would miss.
-        if value.op is SPIKE or any(weight is not None for weight, _ in operator.parts):
+        if value.op is ONE_HOT or any(weight is not None for weight, _ in operator.parts):
             return value
-        partials = [((yield from self._value(z, operator, family)), (yield self._final, slope))]
+        partials = [((yield from self._value(z, operator, group)), (yield self._final, slope))]
         by_value: dict[Any, list[tuple[Node | None, Fraction]]] = defaultdict(list)
         for split in operator.splits[0]:
-            moved = yield from self._value(z, split.right, family)
-            factor = yield from self._value(slope, split.left, family)
+            moved = yield from self._value(z, split.right, group)
+            factor = yield from self._value(slope, split.left, group)
             by_value[moved, split.shared].append((factor, split.coefficient))
         for (moved, shared), factors in by_value.items():
-            factor = combination(factors)
+            factor = weighted_sum(factors)
             if shared and moved and factor:
-                if moved.op is SPIKE:
+                if moved.op is ONE_HOT:
                     return value
                 # A zero that carries the differential of each lane into their sum.
-                moved = lanes.total(WITH_PARTIALS(build.zeros(node.type), moved, factor), shared)
+                moved = named_axes.psum(WITH_PARTIALS(build.zeros(node.type), moved, factor), shared)
                 factor = build.full(node.type, 1)
             partials.append((moved, factor))
         # The slope's own value may be made of this very one, so it reads the bare value.
-        self._memo[self._results, node, operator, family] = [value]
-        partials.append(((yield self._final, z), (yield from self._value(slope, operator, family))))
+        self._memo[self._results, node, operator, group] = [value]
+        partials.append(((yield self._final, z), (yield from self._value(slope, operator, group))))
         operands = [x for moved, factor in partials if moved and factor for x in (moved, factor)]
-        return value if any(x.op is SPIKE for x in operands) else WITH_PARTIALS(value, *operands)
+        return value if any(x.op is ONE_HOT for x in operands) else WITH_PARTIALS(value, *operands)
 
-    def _at_mark(self, mark: Node, operator: Operator, family: Family) -> Steps[Node | None]:
-        if mark in self.given:
-            return self.given[mark][operator]
-        parts = [(yield from self._value(mark.inputs[0], operator, family)) if mark.op is MARK else None]
+    def _at_tag(self, tag: Node, operator: DiffOperator, group: JetGroup) -> Steps[Node | None]:
+        if tag in self.given:
+            return self.given[tag][operator]
+        parts = [(yield from self._value(tag.inputs[0], operator, group)) if tag.op is TAG else None]
         for weight, polynomial in operator.parts:
             terms = []
             for term, coefficient in polynomial.items():
-                if len(term.directions) == 1 and (tangent := dict(self.directions[term.directions[0]]).get(mark)):
-                    terms.append((lanes.total((yield self._final, tangent), term.summed), coefficient))
-            parts.append((yield from self._weigh(weight, combination(terms), mark)))
-        return sparse.add(parts)
+                if len(term.directions) == 1 and (tangent := dict(self.directions[term.directions[0]]).get(tag)):
+                    terms.append((named_axes.psum((yield self._final, tangent), term.summed), coefficient))
+            parts.append((yield from self._weigh(weight, weighted_sum(terms), tag)))
+        return one_hot.add(parts)
 
     def _weigh(self, weight: Any, value: Node | None, like: Node) -> Steps[Node | None]:
         if weight is None or value is None:
             return value
         factor = spread(weight, (yield self._final, weight.node), like)
-        return factor and sparse.multiply(factor, value)
+        return factor and one_hot.multiply(factor, value)
 
     def _equation(self, node: Node) -> Steps[Node]:
         """The same equation without marks."""
@@ -219,64 +223,64 @@ class Expansion:
         if not any(tops):
             return [None] * len(node.types)
         equation = yield from self._equation(node)
-        if any(top is not None and top.op is SPIKE for top in tops):
-            return sparse.apply_to_tangents(equation, equation.inputs, tops)
+        if any(top is not None and top.op is ONE_HOT for top in tops):
+            return one_hot.apply_to_tangents(equation, equation.inputs, tops)
         return tangents_of(equation, tops)
 
     def _cross_terms(
-        self, node: Node, operator: Operator, product: Callable[[Split], Steps[Product]]
+        self, node: Node, operator: DiffOperator, product: Callable[[Split], Steps[Product]]
     ) -> Steps[list[Node | None]]:
         """For each result, the sum of `product` over the splits of the operator."""
         totals: list[list[Node | None]] = [[] for _ in node.types]
         for (weight, _), splits in zip(operator.parts, operator.splits):
-            by_labels: dict[tuple[Label, ...], list[Product]] = defaultdict(list)
+            by_names: dict[tuple[AxisName, ...], list[Product]] = defaultdict(list)
             for split in splits:
-                by_labels[split.shared].append((yield from product(split)))
+                by_names[split.shared].append((yield from product(split)))
             for at, result in enumerate(node.results):
                 sums = {
-                    shared: combination((values[at], c) for values, c in found) for shared, found in by_labels.items()
+                    shared: weighted_sum((values[at], c) for values, c in found) for shared, found in by_names.items()
                 }
-                part = sparse.add([total and lanes.total(total, shared) for shared, total in sums.items()])
+                part = one_hot.add([total and named_axes.psum(total, shared) for shared, total in sums.items()])
                 totals[at].append((yield from self._weigh(weight, part, result)))
-        return [sparse.add(parts) for parts in totals]
+        return [one_hot.add(parts) for parts in totals]
 
-    def _pair(self, x: Node, y: Node, split: Split, family: Family) -> Steps[tuple[Node, Node] | None]:
-        if not self._reached(x, split.left) or (right := (yield from self._value(y, split.right, family))) is None:
+    def _pair(self, x: Node, y: Node, split: Split, group: JetGroup) -> Steps[tuple[Node, Node] | None]:
+        if not self._reached(x, split.left) or (right := (yield from self._value(y, split.right, group))) is None:
             return None
-        left = yield from self._value(x, split.left, family)
+        left = yield from self._value(x, split.left, group)
         return None if left is None else (left, right)
 
-    def _bilinear(self, node: Node, tops: Tangents, operator: Operator, family: Family) -> Steps[Tangents]:
+    def _bilinear(self, node: Node, tops: Tangents, operator: DiffOperator, group: JetGroup) -> Steps[Tangents]:
         def product(split: Split) -> Steps[Product]:
-            pair = yield from self._pair(*node.inputs, split, family)  # type: ignore[call-arg, arg-type]
-            return [pair and sparse.apply_bilinear(node, *pair)], split.coefficient
+            pair = yield from self._pair(*node.inputs, split, group)  # type: ignore[call-arg, arg-type]
+            return [pair and one_hot.apply_bilinear(node, *pair)], split.coefficient
 
         (x, y), (dx, dy) = (yield from self._finals(node.inputs)), tops
         ends = [
-            (dx and sparse.apply_bilinear(node, dx, y), ONE),
-            (dy and sparse.apply_bilinear(node, x, dy), ONE),
+            (dx and one_hot.apply_bilinear(node, dx, y), ONE),
+            (dy and one_hot.apply_bilinear(node, x, dy), ONE),
         ]
-        return [sparse.add([combination(ends), *(yield from self._cross_terms(node, operator, product))])]
+        return [one_hot.add([weighted_sum(ends), *(yield from self._cross_terms(node, operator, product))])]
 
     def _inverse(
-        self, node: Node, rule: kinds.Inverse, tops: Tangents, operator: Operator, family: Family
+        self, node: Node, rule: kinds.Inverse, tops: Tangents, operator: DiffOperator, group: JetGroup
     ) -> Steps[Tangents]:
         def times(a: Node, y: Node) -> Node:
-            return sparse.multiply(a, y) if node.op.pointwise else rule.product(node, a, y)
+            return one_hot.multiply(a, y) if node.op.pointwise else rule.product(node, a, y)
 
         def product(split: Split) -> Steps[Product]:
-            pair = yield from self._pair(node.inputs[1], node, split, family)
+            pair = yield from self._pair(node.inputs[1], node, split, group)
             return [pair and times(*pair)], split.coefficient
 
         equation, (db, da) = (yield from self._equation(node)), tops
-        excess = sparse.add([da and times(da, equation), *(yield from self._cross_terms(node, operator, product))])
-        if not any(x is not None and x.op is SPIKE for x in (db, excess)):
+        excess = one_hot.add([da and times(da, equation), *(yield from self._cross_terms(node, operator, product))])
+        if not any(x is not None and x.op is ONE_HOT for x in (db, excess)):
             return [rule.solve(equation, db, excess, equation.inputs[1])]
-        numerator = combination([(db, ONE), (excess, -ONE)])
-        return [numerator and sparse.apply_linear(equation, (numerator, equation.inputs[1]), [0])[0]]
+        numerator = weighted_sum([(db, ONE), (excess, -ONE)])
+        return [numerator and one_hot.apply_linear(equation, (numerator, equation.inputs[1]), [0])[0]]
 
     def _first_order(
-        self, node: Node, tangents: Tangents, operator: Operator | None, family: Family
+        self, node: Node, tangents: Tangents, operator: DiffOperator | None, group: JetGroup
     ) -> Steps[Tangents]:
         """The equation's first-order rule on tangents that are held fixed, with `operator` applied to the rest."""
         rule = required_rule(node.op)
@@ -285,12 +289,10 @@ class Expansion:
             for at, tangent in enumerate(tangents):
                 if tangent is not None and (partial := (yield self._partial, node, at)) is not None:
                     factor = (
-                        (yield from self._value(partial, operator, family))
-                        if operator
-                        else (yield self._final, partial)
+                        (yield from self._value(partial, operator, group)) if operator else (yield self._final, partial)
                     )
-                    terms.append(factor and sparse.multiply(factor, tangent))
-            return [sparse.add(terms)]
+                    terms.append(factor and one_hot.multiply(factor, tangent))
+            return [one_hot.add(terms)]
         if operator is None:
             return tangents_of((yield from self._equation(node)), tangents, clear=False)
         self.facts.update(
@@ -298,23 +300,23 @@ class Expansion:
         )
         results = []
         for result in tangents_of(node, tangents, clear=False):
-            results.append(result and (yield from self._value(result, operator, family)))
+            results.append(result and (yield from self._value(result, operator, group)))
         return results
 
     def _partial(self, node: Node, operand: int) -> Steps[Node | None]:
         yield from ()
         return required_rule(node.op).partial(node, operand)  # type: ignore[attr-defined, no-any-return]
 
-    def _general(self, node: Node, tops: Tangents, operator: Operator, family: Family) -> Steps[Tangents]:
+    def _general(self, node: Node, tops: Tangents, operator: DiffOperator, group: JetGroup) -> Steps[Tangents]:
         # Scale all directions by t and differentiate in t: degree(P) P(f(x)) = Σ left(f') degree(right) right(x).
         def product(split: Split) -> Steps[Product]:
-            tangents = yield from self._values(node.inputs, split.right, family)
-            return (yield from self._first_order(node, tangents, split.left, family)), split.share
+            tangents = yield from self._values(node.inputs, split.right, group)
+            return (yield from self._first_order(node, tangents, split.left, group)), split.share
 
-        ends = yield from self._first_order(node, tops, None, family)
-        return [sparse.add(pair) for pair in zip(ends, (yield from self._cross_terms(node, operator, product)))]
+        ends = yield from self._first_order(node, tops, None, group)
+        return [one_hot.add(pair) for pair in zip(ends, (yield from self._cross_terms(node, operator, product)))]
 
-    def _stage(self, operator: Operator) -> int:
+    def _stage(self, operator: DiffOperator) -> int:
         """How many derivatives must be built, one after another, before its directions and weights are known."""
         if operator not in self._stages:
             numbers = {number for _, polynomial in operator.parts for term in polynomial for number in term.directions}
@@ -322,62 +324,66 @@ class Expansion:
             read += [weight.node for weight, _ in operator.parts if weight is not None]
             for node in topological(read, self._depths):
                 deepest = max((self._depths[operand] for operand in node.inputs), default=0)
-                self._depths[node] = deepest + (node.op is JET or node in self.recipes)
+                self._depths[node] = deepest + (node.op is JET or node in self.combinations)
             factors = [side for splits in operator.splits for split in splits for side in (split.left, split.right)]
             self._stages[operator] = max([0, *[self._depths[node] for node in read], *map(self._stage, factors)])
         return self._stages[operator]
 
     def _through_body(
-        self, node: Node, rule: JetRule, family: Family, stage: int, degree: float
-    ) -> Steps[dict[Operator, Tangents]]:
+        self, node: Node, rule: JetRule, group: JetGroup, stage: int, degree: float
+    ) -> Steps[dict[DiffOperator, Tangents]]:
         """A loop or a branch that carries the family's operators at once. A later stage may need its results."""
         operators = [
-            own for own in family.algebra.operators.values() if self._stage(own) <= stage and own.degree <= degree
+            own for own in group.algebra.operators.values() if self._stage(own) <= stage and own.degree <= degree
         ]
         # A label that is summed inside the body cannot stay a lane outside it, so it becomes a last axis.
-        stored = [sorted(operator.labels & family.summed) for operator in operators]
+        stored = [sorted(operator.axis_names & group.summed) for operator in operators]
 
         def pack(values: Tangents) -> Tangents:
-            return [value and _store(value, labels) for value, labels in zip(values, stored)]
+            return [value and _store(value, names) for value, names in zip(values, stored)]
 
-        def unpack(values: Tangents) -> dict[Operator, Node | None]:
+        def unpack(values: Tangents) -> dict[DiffOperator, Node | None]:
             return {
-                operator: value and _load(value, labels) for operator, value, labels in zip(operators, values, stored)
+                operator: value and _load(value, names) for operator, value, names in zip(operators, values, stored)
             }
 
         def lift(
             body: Program, arguments: Sequence[Node], series: Sequence[Tangents]
         ) -> tuple[list[Node], list[Tangents]]:
-            cuts = [CUT(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, series))]
-            outputs = body.inline(*cuts)
+            tagged = [
+                OPAQUE_TAG(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, series))
+            ]
+            outputs = body.inline(*tagged)
             inner = Expansion(Facts(), self.directions, {})
             # A loop in the body carries what this one does.
-            inner._stages = {operator: int(operator not in operators) for operator in family.algebra.operators.values()}
-            inner.given = {cut: unpack(values) for cut, values in zip(cuts, series) if any(values)}
+            inner._stages = {operator: int(operator not in operators) for operator in group.algebra.operators.values()}
+            inner.given = {opaque: unpack(values) for opaque, values in zip(tagged, series) if any(values)}
             found = [
-                pack([recurse((inner._value, y, operator, family), inner._memo) for operator in operators])
+                pack([recurse((inner._value, y, operator, group), inner._memo) for operator in operators])
                 for y in outputs
             ]
-            resolved = iter(lanes.resolve_lanes([value for values in found for value in values if value is not None]))
+            resolved = iter(
+                named_axes.resolve_named_axes([value for values in found for value in values if value is not None])
+            )
             return inner.finish(outputs), [[value and next(resolved) for value in values] for values in found]
 
         columns = []
         for operator in operators:
-            columns.append((yield from self._values(node.inputs, operator, family)))
+            columns.append((yield from self._values(node.inputs, operator, group)))
         equation = yield from self._equation(node)
-        tails = [tuple(label.size for label in labels) for labels in stored]
+        tails = [tuple(name.size for name in names) for names in stored]
         _, carried = rule.jet(equation, equation.inputs, list(map(pack, zip(*columns))), tails, lift)
         unpacked = list(map(unpack, carried))
         return {operator: [values[operator] for values in unpacked] for operator in operators}
 
 
-def _store(value: Node, labels: Sequence[Label]) -> Node:
-    for label in labels:
-        value = COLLECT(value, label=label, axis=value.ndim)
+def _store(value: Node, names: Sequence[AxisName]) -> Node:
+    for name in names:
+        value = UNBIND_AXIS(value, axis_name=name, axis=value.ndim)
     return value
 
 
-def _load(value: Node, labels: Sequence[Label]) -> Node:
-    for label in reversed(labels):
-        value = LANE(value, label=label, axis=value.ndim - 1)
+def _load(value: Node, names: Sequence[AxisName]) -> Node:
+    for name in reversed(names):
+        value = BIND_AXIS(value, axis_name=name, axis=value.ndim - 1)
     return value

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from autodiff.derivatives.requests import identity
 from autodiff.planner.jets import JET, Facts
-from autodiff.planner.lanes import TOTAL, Label
+from autodiff.planner.named_axes import PSUM, AxisName
 from prims.ir.effort import spend
 from prims.ir.graph import Node, topological
 from prims.primitives import elementwise as ew, reduction, shape
@@ -21,7 +21,7 @@ class Summand(NamedTuple):
 
     atom: Node
     weights: tuple[tuple[Node, int], ...] = ()
-    summed: tuple[Label, ...] = ()
+    summed: tuple[AxisName, ...] = ()
 
 
 Form = dict[Summand, Fraction]
@@ -69,11 +69,11 @@ def _form_of(node: Node, forms: dict[Node, Form], facts: Facts) -> Form | None:
         for summand, value in parts[1].items():
             total[summand] = total.get(summand, Fraction(0)) + (value if op is ew.add else -value)
         return total
-    if op is TOTAL:
-        label = node.params["label"]
-        if any(label in summand.summed for summand in parts[0]):
+    if op is PSUM:
+        name = node.params["axis_name"]
+        if any(name in summand.summed for summand in parts[0]):
             return None
-        return {s._replace(summed=tuple(sorted((*s.summed, label)))): value for s, value in parts[0].items()}
+        return {s._replace(summed=tuple(sorted((*s.summed, name)))): value for s, value in parts[0].items()}
     if op is ew.mul or (op is ew.div and node.inputs[0] in forms):
         # Of two factors that hold jets, the one of lower order is the weight: its value travels anyway.
         linear = 0 if op is ew.div or _order(forms.get(node.inputs[0])) > _order(forms.get(node.inputs[1])) else 1
@@ -88,6 +88,6 @@ def _weighted(form: Form, weight: Node, power: int, facts: Facts) -> Form | None
     number = facts.number(weight)
     if number is not None and (number or power > 0):
         return _scaled(form, Fraction(number) ** power)
-    if any(not facts[weight].labels.isdisjoint(summand.summed) for summand in form):
+    if any(not facts[weight].axis_names.isdisjoint(summand.summed) for summand in form):
         return None
     return {summand._replace(weights=(*summand.weights, (weight, power))): value for summand, value in form.items()}

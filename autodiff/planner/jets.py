@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from autodiff.derivatives.rule import commutes
 from autodiff.derivatives.support import KEEP_ZEROS
-from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, SPIKE, TOTAL, Label, labels_in
+from autodiff.planner.named_axes import BIND_AXIS, DIRECTIONS, ONE_HOT, PSUM, UNBIND_AXIS, AxisName, names_in
 from prims.ir.graph import Node, Op, topological
 from prims.ir.interpreter import constant_value
 from prims.ir.program import bodies
@@ -20,9 +20,9 @@ from prims.primitives import shape
 Direction = tuple[tuple[Node, Node], ...]
 
 # The identity. It tells the argument of a request from other uses of the same value, which interning would merge.
-MARK = Op("mark", lambda x, **_: x, pointwise=True)
+TAG = Op("tag", lambda x, **_: x, pointwise=True)
 # A mark that jets do not look behind. It stands on operands that hold jets themselves.
-CUT = Op("cut", lambda x, **_: x, pointwise=True)
+OPAQUE_TAG = Op("opaque_tag", lambda x, **_: x, pointwise=True)
 JET = Op("jet", lambda y, *_, **__: y)
 KEEP_ZEROS.add(JET)
 
@@ -37,18 +37,18 @@ def directions_of(node: Node) -> list[Direction]:
     return [tuple(next(pairs) for _ in range(count)) for count in node.params["seeds"]]
 
 
-def is_block(node: Node) -> bool:
+def unbinds_directions(node: Node) -> bool:
     """Whether the node lays out the rows or columns of a Jacobian, of which only some may be needed."""
-    return node.op is COLLECT and node.params["label"].kind == DIRECTIONS
+    return node.op is UNBIND_AXIS and node.params["axis_name"].kind == DIRECTIONS
 
 
 class Fact(NamedTuple):
     # The labels that the node varies with.
-    labels: frozenset[Label] = frozenset()
+    axis_names: frozenset[AxisName] = frozenset()
     # The marks and cuts that it reads; this and the next two stop at cuts.
-    marks: frozenset[Node] = frozenset()
+    tags: frozenset[Node] = frozenset()
     # It reads a jet or a block.
-    exposed: bool = False
+    reads_jets: bool = False
     # It reads a rule whose mixed partials must be taken in the written order.
     ordered: bool = False
     # It reads a jet, a block or a mark, even behind a cut.
@@ -77,26 +77,26 @@ class Facts(dict[Node, Fact]):
     def _derive(self, node: Node) -> Fact:
         inherited = {self[operand] for operand in node.inputs} - {NOTHING}
         if len(inherited) > 1:
-            labels, marks, *flags, widths = zip(*inherited)
-            exposed, ordered, pending, symbolic = map(any, flags)
-            joined = frozenset().union(*labels), frozenset().union(*marks)
-            fact = Fact(*joined, exposed, ordered, pending, symbolic, min(widths))
+            axis_names, tags, *flags, widths = zip(*inherited)
+            reads_jets, ordered, pending, symbolic = map(any, flags)
+            joined = frozenset().union(*axis_names), frozenset().union(*tags)
+            fact = Fact(*joined, reads_jets, ordered, pending, symbolic, min(widths))
         else:
             fact = inherited.pop() if inherited else NOTHING
         op = node.op
-        if fact.marks and (width := _narrowest_float(node)) < fact.narrowest:
+        if fact.tags and (width := _narrowest_float(node)) < fact.narrowest:
             fact = fact._replace(narrowest=width)
-        if op is MARK:
-            return fact._replace(marks=fact.marks | {node}, pending=True, symbolic=True)
-        if op is CUT:
-            return Fact(fact.labels, frozenset([node]), pending=True, symbolic=True)
-        if op is JET or is_block(node):
-            fact = fact._replace(exposed=True, pending=True, symbolic=True)
-        if op is LANE or op is SPIKE:
-            own = [node.params["label"]] if op is LANE else labels_in(node.params["places"])
-            return fact._replace(labels=fact.labels.union(own), symbolic=True)
-        if op is COLLECT or op is TOTAL:
-            return fact._replace(labels=fact.labels - {node.params["label"]}, symbolic=True)
+        if op is TAG:
+            return fact._replace(tags=fact.tags | {node}, pending=True, symbolic=True)
+        if op is OPAQUE_TAG:
+            return Fact(fact.axis_names, frozenset([node]), pending=True, symbolic=True)
+        if op is JET or unbinds_directions(node):
+            fact = fact._replace(reads_jets=True, pending=True, symbolic=True)
+        if op is BIND_AXIS or op is ONE_HOT:
+            own = [node.params["axis_name"]] if op is BIND_AXIS else names_in(node.params["places"])
+            return fact._replace(axis_names=fact.axis_names.union(own), symbolic=True)
+        if op is UNBIND_AXIS or op is PSUM:
+            return fact._replace(axis_names=fact.axis_names - {node.params["axis_name"]}, symbolic=True)
         return fact if commutes(node) else fact._replace(ordered=True)
 
     def is_constant(self, node: Node) -> bool:

@@ -25,7 +25,7 @@ _TELLING_SHARE = 1 / 50
 _DEEP, _DEEP_SHORTFALL = 4, 8
 
 
-def foresee_products(terms: Sequence[Term], moving: Sequence[Node]) -> None:
+def foresee_products(terms: Sequence[Term], active: Sequence[Node]) -> None:
     """Count the terms of Leibniz's rule at the nonlinear equations. Each further direction triples them."""
 
     def products(term: Term) -> int:
@@ -36,7 +36,7 @@ def foresee_products(terms: Sequence[Term], moving: Sequence[Node]) -> None:
     worst = max(terms, key=products, default=None)
     if worst is None or not products(worst):
         return
-    nonlinear = max(_count_nonlinear(moving, set(moving)), 1)
+    nonlinear = max(_count_nonlinear(active, set(active)), 1)
     if (foreseen := _EQUATIONS_PER_PRODUCT * products(worst) * nonlinear) > current_options().max_equations:
         raise LimitError(
             f"a derivative of order {len(worst.directions)} along {len(set(worst.directions))} different directions, "
@@ -45,7 +45,7 @@ def foresee_products(terms: Sequence[Term], moving: Sequence[Node]) -> None:
         )
 
 
-def _count_nonlinear(nodes: Sequence[Node], moving: set[Node]) -> int:
+def _count_nonlinear(nodes: Sequence[Node], active: set[Node]) -> int:
     count = 0
     for node in filter(passes_derivatives, nodes):
         rule = rule_of(node.op)
@@ -54,9 +54,9 @@ def _count_nonlinear(nodes: Sequence[Node], moving: set[Node]) -> int:
                 _count_nonlinear(body.nodes, {x for x in (*body.inputs, *body.nodes) if x.level}) for body in inner
             )
         elif isinstance(rule, Bilinear):
-            count += moving.issuperset(node.inputs)
+            count += active.issuperset(node.inputs)
         else:
-            count += rule is not None and not isinstance(rule, Linear) and not moving.isdisjoint(node.inputs)
+            count += rule is not None and not isinstance(rule, Linear) and not active.isdisjoint(node.inputs)
     return count
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from autodiff.derivatives.forward import tangents_of
 from autodiff.derivatives.rule import Tangents, passes_derivatives
-from autodiff.planner.jets import CUT, JET, Direction, Facts, directions_of, jet
+from autodiff.planner.jets import JET, OPAQUE_TAG, Direction, Facts, directions_of, jet
 from autodiff.planner.recursion import Steps, recurse
 from prims.ir.graph import PICK, Node
 from prims.primitives import build
@@ -15,29 +15,29 @@ def differentiate(outputs: Sequence[Node], direction: Direction, operands: Colle
 
     First-order rules are applied only downstream of jets. Everything else becomes a jet, to be expanded with the rest.
     """
-    seeds = {mark for mark, _ in direction}
+    seeds = {tag for tag, _ in direction}
 
-    def inner_cuts(node: Node) -> list[Node]:
-        return sorted((x for x in facts[node].marks if x.op is CUT and x not in operands), key=lambda x: x.serial)
+    def inner_opaque_tags(node: Node) -> list[Node]:
+        return sorted((x for x in facts[node].tags if x.op is OPAQUE_TAG and x not in operands), key=lambda x: x.serial)
 
     def direction_for(target: Node) -> Steps[Direction]:
         # What moves behind a cut reaches the target as a tangent on that cut.
-        moved = [pair for pair in direction if pair[0] in facts[target].marks]
-        for cut in inner_cuts(target):
-            if (found := (yield tangent, cut.inputs[0])) is not None:
-                moved.append((cut, found))
-        return tuple(moved)
+        seeded = [pair for pair in direction if pair[0] in facts[target].tags]
+        for opaque in inner_opaque_tags(target):
+            if (found := (yield tangent, opaque.inputs[0])) is not None:
+                seeded.append((opaque, found))
+        return tuple(seeded)
 
     def of_jet(node: Node) -> Steps[Node | None]:
         target, directions = node.inputs[0], directions_of(node)
         added = yield from direction_for(target)
         terms = [jet(target, [*directions, added]) if added else None]
         for at, varying in enumerate(directions):
-            moved = []
-            for mark, value in varying:
+            seeded = []
+            for tag, value in varying:
                 if (found := (yield tangent, value)) is not None:
-                    moved.append((mark, found))
-            terms.append(jet(target, [*directions[:at], tuple(moved), *directions[at + 1 :]]) if moved else None)
+                    seeded.append((tag, found))
+            terms.append(jet(target, [*directions[:at], tuple(seeded), *directions[at + 1 :]]) if seeded else None)
         return build.add_all(terms)
 
     def of_equation(node: Node) -> Steps[Tangents]:
@@ -48,13 +48,13 @@ def differentiate(outputs: Sequence[Node], direction: Direction, operands: Colle
 
     def tangent(node: Node) -> Steps[Node | None]:
         fact = facts[node]
-        if not passes_derivatives(node) or (seeds.isdisjoint(fact.marks) and not inner_cuts(node)):
+        if not passes_derivatives(node) or (seeds.isdisjoint(fact.tags) and not inner_opaque_tags(node)):
             return None
         if node.op is JET:
             return (yield from of_jet(node))
-        if node in operands or not (fact.exposed or fact.ordered):
-            moved = yield from direction_for(node)
-            return jet(node, [moved]) if moved else None
+        if node in operands or not (fact.reads_jets or fact.ordered):
+            seeded = yield from direction_for(node)
+            return jet(node, [seeded]) if seeded else None
         if node.op is PICK:
             return (yield of_equation, node.inputs[0])[node.params["index"]]  # type: ignore[no-any-return]
         return (yield from of_equation(node))[0]

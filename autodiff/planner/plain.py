@@ -6,7 +6,7 @@ from autodiff.derivatives import requests
 from autodiff.derivatives.forward import jvp_program, push_forward
 from autodiff.derivatives.reverse import vjp_program
 from autodiff.planner import limits
-from autodiff.planner.survey import with_known_zeros
+from autodiff.planner.request_analysis import with_known_zeros
 from prims.ir.graph import Node, Params
 from prims.ir.program import Program, bodies, map_bodies
 from prims.ir.types import ArrayType

@@ -8,13 +8,13 @@ from fractions import Fraction
 
 from autodiff.derivatives import requests
 from autodiff.derivatives.custom import LENT
-from autodiff.planner import lanes
-from autodiff.planner.algebra import Operator, Term
+from autodiff.planner import named_axes
+from autodiff.planner.algebra import DiffOperator, Term
 from autodiff.planner.choice import Plan, Planner
-from autodiff.planner.collapse import Family
+from autodiff.planner.collapse import JetGroup
 from autodiff.planner.infinities import hold_infinities
+from autodiff.planner.inlining import Decision
 from autodiff.planner.jets import Direction
-from autodiff.planner.opening import Decision
 from prims.ir.graph import Node
 from prims.ir.program import Program
 
@@ -36,8 +36,8 @@ def describe(program: Program) -> str:
 def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = False) -> Iterator[str]:
     plan = planner.plans[program, reversed_]
     said: Counter[tuple[str, Program | None]] = Counter()
-    for nest, group in itertools.groupby(plan.decisions, key=lambda pair: pair[0]):
-        decisions = [decision for _, decision in group]
+    for nest, run in itertools.groupby(plan.decisions, key=lambda pair: pair[0]):
+        decisions = [decision for _, decision in run]
         forward = [decision for decision in decisions if decision.forward]
         if forward:
             order = 1 + max(decision.depth for decision in forward)
@@ -50,7 +50,7 @@ def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = Fa
         yield f"{indent}{line}{f' ({times} times)' * (times > 1)}"
         if inner is not None:
             yield from _lines(planner, inner, indent + "  ", reversed_=(inner, True) in planner.plans)
-    for line in dict.fromkeys(_carried(family, plan.collapse.sharing.directions) for family in plan.collapse.families):
+    for line in dict.fromkeys(_carried(group, plan.collapse.sharing.directions) for group in plan.collapse.groups):
         yield indent + line
     for body in dict.fromkeys(plan.nested):
         if inner_lines := list(_lines(planner, body, indent + "  ")):
@@ -75,9 +75,9 @@ def _why(plan: Plan, nest: Node, decisions: Sequence[Decision]) -> str:
     return f"since {reason or 'it has few inputs'}{f'; {rows}' if rows else ''}"
 
 
-def _carried(family: Family, directions: Sequence[Direction]) -> str:
-    operators = sorted(family.algebra.operators.values(), key=lambda operator: operator.degree)
-    counts = [family.width_of(operator) for operator in operators]
+def _carried(group: JetGroup, directions: Sequence[Direction]) -> str:
+    operators = sorted(group.algebra.operators.values(), key=lambda operator: operator.degree)
+    counts = [group.width_of(operator) for operator in operators]
     seeds = list(dict.fromkeys(seed for direction in directions for seed, _ in direction))
     names = [_direction_name(direction, number, seeds) for number, direction in enumerate(directions)]
     listed = [
@@ -90,14 +90,14 @@ def _carried(family: Family, directions: Sequence[Direction]) -> str:
 
 def _direction_name(direction: Direction, number: int, seeds: Sequence[Node]) -> str:
     (seed, tangent), *others = direction
-    places = lanes.places_of(tangent).values()
+    places = named_axes.places_of(tangent).values()
     if others or (not places and (tangent.level or tangent.op.name == "constant") and tangent.size > 1):
         return f"v{number}"
     argument = "xyzw"[seeds.index(seed)] if len(seeds) <= 4 else f"x{seeds.index(seed)}."
-    return argument + ",".join(str(p) if isinstance(p, int) else "ijklmn"[p.label.name[1] % 6] for p in places)
+    return argument + ",".join(str(p) if isinstance(p, int) else "ijklmn"[p.axis_name.key[1] % 6] for p in places)
 
 
-def _operator_name(operator: Operator, names: Sequence[str]) -> str:
+def _operator_name(operator: DiffOperator, names: Sequence[str]) -> str:
     def term_name(term: Term, coefficient: Fraction, weighted: bool) -> str:
         factors = "".join(f"∂{names[d]}{f'^{n}' * (n > 1)}" for d, n in Counter(term.directions).items())
         scale = "" if abs(coefficient) == 1 else f"{float(abs(coefficient)):.3g} "

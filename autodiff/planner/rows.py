@@ -5,25 +5,25 @@ from fractions import Fraction
 from typing import Any
 
 from autodiff.planner.jets import JET, Facts
-from autodiff.planner.lanes import COLLECT, LANE, TOTAL, Label
+from autodiff.planner.named_axes import BIND_AXIS, PSUM, UNBIND_AXIS, AxisName
 from autodiff.planner.sharing import is_extreme
 from prims.ir.axes import MIXED, follow_axis
 from prims.ir.graph import Node, fold, topological
 from prims.primitives import build, elementwise as ew, reduction, shape
 
 # Where a node has the rows: along an axis, in the lanes of a label, `MIXED`, or `None` if they do not reach it.
-Rows = int | Label | None
+BatchPosition = int | AxisName | None
 
 
-def _follow(node: Node, rows: list[Rows]) -> Sequence[Rows]:
+def _follow(node: Node, rows: list[BatchPosition]) -> Sequence[BatchPosition]:
     present = {where for where in rows if where is not None}
     if node.op is JET:
         return [rows[0] if all(where is None for where in rows[2::2]) else MIXED]
-    if node.op is LANE and rows[0] == node.params["axis"]:
-        return [node.params["label"]]
-    if node.op in (COLLECT, TOTAL) and rows[0] == node.params["label"]:
+    if node.op is BIND_AXIS and rows[0] == node.params["axis"]:
+        return [node.params["axis_name"]]
+    if node.op in (UNBIND_AXIS, PSUM) and rows[0] == node.params["axis_name"]:
         return [node.params.get("axis", MIXED)]
-    if any(isinstance(where, Label) for where in present):
+    if any(isinstance(where, AxisName) for where in present):
         return [present.pop() if len(present) == 1 else MIXED] * len(node.types)
     return follow_axis(node, rows)  # type: ignore[arg-type]
 
@@ -34,7 +34,7 @@ class RowMap:
     def __init__(self, sources: Mapping[Node, int]) -> None:
         self._rows: dict[Node, Any] = dict(sources)
 
-    def __getitem__(self, node: Node) -> Rows:
+    def __getitem__(self, node: Node) -> BatchPosition:
         return fold([node], self._rows, _follow)[0]
 
     def first_to_mix(self, outputs: Sequence[Node]) -> str:
@@ -45,15 +45,15 @@ class RowMap:
     def spread(self, weight: Node, like: Node) -> Node | None:
         """One weight per row, in the shape of `like`; `None` if that has no rows."""
         where, flat = self[like], build.reshape(weight, (weight.size,))
-        if isinstance(where, Label):
-            return build.broadcast_to(LANE(flat, label=where, axis=0), like.shape)
+        if isinstance(where, AxisName):
+            return build.broadcast_to(BIND_AXIS(flat, axis_name=where, axis=0), like.shape)
         return None if where in (None, MIXED) else build.broadcast_along(flat, like.shape, [where or 0])
 
 
 def rows_between(seeds: Sequence[Node], target: Node, facts: Facts) -> RowMap | None:
     """The axis of the seeds that runs in step with the only long axis of `target`, if there is one."""
     long = [axis for axis, size in enumerate(target.shape) if size != 1]
-    if len(long) != 1 or any(seed in facts[other].marks for seed in seeds for other in seeds if other is not seed):
+    if len(long) != 1 or any(seed in facts[other].tags for seed in seeds for other in seeds if other is not seed):
         return None
     for axis in range(min(seed.ndim for seed in seeds)):
         if all(seed.shape[axis] == target.size for seed in seeds):

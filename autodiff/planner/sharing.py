@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from autodiff.planner import lanes, sparse
-from autodiff.planner.jets import CUT, MARK, Direction, Facts, directions_of, repeated_core
+from autodiff.planner import named_axes, one_hot
+from autodiff.planner.jets import OPAQUE_TAG, TAG, Direction, Facts, directions_of, repeated_core
 from prims.ir.graph import Node, fold, topological
 from prims.ir.interpreter import constant_value
 from prims.ir.types import DType, float_limits, without
@@ -21,10 +21,10 @@ def _copy(outputs: Sequence[Node], done: dict[Node, Node], facts: Facts, keep: C
     """The graph without its marks, up to its cuts."""
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        return inputs if node.op is MARK and node not in keep else node.rebuild(inputs)
+        return inputs if node.op is TAG and node not in keep else node.rebuild(inputs)
 
     def enter(node: Node) -> bool:
-        if facts[node].marks and node.op is not CUT:
+        if facts[node].tags and node.op is not OPAQUE_TAG:
             return True
         done[node] = node.results if node.op.multiple else node  # type: ignore[assignment]
         return False
@@ -51,59 +51,59 @@ class Sharing:
         self.facts = facts
         self._bare: dict[Node, Node] = {}
         self._needed: dict[Node, frozenset[Node]] = {}
-        self._plain = {node: self._without_marks(node) for node in jets}
+        self._plain = {node: self._without_tags(node) for node in jets}
         seeds = {seed for _, directions in self._plain.values() for direction in directions for seed, _ in direction}
-        self._seeds = {seed for seed in seeds if seed.op not in (MARK, CUT)}
+        self._seeds = {seed for seed in seeds if seed.op not in (TAG, OPAQUE_TAG)}
         self._common: dict[Node, Node] = {}
         self.directions: list[Direction] = []
         self._numbers: dict[Direction, int] = {}
 
     def bare(self, node: Node) -> Node:
         """The node without marks, where it holds no jet that needs them."""
-        return node if self.facts[node].exposed else _copy([node], self._bare, self.facts, ())[0]
+        return node if self.facts[node].reads_jets else _copy([node], self._bare, self.facts, ())[0]
 
-    def _needed_marks(self, target: Node) -> frozenset[Node]:
+    def _needed_tags(self, target: Node) -> frozenset[Node]:
         """The marks that some use of their value does not pass through."""
         if target not in self._needed:
             self.bare(target)
-            order = topological([target], enter=lambda node: node.op is not CUT)
-            read = {target, *[x for node in order if node.op is not MARK for x in node.inputs]}
+            order = topological([target], enter=lambda node: node.op is not OPAQUE_TAG)
+            read = {target, *[x for node in order if node.op is not TAG for x in node.inputs]}
             passing: dict[Node, set[Node]] = {}
             for node in (node for node in read if not node.op.multiple):
                 value, chain = self.bare(node), set()
-                while node.op is MARK:
+                while node.op is TAG:
                     chain.add(node)
                     node = node.inputs[0]
                 passing[value] = passing.get(value, chain) & chain
-            marks = (node for node in order if node.op is MARK)
-            self._needed[target] = frozenset(mark for mark in marks if mark not in passing[self.bare(mark)])
+            tags = (node for node in order if node.op is TAG)
+            self._needed[target] = frozenset(tag for tag in tags if tag not in passing[self.bare(tag)])
         return self._needed[target]
 
-    def _without_marks(self, jet: Node) -> tuple[Node, list[Direction]]:
+    def _without_tags(self, jet: Node) -> tuple[Node, list[Direction]]:
         target = jet.inputs[0]
         while target.op is shape.reshape:
             target = target.inputs[0]
-        directions = [[pair for pair in d if pair[0] in self.facts[target].marks] for d in directions_of(jet)]
-        keep = self._needed_marks(target).intersection(mark for direction in directions for mark, _ in direction)
+        directions = [[pair for pair in d if pair[0] in self.facts[target].tags] for d in directions_of(jet)]
+        keep = self._needed_tags(target).intersection(tag for direction in directions for tag, _ in direction)
         done = {} if keep else self._bare
         (copied,) = _copy([target], done, self.facts, keep)
-        return copied, [tuple((done[mark], tangent) for mark, tangent in direction) for direction in directions]
+        return copied, [tuple((done[tag], tangent) for tag, tangent in direction) for direction in directions]
 
-    def _marked(self, node: Node) -> Node:
+    def _tagged(self, node: Node) -> Node:
         def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
             results = node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
-            return [MARK(new) if old in self._seeds else new for old, new in zip(node.results, results)]
+            return [TAG(new) if old in self._seeds else new for old, new in zip(node.results, results)]
 
         def enter(node: Node) -> bool:
-            if node.op is CUT:
+            if node.op is OPAQUE_TAG:
                 self._common[node] = node
-            return node.op is not CUT
+            return node.op is not OPAQUE_TAG
 
         return fold([node], self._common, visit, topological([node], self._common, enter))[0]
 
     def canonical(self, jet: Node) -> tuple[Node, list[Direction]]:
         target, directions = self._plain[jet]
-        return self._marked(target), [tuple((self._marked(seed), self.bare(t)) for seed, t in d) for d in directions]
+        return self._tagged(target), [tuple((self._tagged(seed), self.bare(t)) for seed, t in d) for d in directions]
 
     def numbered(
         self, target: Node, directions: Sequence[Direction], coefficient: Fraction
@@ -121,7 +121,7 @@ class Sharing:
             for at, factor in enumerate(factors):
                 exponent = 4 * round((_exponent(factor) + _exponent(coefficient) / len(keys)) / 4)
                 size = 2.0 ** max(4 - reach, min(exponent, reach - 4))
-                keys[at] = tuple((seed, sparse.scale(tangent, size)) for seed, tangent in keys[at])
+                keys[at] = tuple((seed, one_hot.scale(tangent, size)) for seed, tangent in keys[at])
                 total /= Fraction(size)
         for key in keys:
             if key not in self._numbers:
@@ -137,9 +137,9 @@ class Sharing:
             key: Direction = (units[0][:2],)
             factor = units[0][2]
         else:
-            moving = {seed for seed, *_ in units}
+            active = {seed for seed, *_ in units}
             key, factor = (
-                tuple(sorted((p for p in direction if p[0] in moving), key=lambda p: p[0].serial)),
+                tuple(sorted((p for p in direction if p[0] in active), key=lambda p: p[0].serial)),
                 Fraction(1),
             )
         return key, factor
@@ -150,10 +150,10 @@ class Sharing:
     def _as_unit(self, tangent: Node) -> tuple[Node, Fraction]:
         """A constant that is a multiple of a coordinate direction, as that direction and the multiple."""
         row = repeated_core(tangent)
-        if row.op is lanes.LANE and row.shape == tangent.shape == (row.params["label"].size,):
+        if row.op is named_axes.BIND_AXIS and row.shape == tangent.shape == (row.params["axis_name"].size,):
             matrix = self._searched(row.inputs[0])
             if matrix is not None and np.array_equal(matrix, np.eye(tangent.size)):
-                return lanes.unit(tangent.type, {0: lanes.Run(row.params["label"])}), Fraction(1)
+                return named_axes.unit(tangent.type, {0: named_axes.AxisIndex(row.params["axis_name"])}), Fraction(1)
         value = self._searched(tangent)
         if value is None or not np.all(np.isfinite(value)):
             return tangent, Fraction(1)
@@ -165,4 +165,4 @@ class Sharing:
         entries = np.ravel(value[tuple(places.get(axis, slice(None)) for axis in range(value.ndim))])
         if np.any(entries != entries[0]):
             return tangent, Fraction(1)
-        return lanes.unit(tangent.type, places), Fraction(float(entries[0]))
+        return named_axes.unit(tangent.type, places), Fraction(float(entries[0]))

@@ -122,7 +122,7 @@ def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] |
 
 
 def _unrolled(node: Node, inputs: list[Node]) -> list[Node] | None:
-    """A sum over a block of directions or a few features, as additions. They fuse with what computes the terms."""
+    """A sum over a batch of directions or a few features, as additions. They fuse with what computes the terms."""
     if node.op is not reduction.reduce_sum or len(node.params["axes"]) != 1 or is_narrow(node.dtype):
         return None
     (x,), (axis,) = inputs, node.params["axes"]

@@ -11,20 +11,20 @@ from prims.ir.program import Program
 from prims.ir.types import without
 from prims.primitives import elementwise as ew, reduction, shape
 
-# These may act on each block's share of a sum before the shares are added.
+# These may act on each tile's share of a sum before the shares are added.
 _LINEAR = (ew.add, ew.sub, shape.reshape, shape.transpose, reduction.reduce_sum)
 # A value this many times smaller than the largest may be held whole.
 _LIGHTER = 16
 
 
 class Read(NamedTuple):
-    """A node, read in blocks along an axis, or whole if that is `None`."""
+    """A node, read in tiles along an axis, or whole if that is `None`."""
 
     node: Node
     axis: int | None
 
     def behind_broadcast(self) -> "Read":
-        """A broadcast is never stored: a block reads its operand, and repeats that."""
+        """A broadcast is never stored: a tile reads its operand, and repeats that."""
         node, axis = self
         if node.op is not shape.broadcast:
             return self
@@ -35,9 +35,9 @@ class Read(NamedTuple):
 @dataclass
 class TiledRegion:
     count: int
-    # The nodes that are computed in blocks, with the axis of their rows.
+    # The nodes that are computed in tiles, with the axis of their rows.
     axis: dict[Node, int] = field(default_factory=dict)
-    # The nodes of which each block computes a share, with the reducer that joins the shares.
+    # The nodes of which each tile computes a share, with the reducer that joins the shares.
     reducer: dict[Node, str] = field(default_factory=dict)
     # How all of those read their operands.
     reads: dict[Node, list[Read]] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class TiledRegion:
     stored: set[tuple[Node, Node]] = field(default_factory=set)
 
     def sources(self, node: Node) -> list[tuple[Read, bool]]:
-        """What a node reads, and whether each is computed in the same block."""
+        """What a node reads, and whether each is computed in the same tile."""
         if node not in self.reads:
             return [(Read(x, None), False) for x in node.inputs]
         reads = [read.behind_broadcast() for read in self.reads[node]]
@@ -106,7 +106,7 @@ def find_rows(program: Program, seed: Node, axis: int, *, light_too: bool = Fals
 
 
 def loop_results(program: Program, rows: TiledRegion) -> Sequence[list[Node]]:
-    """What each loop must give. A block that needs a finished result waits for the next loop, which recomputes."""
+    """What each loop must give. A tile that needs a finished result waits for the next loop, which recomputes."""
     stage = rows.stages(program)
     live, whole = set(program.outputs), set(program.outputs)
     for node in reversed(program.nodes):
@@ -120,7 +120,7 @@ def loop_results(program: Program, rows: TiledRegion) -> Sequence[list[Node]]:
     return [loops[number] for number in sorted(loops)]
 
 
-def block_nodes(program: Program, rows: TiledRegion, results: Sequence[Node]) -> tuple[list[Node], list[Read]]:
+def tile_nodes(program: Program, rows: TiledRegion, results: Sequence[Node]) -> tuple[list[Node], list[Read]]:
     """The nodes of one loop's body, and what they read from outside it."""
     needed, outside = set(results), dict[Read, None]()
     for node in reversed(program.nodes):

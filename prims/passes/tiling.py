@@ -1,6 +1,6 @@
-"""Tiling: run what maps over rows block by block, forward and backward together, and add up the reductions.
+"""Tiling: run what maps over rows tile by tile, forward and backward together, and add up the reductions.
 
-TiledRegion that do not fill a last block get a block of their own size, so nothing is padded. On a CPU the blocks are
+Rows that do not fill a last tile get a tile of their own size, so nothing is padded. On a CPU the tiles are
 shared out among threads, and each has a loop of its own.
 """
 
@@ -12,9 +12,9 @@ from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.options import options
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, replaced, without
-from prims.passes.blocks import MOST_PARTS, Blocks, choose_blocks
-from prims.passes.rows import Read, block_nodes, loop_results
+from prims.passes.rows import Read, loop_results, tile_nodes
 from prims.passes.simplify import simplify
+from prims.passes.tile_choice import MOST_PARTS, Tiles, choose_tiles
 from prims.primitives import build, elementwise as ew, reduction, shape
 from prims.primitives.accumulation import accumulator
 from prims.primitives.control import scan
@@ -30,22 +30,22 @@ _MOST_DEPTH = 4
 def tile(program: Program, target: Target, depth: int = _MOST_DEPTH) -> Program:
     settled = program
     for _ in range(MOST_PARTS if depth else 0):
-        if (blocks := choose_blocks(program, target)) is None:
+        if (tiles := choose_tiles(program, target)) is None:
             break
-        # Cutting into blocks leaves transposes that move nothing, which the next round would take for large values.
-        program = simplify(Program.build(program.input_types, partial(_tiled, program, blocks, target, depth)))
-        settled = settled if blocks.tentative else program
+        # Cutting into tiles leaves transposes that move nothing, which the next round would take for large values.
+        program = simplify(Program.build(program.input_types, partial(_tiled, program, tiles, target, depth)))
+        settled = settled if tiles.tentative else program
     return settled
 
 
-def _tiled(program: Program, blocks: Blocks, target: Target, depth: int, *inputs: Node) -> list[Node]:
-    return _Tiler(program, blocks, target, depth, inputs).outputs()
+def _tiled(program: Program, tiles: Tiles, target: Target, depth: int, *inputs: Node) -> list[Node]:
+    return _Tiler(program, tiles, target, depth, inputs).outputs()
 
 
 class _Tiler:
-    def __init__(self, program: Program, blocks: Blocks, target: Target, depth: int, inputs: Sequence[Node]) -> None:
+    def __init__(self, program: Program, tiles: Tiles, target: Target, depth: int, inputs: Sequence[Node]) -> None:
         self.program, self.target, self.depth = program, target, depth
-        self.rows, self.size, self.shards, self.threads, self.budget, _ = blocks
+        self.rows, self.size, self.shards, self.threads, self.budget, _ = tiles
         self.steps = self.rows.count // (self.shards * self.size * self.threads) * self.threads
         self.left_over = self.rows.count // self.shards - self.steps * self.size
         self.whole: dict[Node, Node] = dict(zip(program.inputs, inputs))
@@ -57,7 +57,7 @@ class _Tiler:
 
     def _loop(self, results: Sequence[Node]) -> None:
         rows = self.rows
-        nodes, outside = block_nodes(self.program, rows, results)
+        nodes, outside = tile_nodes(self.program, rows, results)
         values = dict(zip(outside, fold([read.node for read in outside], self.whole, copy_equation)))
         # Scalar constants are written into the body, where XLA can fold them.
         consts = [read for read in outside if read.axis is None and (read.node.level or read.node.size != 1)]
@@ -73,12 +73,12 @@ class _Tiler:
             given |= zip(
                 [*consts, *[read for read, _ in cut]], [*inputs[: len(consts)], *inputs[len(consts) + len(shares) :]]
             )
-            block = self._block(nodes, given, size * self.shards)
-            sums = [_COMBINE[rows.reducer[x]](so_far, block[x]) for x, so_far in zip(shares, inputs[len(consts) :])]
-            return sums + [block[node] for node in stacked]
+            computed = self._one_tile(nodes, given, size * self.shards)
+            sums = [_COMBINE[rows.reducer[x]](so_far, computed[x]) for x, so_far in zip(shares, inputs[len(consts) :])]
+            return sums + [computed[node] for node in stacked]
 
         fixed = [values[read] for read in consts]
-        xs = [self._blocks(values[read], axis) for read, axis in cut]
+        xs = [self._tiles(values[read], axis) for read, axis in cut]
         totals = [ArrayType(x.shape, accumulator(x.dtype)) if rows.reducer[x] == "sum" else x.type for x in shares]
         types = [*[x.type for x in fixed], *totals, *[ArrayType(x.shape[1:], x.dtype) for x in xs]]
         body = Program.build(types, lambda *inputs: step(self.size, *inputs))
@@ -113,15 +113,15 @@ class _Tiler:
         results = parallel.bind(passed + parts, {"body": body, "consts": len(passed), "count": self.threads})
         by_result = [results[at :: len(body.outputs)] for at in range(len(body.outputs))]
         sums = [reduce(_COMBINE[self.rows.reducer[x]], terms) for x, terms in zip(shares, by_result)]
-        return sums + [build.concatenate(blocks, 0) for blocks in by_result[len(shares) :]]
+        return sums + [build.concatenate(tiles, 0) for tiles in by_result[len(shares) :]]
 
-    def _block(self, nodes: Sequence[Node], given: dict[Read, Node], count: int) -> dict[Node, Node]:
-        block: dict[Node, Node] = {}
+    def _one_tile(self, nodes: Sequence[Node], given: dict[Read, Node], count: int) -> dict[Node, Node]:
+        computed: dict[Node, Node] = {}
 
         def operand(read: Read, same: bool) -> Node:
             node, axis = read
             if node.op is not shape.broadcast:
-                return block[node] if same else given[read]
+                return computed[node] if same else given[read]
             kept = without(tuple(range(node.ndim)), node.params["axes"])
             inner = operand(Read(node.inputs[0], kept.index(axis) if axis in kept else None), same)
             return resized(node, [inner], {} if axis is None else {axis: count})[0]
@@ -130,14 +130,14 @@ class _Tiler:
             inputs = [operand(read, same) for read, (_, same) in zip(self.rows.reads[node], self.rows.sources(node))]
             if self.rows.reducer.get(node) == "sum":
                 inputs = [build.convert(x, accumulator(x.dtype)) for x in inputs]
-            (block[node],) = resized(node, inputs, {self.rows.axis[node]: count} if node in self.rows.axis else {})
-        return block
+            (computed[node],) = resized(node, inputs, {self.rows.axis[node]: count} if node in self.rows.axis else {})
+        return computed
 
     def _by_shard(self, x: Node, axis: int) -> Node:
         return build.reshape(x, (*x.shape[:axis], self.shards, x.shape[axis] // self.shards, *x.shape[axis + 1 :]))
 
-    def _blocks(self, x: Node, axis: int) -> Node:
-        """The full blocks of `x`, along a new first axis."""
+    def _tiles(self, x: Node, axis: int) -> Node:
+        """The full tiles of `x`, along a new first axis."""
         filled = build.slice_axis(self._by_shard(x, axis), axis + 1, 0, self.steps * self.size)
         split = build.reshape(filled, (*x.shape[:axis], self.shards, self.steps, self.size, *x.shape[axis + 1 :]))
         return build.reshape(
@@ -150,10 +150,10 @@ class _Tiler:
         )
         return build.reshape(rest, replaced(x.shape, axis, self.shards * self.left_over))
 
-    def _joined(self, blocks: Node, rest: Node | None, axis: int) -> Node:
-        """The inverse of `_blocks` and `_rest`."""
-        before, after = blocks.shape[1 : axis + 1], blocks.shape[axis + 2 :]
-        moved = build.move_axis(self._by_shard(blocks, axis + 1), 0, axis + 1)
+    def _joined(self, tiles: Node, rest: Node | None, axis: int) -> Node:
+        """The inverse of `_tiles` and `_rest`."""
+        before, after = tiles.shape[1 : axis + 1], tiles.shape[axis + 2 :]
+        moved = build.move_axis(self._by_shard(tiles, axis + 1), 0, axis + 1)
         parts = [build.reshape(moved, (*before, self.shards, self.steps * self.size, *after))]
         parts += [self._by_shard(rest, axis)] if rest else []
         return build.reshape(build.concatenate(parts, axis + 1), (*before, self.rows.count, *after))

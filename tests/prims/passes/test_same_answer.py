@@ -7,7 +7,7 @@ import pytest
 import autodiff as ad
 import autodiff.numpy as xp
 from prims.ir import interpreter
-from prims.passes import blocks
+from prims.passes import tile_choice
 from prims.primitives import elementwise
 
 pytestmark = pytest.mark.usefixtures("float32")
@@ -74,7 +74,7 @@ def test_a_zero_keeps_its_sign(name):
     ("dtype", "budget", "threads"), [(jnp.bfloat16, None, 1), (jnp.float16, 2**12, 1), (jnp.bfloat16, 2**12, 2)]
 )
 def test_narrow_sums_accumulate_in_float32(dtype, budget, threads, monkeypatch):
-    monkeypatch.setattr(blocks, "_WORK_PER_LAUNCH", 1)
+    monkeypatch.setattr(tile_choice, "_WORK_PER_LAUNCH", 1)
 
     def sums(xp, x):
         w = xp.ones((2, 8), dtype)

@@ -5,7 +5,7 @@ import pytest
 import autodiff as ad
 import autodiff.numpy as xp
 from prims.cost import peak_bytes
-from prims.passes import blocks
+from prims.passes import tile_choice
 from prims.runtime.threads import has_threads
 from tests.support.counting import interpreted
 
@@ -52,7 +52,7 @@ def loops_in(program):
 @pytest.mark.parametrize(("rows", "threads"), [(256, 1), (251, 1), (256, 2), (251, 3)])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_tiling_keeps_the_result(name, rows, threads, monkeypatch):
-    monkeypatch.setattr(blocks, "_WORK_PER_LAUNCH", 1)
+    monkeypatch.setattr(tile_choice, "_WORK_PER_LAUNCH", 1)
     f, xs = PROGRAMS[name], rng.uniform(0.5, 1, (rows, 2))
     with ad.options(memory_budget=2048, threads=threads):
         program = ad.make_program(f)(PARAMS, xs)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from autodiff.derivatives import support
-from autodiff.planner import lanes
-from autodiff.planner.lanes import SPIKE
+from autodiff.planner import named_axes
+from autodiff.planner.named_axes import ONE_HOT
 from prims.ir.axes import axis_map, resized
 from prims.ir.graph import Node
 from prims.ir.types import is_float
@@ -15,11 +15,13 @@ from prims.primitives.uniform import uniform_value
 
 def apply_linear(node: Node, inputs: Sequence[Node], linear_in: Sequence[int]) -> Sequence[Node]:
     """`node.rebuild(inputs)`, for an equation that is linear in the operands at `linear_in` together."""
-    moving = [at for at in linear_in if uniform_value(inputs[at]) != 0]
-    rule = axis_map(node) if moving and all(inputs[at].op is SPIKE for at in moving) else None
-    if rule is None or node.op is lanes.COLLECT or node.op is lanes.TOTAL:
+    active = [at for at in linear_in if uniform_value(inputs[at]) != 0]
+    rule = axis_map(node) if active and all(inputs[at].op is ONE_HOT for at in active) else None
+    if rule is None or node.op is named_axes.UNBIND_AXIS or node.op is named_axes.PSUM:
         return node.rebuild(inputs)
-    places, *others = [{rule.operands[at][axis]: p for axis, p in lanes.places_of(inputs[at]).items()} for at in moving]
+    places, *others = [
+        {rule.operands[at][axis]: p for axis, p in named_axes.places_of(inputs[at]).items()} for at in active
+    ]
     lost = places.keys() - set(rule.result)
     if None in places or any(other != places for other in others) or (lost and rule.reducer != "sum"):
         return node.rebuild(inputs)
@@ -29,25 +31,25 @@ def apply_linear(node: Node, inputs: Sequence[Node], linear_in: Sequence[int]) -
     ]
     kept = {axis: places[name] for axis, name in enumerate(rule.result) if name in places}
     results = resized(node, narrow, dict.fromkeys(kept, 1))
-    return [lanes.spike(result, kept, type_.shape) for result, type_ in zip(results, node.types)]
+    return [named_axes.one_hot(result, kept, type_.shape) for result, type_ in zip(results, node.types)]
 
 
 def _entry(x: Node, places: dict[int, Any]) -> Node:
-    own = lanes.places_of(x)
+    own = named_axes.places_of(x)
     if not own or any(places.get(axis) != place for axis, place in own.items()):
-        return lanes.entry(x, places)
-    return lanes.entry(x.inputs[0], {axis: place for axis, place in places.items() if axis not in own})
+        return named_axes.entry(x, places)
+    return named_axes.entry(x.inputs[0], {axis: place for axis, place in places.items() if axis not in own})
 
 
 def apply_bilinear(node: Node, x: Node, y: Node) -> Node:
-    if x.op is not SPIKE and y.op is not SPIKE:
+    if x.op is not ONE_HOT and y.op is not ONE_HOT:
         return node.rebuild((x, y))[0]
-    return apply_linear(node, (x, y), [0 if x.op is SPIKE else 1])[0]
+    return apply_linear(node, (x, y), [0 if x.op is ONE_HOT else 1])[0]
 
 
 def multiply(x: Node, y: Node) -> Node:
     product = elementwise.mul(x, y)
-    return apply_bilinear(product, x, y) if SPIKE in (x.op, y.op) else product
+    return apply_bilinear(product, x, y) if ONE_HOT in (x.op, y.op) else product
 
 
 def add(terms: Sequence[Node | None]) -> Node | None:
@@ -56,7 +58,7 @@ def add(terms: Sequence[Node | None]) -> Node | None:
     for term in terms:
         if total is None or term is None:
             total = total or term
-        elif total.op is SPIKE and term.op is SPIKE:
+        elif total.op is ONE_HOT and term.op is ONE_HOT:
             total = apply_linear(elementwise.add(total, term), (total, term), (0, 1))[0]
         else:
             total = elementwise.add(total, term)
@@ -65,15 +67,15 @@ def add(terms: Sequence[Node | None]) -> Node | None:
 
 def scale(x: Node, factor: float) -> Node:
     return (
-        lanes.spike(build.scale(x.inputs[0], factor), lanes.places_of(x), x.shape)
-        if x.op is SPIKE
+        named_axes.one_hot(build.scale(x.inputs[0], factor), named_axes.places_of(x), x.shape)
+        if x.op is ONE_HOT
         else build.scale(x, factor)
     )
 
 
 def cleared(x: Node) -> Node:
-    if x.op is SPIKE:
-        return lanes.spike(support.cleared(x.inputs[0]), lanes.places_of(x), x.shape)
+    if x.op is ONE_HOT:
+        return named_axes.one_hot(support.cleared(x.inputs[0]), named_axes.places_of(x), x.shape)
     return support.cleared(x)
 
 

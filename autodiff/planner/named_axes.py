@@ -20,75 +20,79 @@ from prims.primitives.constants import iota
 ROWS, DIRECTIONS = "rows", "directions"
 
 
-class Label(NamedTuple):
+class AxisName(NamedTuple):
     kind: str
     size: int
     # Labels that demand binds have a name of their own, so that substituting one never captures another.
-    name: tuple[str, int]
+    key: tuple[str, int]
 
 
-class Run(NamedTuple):
+class AxisIndex(NamedTuple):
     """The position `start + label`."""
 
-    label: Label
+    axis_name: AxisName
     start: int = 0
 
 
-Place = int | Run
+Place = int | AxisIndex
 
 
-def _lane_axes(x: ArrayType, *, label: Label, axis: int) -> AxisMap:
+def _bind_axes(x: ArrayType, *, axis_name: AxisName, axis: int) -> AxisMap:
     names = tuple(range(x.ndim))
     return AxisMap((tuple(None if at == axis else at for at in names),), without(names, (axis,)))
 
 
-def _collect_axes(x: ArrayType, *, label: Label, axis: int) -> AxisMap:
+def _unbind_axes(x: ArrayType, *, axis_name: AxisName, axis: int) -> AxisMap:
     names = tuple(range(x.ndim))
     return AxisMap((names,), (*names[:axis], None, *names[axis:]))
 
 
-def _spike_type(x: ArrayType, *, axes: tuple[int, ...], places: tuple[Place, ...], sizes: tuple[int, ...]) -> ArrayType:
+def _one_hot_type(
+    x: ArrayType, *, axes: tuple[int, ...], places: tuple[Place, ...], sizes: tuple[int, ...]
+) -> ArrayType:
     return ArrayType(tuple(dict(zip(axes, sizes)).get(axis, size) for axis, size in enumerate(x.shape)), x.dtype)
 
 
-LANE = Op("lane", lambda x, *, label, axis: ArrayType(without(x.shape, (axis,)), x.dtype), _lane_axes)
-COLLECT = Op(
-    "collect",
-    lambda x, *, label, axis: ArrayType((*x.shape[:axis], label.size, *x.shape[axis:]), x.dtype),
-    _collect_axes,
+BIND_AXIS = Op("bind_axis", lambda x, *, axis_name, axis: ArrayType(without(x.shape, (axis,)), x.dtype), _bind_axes)
+UNBIND_AXIS = Op(
+    "unbind_axis",
+    lambda x, *, axis_name, axis: ArrayType((*x.shape[:axis], axis_name.size, *x.shape[axis:]), x.dtype),
+    _unbind_axes,
 )
-TOTAL = Op("total", lambda x, *, label: x, pointwise=True)
+PSUM = Op("psum", lambda x, *, axis_name: x, pointwise=True)
 # Zero except at one place along each of `axes`, where the operand has size 1. Unit directions start as spikes.
-SPIKE = Op("spike", _spike_type)
+ONE_HOT = Op("one_hot", _one_hot_type)
 
 
 def _never_transposed(*_: Any) -> Any:
     raise AssertionError("lanes are resolved before a program is reversed")
 
 
-for _op in (LANE, COLLECT, TOTAL, SPIKE):
-    register_rule(_op, Linear(_never_transposed, moves=True, fills=_op is SPIKE))
+for _op in (BIND_AXIS, UNBIND_AXIS, PSUM, ONE_HOT):
+    register_rule(_op, Linear(_never_transposed, moves=True, fills=_op is ONE_HOT))
 
 
-def spike(x: Node, places: Mapping[int, Place], target: Sequence[int]) -> Node:
+def one_hot(x: Node, places: Mapping[int, Place], target: Sequence[int]) -> Node:
     axes = tuple(sorted(places))
     return (
-        SPIKE(x, axes=axes, places=tuple(places[a] for a in axes), sizes=tuple(target[a] for a in axes)) if axes else x
+        ONE_HOT(x, axes=axes, places=tuple(places[a] for a in axes), sizes=tuple(target[a] for a in axes))
+        if axes
+        else x
     )
 
 
 def unit(type_: ArrayType, places: Mapping[int, Place]) -> Node:
     """Ones at `places`, all along the other axes."""
     narrow = tuple(1 if axis in places else size for axis, size in enumerate(type_.shape))
-    return spike(build.full(ArrayType(narrow, type_.dtype), 1), places, type_.shape)
+    return one_hot(build.full(ArrayType(narrow, type_.dtype), 1), places, type_.shape)
 
 
 def places_of(node: Node) -> dict[int, Place]:
-    return dict(zip(node.params["axes"], node.params["places"])) if node.op is SPIKE else {}
+    return dict(zip(node.params["axes"], node.params["places"])) if node.op is ONE_HOT else {}
 
 
-def labels_in(places: Iterable[Any]) -> list[Label]:
-    return [place.label for place in places if isinstance(place, Run)]
+def names_in(places: Iterable[Any]) -> list[AxisName]:
+    return [place.axis_name for place in places if isinstance(place, AxisIndex)]
 
 
 def entry(x: Node, places: Mapping[int, Place]) -> Node:
@@ -96,51 +100,53 @@ def entry(x: Node, places: Mapping[int, Place]) -> Node:
     for axis, place in places.items():
         if x.op is shape.broadcast and axis in x.params["axes"]:
             x = shape.broadcast(x.inputs[0], shape=replaced(x.shape, axis, 1), axes=x.params["axes"])
-        elif isinstance(place, Run):
-            span = build.slice_axis(x, axis, place.start, place.start + place.label.size)
-            x = build.new_axis(LANE(span, label=place.label, axis=axis), axis)
+        elif isinstance(place, AxisIndex):
+            span = build.slice_axis(x, axis, place.start, place.start + place.axis_name.size)
+            x = build.new_axis(BIND_AXIS(span, axis_name=place.axis_name, axis=axis), axis)
         else:
             x = build.slice_axis(x, axis, place, place + 1)
     return x
 
 
-def collect_into(x: Node, label: Label, axis: int) -> Node:
+def unbind_into(x: Node, axis_name: AxisName, axis: int) -> Node:
     """Put the lanes along `axis`, which has size 1."""
-    return COLLECT(build.reshape(x, without(x.shape, (axis,))), label=label, axis=axis)
+    return UNBIND_AXIS(build.reshape(x, without(x.shape, (axis,))), axis_name=axis_name, axis=axis)
 
 
-def total(x: Node, labels: Iterable[Label]) -> Node:
-    for label in sorted(labels):
+def psum(x: Node, axis_names: Iterable[AxisName]) -> Node:
+    for axis_name in sorted(axis_names):
         places = places_of(x)
-        axes = [axis for axis, place in places.items() if label in labels_in([place])]
+        axes = [axis for axis, place in places.items() if axis_name in names_in([place])]
         if len(axes) != 1:
-            x = TOTAL(x, label=label)
+            x = PSUM(x, axis_name=axis_name)
             continue
         # Each lane has an entry of its own, so their sum lays them side by side.
-        (axis,), run = axes, places.pop(axes[0])
-        assert isinstance(run, Run)
-        laid = collect_into(x.inputs[0], label, axis)
-        x = spike(build.pad_axis(laid, axis, run.start, x.shape[axis] - run.start - label.size), places, x.shape)
+        (axis,), place = axes, places.pop(axes[0])
+        assert isinstance(place, AxisIndex)
+        laid = unbind_into(x.inputs[0], axis_name, axis)
+        x = one_hot(
+            build.pad_axis(laid, axis, place.start, x.shape[axis] - place.start - axis_name.size), places, x.shape
+        )
     return x
 
 
 def _dense(x: Node, node: Node) -> Node:
     for axis, place in places_of(node).items():
-        if isinstance(place, Run):
-            target = replaced(x.shape, axis, place.label.size)
-            own = LANE(iota(size=place.label.size, dtype=INT32), label=place.label, axis=0)
+        if isinstance(place, AxisIndex):
+            target = replaced(x.shape, axis, place.axis_name.size)
+            own = BIND_AXIS(iota(size=place.axis_name.size, dtype=INT32), axis_name=place.axis_name, axis=0)
             here = elementwise.eq(build.positions(target, axis), build.broadcast_to(own, target))
             x = build.keep_where(here, build.broadcast_to(x, target))
-        start = place.start if isinstance(place, Run) else place
+        start = place.start if isinstance(place, AxisIndex) else place
         x = build.pad_axis(x, axis, start, node.shape[axis] - start - x.shape[axis])
     return x
 
 
-def resolve_lanes(outputs: Sequence[Node], labels: Iterable[Label] | None = None) -> list[Node]:
+def resolve_named_axes(outputs: Sequence[Node], axis_names: Iterable[AxisName] | None = None) -> list[Node]:
     """Turn labels into ordinary axes, by batching what lies between each `lane` and its `collect`."""
 
     def tidy(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        if node.op is SPIKE:
+        if node.op is ONE_HOT:
             return [_dense(inputs[0], node)]
         if node.op is shape.reshape and inputs[0].op is shape.reshape:
             # Demand leaves pairs of reshapes, which would keep equal layers from being interned.
@@ -148,33 +154,37 @@ def resolve_lanes(outputs: Sequence[Node], labels: Iterable[Label] | None = None
         return node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
 
     results = fold(outputs, {}, tidy)
-    if labels is None:
-        labels = {node.params["label"] for node in topological(results) if node.op in (LANE, COLLECT, TOTAL)}
+    if axis_names is None:
+        axis_names = {
+            node.params["axis_name"] for node in topological(results) if node.op in (BIND_AXIS, UNBIND_AXIS, PSUM)
+        }
     # The label that is resolved last ends up first. Rows next to the features keep each direction's block contiguous.
-    for label in sorted(labels, key=lambda label: (label.kind != ROWS, label.name[0], -label.name[1], label.size)):
-        results = _resolve(results, label)
+    for axis_name in sorted(
+        axis_names, key=lambda axis_name: (axis_name.kind != ROWS, axis_name.key[0], -axis_name.key[1], axis_name.size)
+    ):
+        results = _resolve(results, axis_name)
     return results
 
 
-def _resolve(outputs: Sequence[Node], label: Label) -> list[Node]:
+def _resolve(outputs: Sequence[Node], axis_name: AxisName) -> list[Node]:
     def visit(node: Node, operands: list[Batched]) -> Sequence[Batched]:
         if node.op is INPUT:
             return [(node, False)]
-        if node.op not in (LANE, COLLECT, TOTAL) or node.params["label"] != label:
-            return batch_equation(node, operands, label.size)
+        if node.op not in (BIND_AXIS, UNBIND_AXIS, PSUM) or node.params["axis_name"] != axis_name:
+            return batch_equation(node, operands, axis_name.size)
         ((x, batched),) = operands
-        if node.op is LANE:
+        if node.op is BIND_AXIS:
             return [
                 (
                     _own_entries(x, node.params["axis"] + 1) if batched else build.move_axis(x, node.params["axis"], 0),
                     True,
                 )
             ]
-        x = build.with_batch(x, batched, label.size)
-        return [(build.sum_over(x, (0,)) if node.op is TOTAL else build.move_axis(x, 0, node.params["axis"]), False)]
+        x = build.with_batch(x, batched, axis_name.size)
+        return [(build.sum_over(x, (0,)) if node.op is PSUM else build.move_axis(x, 0, node.params["axis"]), False)]
 
     results = fold(outputs, {}, visit)
-    assert not any(batched for _, batched in results), f"{label} is never collected"
+    assert not any(batched for _, batched in results), f"{axis_name} is never unbound"
     return [x for x, _ in results]
 
 

@@ -19,7 +19,7 @@ from prims.primitives.control import cond
 from prims.primitives.uniform import uniform_value
 
 
-class Survey:
+class RequestAnalysis:
     def __init__(self) -> None:
         self.too_wide: set[Node] = set()
         # The orders of derivative around the body that is being planned.

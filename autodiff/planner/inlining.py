@@ -10,11 +10,11 @@ from autodiff.derivatives import requests
 from autodiff.derivatives.forward import push_forward
 from autodiff.derivatives.support import has_steep_part, support
 from autodiff.planner import limits, rows
-from autodiff.planner.jets import CUT, MARK, Direction, Facts
-from autodiff.planner.lanes import COLLECT, DIRECTIONS, LANE, ROWS, Label, Run, collect_into, unit
+from autodiff.planner.jets import OPAQUE_TAG, TAG, Direction, Facts
+from autodiff.planner.named_axes import BIND_AXIS, DIRECTIONS, ROWS, UNBIND_AXIS, AxisIndex, AxisName, unbind_into, unit
 from autodiff.planner.nesting import differentiate
+from autodiff.planner.request_analysis import RequestAnalysis, specialized, with_known_inputs
 from autodiff.planner.shortcuts import without_shortcuts
-from autodiff.planner.survey import Survey, specialized, with_known_inputs
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params
 from prims.ir.program import Program, with_bodies
@@ -44,29 +44,29 @@ class Decision:
 
 
 @dataclass
-class Opening:
+class Inlining:
     """`reversed_up_to(nest)` is the height up to which the requests of that outermost request go in reverse."""
 
-    survey: Survey
+    analysis: RequestAnalysis
     plan: Callable[..., Program]
     reversed_up_to: Callable[[Node], int]
     facts: Facts = field(default_factory=Facts)
     decisions: list[tuple[Node, Decision]] = field(default_factory=list)
     # Equations with bodies of their own, such as loops, and those bodies.
     nested: list[Program] = field(default_factory=list)
-    _open_marks: list[set[Node]] = field(default_factory=list)
+    _open_tags: list[set[Node]] = field(default_factory=list)
     _open_vmaps: int = 0
     _nest: Any = None
     _count: Callable[[], int] = field(default_factory=lambda: itertools.count().__next__)
 
-    def open(self, program: Program, arguments: Sequence[Node]) -> list[Node]:
+    def inline(self, program: Program, arguments: Sequence[Node]) -> list[Node]:
         return program.fold(arguments, self._visit)
 
     def _visit(self, node: Node, inputs: list[Node]) -> Sequence[Node]:
         if node.op is requests.vmap:
             return self._vmap(node.params, inputs)
         if node.op in requests.DERIVATIVES:
-            if not self._open_marks:
+            if not self._open_tags:
                 self._nest = node
             return self._request(node, inputs)
         return with_bodies(
@@ -79,18 +79,18 @@ class Opening:
 
     def _vmap(self, params: Params, inputs: list[Node]) -> list[Node]:
         # Named by depth, so that two maps over the same rows share their work.
-        label = Label(ROWS, params["size"], ("opened", self._open_vmaps))
-        lanes = [LANE(x, label=label, axis=0) for x in inputs[: params["mapped"]]]
+        name = AxisName(ROWS, params["size"], ("inlining", self._open_vmaps))
+        one_row = [BIND_AXIS(x, axis_name=name, axis=0) for x in inputs[: params["mapped"]]]
         self._open_vmaps += 1
-        outputs = self.open(params["body"], lanes + inputs[params["mapped"] :])
+        outputs = self.inline(params["body"], one_row + inputs[params["mapped"] :])
         self._open_vmaps -= 1
-        return [COLLECT(y, label=label, axis=0) for y in outputs]
+        return [UNBIND_AXIS(y, axis_name=name, axis=0) for y in outputs]
 
     def _request(self, node: Node, inputs: list[Node]) -> Sequence[Node]:
         decision = self._decide(node)
         recorded = len(self.decisions)
         self.decisions.append((self._nest, decision))
-        if not self._open_marks and self._is_lone_and_wide(node):
+        if not self._open_tags and self._is_lone_and_wide(node):
             return self._pushed(node, inputs, decision)
         if decision.forward and (results := self._forward(node, inputs, decision)) is not None:
             return results
@@ -100,7 +100,7 @@ class Opening:
 
     def _is_lone_and_wide(self, node: Node) -> bool:
         """A jvp from many arrays to many, as in an hvp in a model's weights. Each of its jets would list them all."""
-        inner = self.survey.requests_in(node.params["body"])
+        inner = self.analysis.requests_in(node.params["body"])
         return _is_wide_jvp(node) and len(node.params["of"]) > _MOST_ARGUMENTS and not any(map(_is_wide_jvp, inner))
 
     def _pushed(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
@@ -113,14 +113,14 @@ class Opening:
     def _planned_apart(self, node: Node, arguments: list[Node], decision: Decision) -> tuple[Program, list[Node]]:
         """The plan of a request's body, and its arguments."""
         decision.inner, arguments = specialized(node.params["body"], arguments, len(node.params["wrt"]), self.facts)
-        outer, self.survey.orders_around = self.survey.orders_around, self._orders_around() + 1
+        outer, self.analysis.orders_around = self.analysis.orders_around, self._orders_around() + 1
         try:
             return self.plan(decision.inner, to_reverse=not decision.forward), arguments
         finally:
-            self.survey.orders_around = outer
+            self.analysis.orders_around = outer
 
     def _decide(self, node: Node) -> Decision:
-        depth, pins = len(self._open_marks), self.survey.pins(node)
+        depth, pins = len(self._open_tags), self.analysis.pins(node)
         inputs = sum(node.inputs[at].size for at in node.params["wrt"])
         if node.op is requests.derivative:
             return Decision(node, True, "jvp is always forward", depth=depth)
@@ -130,35 +130,37 @@ class Opening:
             return Decision(node, False, "a custom_vjp pins it to reverse", depth=depth)
         if requests.FORWARD in pins and (inputs <= _MOST_PINNED_DIRECTIONS or node.params["mode"] == requests.FORWARD):
             return Decision(node, True, "a while_loop pins it to forward", depth=depth)
-        if node in self.survey.too_wide or (node.op is requests.gradient and len(node.params["wrt"]) > _MOST_ARGUMENTS):
+        if node in self.analysis.too_wide or (
+            node.op is requests.gradient and len(node.params["wrt"]) > _MOST_ARGUMENTS
+        ):
             return Decision(node, False, _many_inputs(node), depth=depth)
-        return Decision(node, self.survey.height(node) > self.reversed_up_to(self._nest), depth=depth)
+        return Decision(node, self.analysis.height(node) > self.reversed_up_to(self._nest), depth=depth)
 
-    def _marked(self, node: Node, inputs: list[Node]) -> list[Node]:
+    def _tagged(self, node: Node, inputs: list[Node]) -> list[Node]:
         """The operands, with a mark on each argument and a cut on whatever holds jets or finished marks."""
-        depth, live, wrt = len(self._open_marks), set().union(*self._open_marks), set(node.params["wrt"])
+        depth, live, wrt = len(self._open_tags), set().union(*self._open_tags), set(node.params["wrt"])
         # The tangents of a jvp are never looked behind, so they stay as they are.
         count = len(node.params["body"].inputs) if node.op is requests.derivative else len(inputs)
         facts = [self.facts[x] for x in inputs[:count]]
-        marked = list(inputs)
+        tagged = list(inputs)
         for at, (x, fact) in enumerate(zip(inputs, facts)):
-            if fact.exposed or fact.ordered or not fact.marks <= live:
-                marked[at] = CUT(x, depth=depth, slot=at if at in wrt else -1)
-            elif at in wrt and not (x in live and sum(x in other.marks for other in facts) == 1):
-                marked[at] = MARK(x, depth=depth, slot=at)
-        return marked
+            if fact.reads_jets or fact.ordered or not fact.tags <= live:
+                tagged[at] = OPAQUE_TAG(x, depth=depth, slot=at if at in wrt else -1)
+            elif at in wrt and not (x in live and sum(x in other.tags for other in facts) == 1):
+                tagged[at] = TAG(x, depth=depth, slot=at)
+        return tagged
 
     def _forward(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node] | None:
         """The results as jets, or `None` if the request proves too wide."""
-        marked = self._marked(node, inputs)
-        arguments, extra = requests.split_operands(node, marked)
-        self._open_marks.append({x for x in marked if x.op in (MARK, CUT)})
+        tagged = self._tagged(node, inputs)
+        arguments, extra = requests.split_operands(node, tagged)
+        self._open_tags.append({x for x in tagged if x.op in (TAG, OPAQUE_TAG)})
         start = len(self.facts)
-        values = self.open(node.params["body"], arguments)
-        self._open_marks.pop()
+        values = self.inline(node.params["body"], arguments)
+        self._open_tags.pop()
         sources, outputs = [arguments[at] for at in node.params["wrt"]], [values[at] for at in node.params["of"]]
         # Operands may read the marks and cuts of enclosing requests, which this one must not differentiate behind.
-        operands = set(marked).union(*[self.facts[x].marks for x in marked[: len(arguments)]], *self._open_marks)
+        operands = set(tagged).union(*[self.facts[x].tags for x in tagged[: len(arguments)]], *self._open_tags)
 
         def push(targets: Sequence[Node], direction: Direction) -> list[Node]:
             before = self._facts_known(targets) - start
@@ -183,13 +185,13 @@ class Opening:
         ]
         decision.width = sum(widths)
         if decision.reason is None and sum(width > 1 for width in widths) > _MOST_WIDE_ARGUMENTS:
-            self.survey.too_wide.add(node)
+            self.analysis.too_wide.add(node)
             decision.reason, decision.rows = _many_inputs(node), None
             return None
         return values + [self._gradient(x, *found, push) for x, found in zip(sources, per_row)]
 
     def _orders_around(self) -> int:
-        return self.survey.orders_around + len(self._open_marks)
+        return self.analysis.orders_around + len(self._open_tags)
 
     def _facts_known(self, nodes: Sequence[Node]) -> int:
         """How large the graph is, with these nodes in it."""
@@ -197,19 +199,18 @@ class Opening:
             self.facts[node]
         return len(self.facts)
 
-    def _basis(self, type_: ArrayType, skip: Sequence[int] = ()) -> tuple[Node, dict[int, Label]]:
+    def _basis(self, type_: ArrayType, skip: Sequence[int] = ()) -> tuple[Node, dict[int, AxisName]]:
         """A unit array with a label for each axis that is not in `skip`."""
         long = [axis for axis, size in enumerate(type_.shape) if size != 1 and axis not in skip]
-        labels = {axis: Label(DIRECTIONS, type_.shape[axis], ("opened", self._count())) for axis in long}
-        return unit(type_, {axis: Run(label) for axis, label in labels.items()}), labels
+        names = {axis: AxisName(DIRECTIONS, type_.shape[axis], ("inlining", self._count())) for axis in long}
+        return unit(type_, {axis: AxisIndex(name) for axis, name in names.items()}), names
 
     def _columns(self, x: Node, outputs: Sequence[Node], push: Callable[..., list[Node]]) -> list[Node]:
         if not x.size:
             return [build.zeros(ArrayType(y.shape + x.shape, y.dtype)) for y in outputs]
-        tangent, labels = self._basis(x.type)
+        tangent, names = self._basis(x.type)
         return [
-            _collected(build.reshape(t, t.shape + (1,) * x.ndim), labels, t.ndim)
-            for t in push(outputs, ((x, tangent),))
+            _unbound(build.reshape(t, t.shape + (1,) * x.ndim), names, t.ndim) for t in push(outputs, ((x, tangent),))
         ]
 
     def _per_row(
@@ -249,12 +250,12 @@ class Opening:
     ) -> Node:
         if not x.size or not terms:
             return build.zeros(x.type)
-        tangent, labels = self._basis(x.type, row_axes)
+        tangent, names = self._basis(x.type, row_axes)
         pushed = push([y for y, _ in terms], ((x, tangent),))
         slope = build.add_all(build.convert(build.scale(t, factor), x.dtype) for t, (_, factor) in zip(pushed, terms))
         assert slope is not None
-        return _collected(
-            build.reshape(slope, [size if axis in row_axes else 1 for axis, size in enumerate(x.shape)]), labels, 0
+        return _unbound(
+            build.reshape(slope, [size if axis in row_axes else 1 for axis, size in enumerate(x.shape)]), names, 0
         )
 
     def _reverse(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
@@ -264,7 +265,7 @@ class Opening:
 
         def pulled(given: Sequence[int], cotangents: Sequence[Node], masked: bool = False) -> list[Node]:
             flags = tuple(at in given for at in range(len(body.outputs)))
-            back = self.survey.reversed(body, flags, tuple(wanted), masked)
+            back = self.analysis.reversed(body, flags, tuple(wanted), masked)
             limits.foresee_growth(len(body.nodes), len(back.nodes), self._orders_around())
             return back.inline(*arguments, *cotangents)
 
@@ -273,12 +274,12 @@ class Opening:
         blocks = []
         for at in of:
             y = body.outputs[at]
-            cotangent, labels = self._basis(y.type)
+            cotangent, names = self._basis(y.type)
             # Beside its one, a unit cotangent is zero even where it meets an infinite slope.
             mask = [support(cotangent)] if y.size > 1 and has_steep_part(body) else []
             for row in pulled([at], [cotangent, *filter(None, mask)], bool(mask))[len(body.outputs) :]:
                 empty = build.zeros(ArrayType(y.shape + row.shape, row.dtype))
-                blocks.append(_collected(build.reshape(row, (1,) * y.ndim + row.shape), labels, 0) if y.size else empty)
+                blocks.append(_unbound(build.reshape(row, (1,) * y.ndim + row.shape), names, 0) if y.size else empty)
         return without_shortcuts(body).inline(*arguments) + [
             build.convert(b, t.dtype) for b, t in zip(blocks, node.types[len(body.outputs) :])
         ]
@@ -288,9 +289,9 @@ def _is_wide_jvp(node: Node) -> bool:
     return node.op is requests.derivative and len(node.params["wrt"]) > _MOST_ARGUMENTS
 
 
-def _collected(x: Node, labels: dict[int, Label], offset: int) -> Node:
-    for axis, label in labels.items():
-        x = collect_into(x, label, offset + axis)
+def _unbound(x: Node, names: dict[int, AxisName], offset: int) -> Node:
+    for axis, name in names.items():
+        x = unbind_into(x, name, offset + axis)
     return x
 
 
