@@ -16,6 +16,15 @@ from prims.ir.interpreter import interpret
 from prims.ir.validate import validate
 from prims.passes.loops import tidy_loops
 from tests.support.comparing import assert_same, interpreted, nested
+from tests.support.control_flow import (
+    branch_in_loop,
+    derivative_in_body,
+    loop_in_loop,
+    recomputed,
+    recurrence,
+    three_ways,
+    until,
+)
 
 X = np.array([0.3, -0.7, 1.1])
 ROWS = np.array([X, -X, 2 * X])
@@ -51,46 +60,6 @@ UNROLLED = SimpleNamespace(
     switch=lambda i, fs, x: xp.stack([f(x) for f in fs])[xp.clip(i, 0, len(fs) - 1)],
     checkpoint=lambda f: f,
 )
-
-
-def recurrence(m, x):
-    def step(carry, u):
-        h, late, count = carry["h"], carry["late"], carry["count"]
-        return {"h": xp.sin(h * u + xp.exp(x)), "late": late * 0.5 + h[0], "count": count + 1}, late * u + count
-
-    carry, ys = m.scan(step, {"h": np.ones(3), "late": 0, "count": 0}, x, reverse=True)
-    return xp.sum(carry["h"]) + xp.sum(ys * ys)
-
-
-def loop_in_loop(m, x):
-    inner = lambda c: m.fori_loop(1, 3, lambda i, v: xp.cos(v * x) * i, c)
-    return xp.sum(m.scan(lambda c, _: (inner(c) + c, None), x, length=2)[0])
-
-
-def branch_in_loop(m, x):
-    step = lambda c, u: (m.cond(u > 0, lambda v: xp.sin(v * u), lambda v: v * v + x[0], c), None)
-    return m.scan(step, x[1], x)[0]
-
-
-def three_ways(m, x):
-    return xp.sum(m.switch(xp.astype(x[0] * 10, int) // 2, [xp.sin, lambda v: v * x[1] ** 3, lambda v: v * v], x))
-
-
-def derivative_in_body(m, x):
-    energy = lambda q: xp.sum(xp.cos(q * x))
-    return xp.sum(m.fori_loop(0, 2, lambda _, q: q - 0.1 * ad.grad(energy)(q), x))
-
-
-def recomputed(m, x):
-    layer = m.checkpoint(lambda v, scale: xp.tanh(v * x) * scale)
-    return xp.sum(m.checkpoint(lambda v: layer(layer(v, 2.0), scale=3))(x) ** 2)
-
-
-def until(m, x):
-    _, total, _ = m.while_loop(
-        lambda s: s[0] < 1.2, lambda s: (s[0] + 0.6, s[1] * s[2], xp.sin(s[2] * x)), (x[0], x, x)
-    )
-    return xp.sum(total)
 
 
 REVERSIBLE = [recurrence, loop_in_loop, branch_in_loop, three_ways, derivative_in_body, recomputed]
@@ -208,37 +177,6 @@ def test_a_while_that_no_derivative_enters_is_no_obstacle(either_plan):
         return y * ad.while_loop(lambda v: v < x, lambda v: 2 * v, fixed)
 
     assert interpreted(lambda x: ad.vjp(f, x)[1](1.0), 3.0) == (24.0,)
-
-
-def loops_in(function, *args):
-    tidy = tidy_loops(ad.make_program(function, "primitive")(*args)._ir)
-    return [node for node in tidy.walk() if node.op.name in ("scan", "while", "cond")]
-
-
-def test_tidying_leaves_one_loop_for_each_direction(either_plan):
-    reverse = lambda f: lambda x: (lambda y, back: (y, back(1.0)))(*ad.vjp(f, x))
-    forward = lambda f: lambda x: ad.jvp(f, (x,), (X,))
-    assert len(loops_in(reverse(lambda x: recurrence(ad, x)), X)) == 2
-    assert len(loops_in(forward(lambda x: loop_in_loop(ad, x)), X)) == 2
-    assert len(loops_in(forward(lambda x: branch_in_loop(ad, x)), X)) == 2
-    assert len(loops_in(forward(lambda x: until(ad, x)), X)) == 1
-
-
-def test_tidying_drops_what_is_unread_and_hoists_what_is_constant():
-    f = lambda x: ad.scan(lambda c, u: ((c[0] * xp.exp(x), c[1] + u), c[1]), (x, 0.0), x)[0][0]
-    (loop,) = loops_in(f, X)
-    assert (len(loop.inputs), len(loop.types)) == (2, 1)
-    assert [node.op.name for node in loop.params["body"].nodes] == ["mul"]
-
-
-def test_loops_that_start_alike_and_then_differ_keep_their_results():
-    def f(x):
-        run = lambda g: ad.scan(lambda c, _: ((c[0] + c[1], g(c[1]), c[2] * 2), None), (x, x, x), length=3)[0]
-        limit = lambda top: ad.while_loop(lambda v: v[0] < top, lambda v: v * 2, x)
-        return run(xp.sin), run(xp.cos), limit(1), limit(5)
-
-    program = ad.make_program(f, "primitive")(X)._ir
-    assert_same(interpret(tidy_loops(program), [X]), interpret(program, [X]))
 
 
 def test_checkpoint_computes_again():
