@@ -20,11 +20,11 @@ _CLOSURE = (
 )
 
 
-def _partition(tree: Any) -> tuple[list[Any], Function]:
+def partition(tree: Any, kinds: Any = _ARRAYS) -> tuple[list[Any], Function]:
     """The arrays of a pytree, and the function that puts others in their places."""
     leaves, structure = jax.tree.flatten(tree)
     count = len(leaves)
-    static = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, _ARRAYS)}
+    static = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, kinds)}
 
     def combine(arrays: Any) -> Any:
         rest = iter(arrays)
@@ -42,13 +42,13 @@ def from_jax(fun: Function) -> Function:
     """
 
     def imported(*args: Any, **kwargs: Any) -> Any:
-        arrays, combine_arguments = _partition((args, kwargs))
+        arrays, combine_arguments = partition((args, kwargs))
         combine_results: Function
 
         def on_arrays(*tracers: Any) -> list[Any]:
             nonlocal combine_results
             given, named = combine_arguments(tracers)
-            results, combine_results = _partition(fun(*given, **named))
+            results, combine_results = partition(fun(*given, **named))
             if any(isinstance(result, Tensor) for result in results):
                 raise TypeError(_CLOSURE)
             return results

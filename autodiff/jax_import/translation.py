@@ -66,7 +66,7 @@ Translation = Callable[..., Any]
 # Any primitive may say where its result is to be placed.
 _PLACEMENT = frozenset({"sharding", "out_sharding"})
 # Our operators cannot compute on random keys. The translations of these only hand them on.
-_TAKE_KEYS = frozenset({"call_hi_primitive", "random_gamma"})
+_TAKE_KEYS = frozenset({"autodiff_request", "call_hi_primitive", "random_gamma"})
 
 
 class _Entry(NamedTuple):

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+from jax import jit
 
 from autodiff.runtime import export
 from autodiff.runtime.stages import advance, default_target
@@ -50,18 +51,29 @@ class Executable:
         return compiled
 
     @cached_property
-    def on_arrays(self) -> Function:
+    def _for_arrays(self) -> Program:
         with using(self._options):
-            program = self._optimized(self._target.with_threads())
-        if has_threads(program):
-            return compile_with_threads(program, self._as_jax)
-        return jax.jit(self._as_jax(program, self._primitive))
+            return self._optimized(self._target.with_threads())
+
+    @cached_property
+    def has_threads(self) -> bool:
+        return has_threads(self._for_arrays)
+
+    @cached_property
+    def on_arrays(self) -> Function:
+        if self.has_threads:
+            return compile_with_threads(self._for_arrays, self._as_jax)
+        return jit(self._as_jax(self._for_arrays, self._primitive))
+
+    @cached_property
+    def in_one_piece(self) -> Function:
+        """Inside JAX the program becomes part of one executable, which has no threads of ours."""
+        at_hand = "_for_arrays" in vars(self) and not self.has_threads
+        return self._as_jax(self._for_arrays if at_hand else self._optimized(self._target), self._primitive)
 
     @cached_property
     def _on_tracers(self) -> Function:
-        """Inside JAX the program becomes part of one executable, which has no threads of ours."""
-        fast = self._as_jax(self._optimized(self._target), self._primitive)
-        return jax.jit(export.differentiable(self._planned, fast, self._options))
+        return jit(export.differentiable(self._planned, self.in_one_piece, self._options))
 
     def __call__(self, *arguments: Any) -> list[Any]:
         inside_jax = any(isinstance(argument, jax.core.Tracer) for argument in arguments)

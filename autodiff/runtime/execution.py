@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from autodiff.runtime import scalars
 from autodiff.runtime.caching import BoundedCache, Describer, settings
@@ -16,6 +15,7 @@ from autodiff.runtime.leaves import (
     first_holders,
     holds_infinity,
     inside_jax,
+    is_basis,
     literals_among,
     value_of,
 )
@@ -67,14 +67,6 @@ def _with_changing_scalars_lifted(program: Program) -> list[Node] | None:
     return scalars.lift(program, found, frozenset(seen.changed)) if seen.changed else None
 
 
-def _is_basis(leaf: Node) -> bool:
-    """A row of the identity, or all of it: the planner makes good use of knowing those."""
-    value = leaf.known
-    if not isinstance(value, np.ndarray) or not 1 <= value.ndim <= 2 or value.size < 2 or value.dtype.kind != "f":
-        return False
-    return bool(np.all(np.count_nonzero(value, axis=-1) == 1) and np.all(value.sum(axis=-1) == 1))
-
-
 def run(outputs: Sequence[Node]) -> list[Any]:
     """The values of nodes whose leaves all have one.
 
@@ -86,7 +78,7 @@ def run(outputs: Sequence[Node]) -> list[Any]:
     if compiled is None and (lifted := _with_changing_scalars_lifted(program)):
         program, compiled = _look_up(lifted)
     leaves = program.inputs
-    literals = literals_among(leaves, _is_basis)
+    literals = literals_among(leaves, is_basis)
     if compiled is not None:
         literals = {at: value for at, value in compiled.literals.items() if literals.get(at) == value}
     if compiled is None or len(literals) < len(compiled.literals):

@@ -168,10 +168,10 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, program: Program, opti
     # The transpose is the same at any value of the linear operands.
     point = [jnp.zeros(*type_) if flag else x for x, flag, type_ in zip(operands, linear, program.input_types)]
     pulled = _pulled_back(program, point, cotangents, given, linear, options, linear=True)
-    return [_sharded_like(g, x.aval) if flag else None for g, x, flag in zip(pulled, operands, linear)]
+    return [sharded_like(g, x.aval) if flag else None for g, x, flag in zip(pulled, operands, linear)]
 
 
-def _sharded_like(x: Any, like: Any) -> Any:
+def sharded_like(x: Any, like: Any) -> Any:
     return jax.sharding.reshard(x, like.sharding) if like.sharding.mesh.explicit_axes else x
 
 

@@ -100,3 +100,11 @@ def freeze(body: Program, captured: Sequence[Node], infinite: Collection[int] = 
     leaves = find_leaves(outputs, inputs)
     program, passed = cut(inputs, leaves, outputs, literals_among(leaves, lambda _: True))
     return program, [value_of(leaves[at]) for at in passed]
+
+
+def is_basis(leaf: Node) -> bool:
+    """A row of the identity, or all of it: the planner makes good use of knowing those."""
+    value = leaf.known
+    if not isinstance(value, np.ndarray) or not 1 <= value.ndim <= 2 or value.size < 2 or value.dtype.kind != "f":
+        return False
+    return bool(np.all(np.count_nonzero(value, axis=-1) == 1) and np.all(value.sum(axis=-1) == 1))

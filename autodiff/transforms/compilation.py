@@ -1,7 +1,6 @@
 """`jit`: trace once per signature, compile once, and call with little overhead."""
 
 import functools
-import inspect
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -9,8 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import jit as jax_jit
 
-from autodiff.runtime.caching import fine_print, settings
+from autodiff.runtime.caching import settings
 from autodiff.runtime.executable import Executable
 from autodiff.runtime.leaves import find_leaves, freeze, holds_infinity, inside_jax
 from autodiff.tracing import history
@@ -18,10 +18,10 @@ from autodiff.tracing.bodies import Body
 from autodiff.tracing.edges import HiddenPathError
 from autodiff.tracing.errors import user_facing
 from autodiff.tracing.operators import deliver
-from autodiff.tracing.promotion import int_tuple
 from autodiff.tracing.recording import Argnums, Function, TreeDef, flatten, transformed
 from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import VARIABLE, count_operations, state, tracing
+from autodiff.transforms.statics import split_static, static_arguments
 from prims.ir.program import Program
 
 CACHED_SIGNATURES = 128
@@ -101,44 +101,19 @@ def _signature(x: Tensor) -> Hashable:
     return x._node.type, x._weak, isinstance(x._node.known, np.ndarray) and holds_infinity(x._node)
 
 
-def _static_arguments(fun: Function, argnums: Argnums, argnames: str | Sequence[str]) -> tuple[set[int], set[str]]:
-    """An argument is static whether it is passed by position or by name."""
-    positions, names = set(int_tuple(argnums)), {argnames} if isinstance(argnames, str) else set(argnames)
-    if positions or names:
-        for at, parameter in enumerate(inspect.signature(fun).parameters.values()):
-            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and (at in positions or parameter.name in names):
-                positions.add(at)
-                names.add(parameter.name)
-    return positions, names
-
-
-def _split_static(fun: Function, positions: set[int], names: set[str], args: Any, kwargs: Any) -> tuple[Any, ...]:
-    """The function of the dynamic arguments alone, those arguments, and a key for the static ones."""
-    fixed = {at: arg for at, arg in enumerate(args) if at in positions or at - len(args) in positions}
-    named = {name: kwargs[name] for name in sorted(names & kwargs.keys())}
-    key = tuple((place, fine_print(value), value) for place, value in (*fixed.items(), *named.items()))
-    try:
-        hash(key)
-    except TypeError as error:
-        raise TypeError(f"jit: static arguments must be hashable ({error}); pass arrays as ordinary ones") from None
-
-    def of_dynamic(*dynamic: Any, **dynamic_named: Any) -> Any:
-        return fun(*[fixed.get(at, arg) for at, arg in enumerate(dynamic)], **dynamic_named, **named)
-
-    dynamic_args = tuple(None if at in fixed else arg for at, arg in enumerate(args))
-    return of_dynamic, dynamic_args, {name: value for name, value in kwargs.items() if name not in named}, key
-
-
 @user_facing
 def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | Sequence[str] = ()) -> Function:
-    """Trace `fun` once per signature and compile it as a whole. Static arguments are part of the signature."""
-    positions, names = _static_arguments(fun, static_argnums, static_argnames)
+    """Trace `fun` once per signature and compile it as a whole. Static arguments are part of the signature.
+
+    As in JAX, `jit(fun).lower(*args)` gives the lowered function, as one executable without CPU threads.
+    """
+    positions, names = static_arguments(fun, static_argnums, static_argnames)
     slot_for: Function = functools.lru_cache(maxsize=CACHED_SIGNATURES)(lambda _key: [None])
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         function, static = fun, ()
         if positions or names:
-            function, args, kwargs, static = _split_static(fun, positions, names, args, kwargs)
+            function, args, kwargs, static = split_static(fun, positions, names, args, kwargs)
         leaves, structure = _flatten((args, kwargs))
         context = (structure, static, settings())
         shortcut = None
@@ -175,7 +150,12 @@ def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | S
             shortcut[0] = executable.on_arrays, constants, call.body.output_tree
         return call.body.output_tree.unflatten(executable(*values, *constants))
 
-    return transformed(fun, "jit", compiled)
+    def lower(*args: Any, **kwargs: Any) -> Any:
+        return jax_jit(jitted, static_argnums=tuple(positions), static_argnames=names).lower(*args, **kwargs)
+
+    jitted = transformed(fun, "jit", compiled)
+    vars(jitted)["lower"] = lower
+    return jitted
 
 
 _aval = attrgetter("aval")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax import jit
 
 from autodiff import planner
 from autodiff.planner.report import describe
@@ -59,7 +60,7 @@ class StagedProgram:
     def _as_jax(self, program: Program, emitter: lowering.Emitter | None = None) -> Any:
         inputs = [jax.ShapeDtypeStruct(*type_) for type_ in program.input_types[: self._input_tree.num_leaves]]
         function = lambda *arguments: lowering.emit(program, [*arguments, *self._constants], emitter)
-        return jax.jit(function, keep_unused=True).trace(*inputs)
+        return jit(function, keep_unused=True).trace(*inputs)
 
     def to_jaxpr(self) -> Any:
         """A closed jaxpr over the flat arguments. Before the primitive stage, it keeps the derivative rules."""

@@ -45,9 +45,9 @@ def either(a: bool, b: bool) -> bool:
     return a or b
 
 
-def _varies_over(value: Any) -> MeshAxes:
-    """The axes of a `shard_map` along which a JAX value differs."""
-    type_ = jax.typeof(value)
+def varies_over(value: Any) -> MeshAxes:
+    """The axes of a `shard_map` along which a JAX value, or one of a JAX type, differs."""
+    type_ = value if isinstance(value, jax.core.ShapedArray) else jax.typeof(value)
     manual = getattr(type_, "manual_axis_type", None)
     return frozenset(getattr(type_, "vma", ()) if manual is None else manual.varying)
 
@@ -60,13 +60,13 @@ def _outputs_vary_over(body: Program, inputs: Sequence[MeshAxes]) -> list[MeshAx
 
 def _made_varying(values: Sequence[Any], axes: Sequence[MeshAxes]) -> list[Any]:
     """JAX wants a carry to vary alike in every iteration, and a result in every branch."""
-    missing = [tuple(sorted(wanted - _varies_over(value), key=str)) for value, wanted in zip(values, axes)]
+    missing = [tuple(sorted(wanted - varies_over(value), key=str)) for value, wanted in zip(values, axes)]
     return [lax.pcast(value, names, to="varying") if names else value for value, names in zip(values, missing)]
 
 
 def varying_alike(values: Sequence[Any]) -> list[Any]:
     """The values, each varying over all the mesh axes that one of them does."""
-    return _made_varying(values, [frozenset().union(*map(_varies_over, values))] * len(values))
+    return _made_varying(values, [frozenset().union(*map(varies_over, values))] * len(values))
 
 
 def _scan_types(*types: ArrayType, body: Program, length: int, consts: int, carries: int, **_: Any) -> list[ArrayType]:
@@ -90,7 +90,7 @@ def _scan_kernel(*operands: Any, body: Program, length: int, reverse: bool, cons
 
 def _lower_scan(*operands: Any, body: Program, length: int, reverse: bool, consts: int, carries: int) -> list[Any]:
     fixed, start, xs = split(operands, consts, carries)
-    before, initial, after = split([_varies_over(x) for x in operands], consts, carries)
+    before, initial, after = split([varies_over(x) for x in operands], consts, carries)
     varying = fixed_point(initial, lambda carry: _outputs_vary_over(body, [*before, *carry, *after]), frozenset.union)
 
     def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -165,7 +165,7 @@ def _while_kernel(*operands: Any, test: Program, body: Program, consts: int) -> 
 
 def _lower_while(*operands: Any, test: Program, body: Program, consts: int) -> list[Any]:
     (fixed, start), body = split(operands, consts), _for_all_rows(test, body, consts)
-    before, initial = split([_varies_over(x) for x in operands], consts)
+    before, initial = split([varies_over(x) for x in operands], consts)
 
     def after_step(carry: list[MeshAxes]) -> list[MeshAxes]:
         (going,) = _outputs_vary_over(test, [*before, *carry])
@@ -227,8 +227,8 @@ def _cond_kernel(index: Any, *operands: Any, branches: tuple[Program, ...]) -> l
 
 
 def _lower_cond(index: Any, *operands: Any, branches: tuple[Program, ...]) -> list[Any]:
-    each = [_outputs_vary_over(branch, [_varies_over(x) for x in operands]) for branch in branches]
-    varying = [_varies_over(index).union(*axes) for axes in zip(*each)]
+    each = [_outputs_vary_over(branch, [varies_over(x) for x in operands]) for branch in branches]
+    varying = [varies_over(index).union(*axes) for axes in zip(*each)]
     run = lambda branch, *arguments: _made_varying(emit(branch, arguments), varying)
     return list(lax.switch(index, [partial(run, branch) for branch in branches], *operands))
 
@@ -278,7 +278,7 @@ cond = Primitive(
 
 def _lower_barrier(*operands: Any) -> Sequence[Any]:
     ready = list(lax.optimization_barrier(operands))
-    zeros = lambda: _made_varying([jnp.zeros_like(x) for x in ready], [_varies_over(x) for x in ready])
+    zeros = lambda: _made_varying([jnp.zeros_like(x) for x in ready], [varies_over(x) for x in ready])
 
     def through_branch() -> Any:
         # On the CPU, XLA drops barriers before it merges equal work. A branch that is always taken outlives that.

@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import jax
+from jax import jit
 
 from prims.ir.graph import PICK, Node, topological
 from prims.ir.operators import x64_enabled
@@ -52,7 +53,7 @@ def compile_with_threads(program: Program, emit: Emit) -> Function:
 
     def compute(nodes: Sequence[Node]) -> None:
         reads = _boundary(nodes, known.__contains__)
-        stages.append(_Stage(jax.jit(emit(Program(reads, nodes))), reads, nodes))
+        stages.append(_Stage(jit(emit(Program(reads, nodes))), reads, nodes))
         known.update(nodes)
 
     for cut in cuts:
@@ -62,7 +63,7 @@ def compile_with_threads(program: Program, emit: Emit) -> Function:
         known.update(filter(None, results))
     compute(program.outputs)
 
-    in_one_piece = jax.jit(emit(program))
+    in_one_piece = jit(emit(program))
 
     def run(*arguments: Any) -> list[Any]:
         if jax.debug_nans.value or jax.debug_infs.value:
@@ -97,8 +98,8 @@ def _kept_from_before(cut: Node, program: Program, known: set[Node]) -> list[Nod
 class _AtOnce:
     def __init__(self, cut: Node, emit: Emit) -> None:
         self._params, self._x64 = cut.params, x64_enabled()
-        self._nested = jax.jit(emit(cut.params["body"]))
-        self._alone = jax.jit(emit(cut.params["body"]), compiler_options=_ON_ONE_CORE)
+        self._nested = jit(emit(cut.params["body"]))
+        self._alone = jit(emit(cut.params["body"]), compiler_options=_ON_ONE_CORE)
         self._compiled = False
 
     def __call__(self, *operands: Any) -> list[Any]:

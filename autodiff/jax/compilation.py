@@ -1,0 +1,147 @@
+"""`jit`: JAX's own, around a function that hands the planner all of itself if it holds a derivative."""
+
+import functools
+import types
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax import jit as jax_jit
+
+from autodiff.jax import eager, fallback, importing
+from autodiff.jax.request import Nest, request
+from autodiff.jax_import.jaxprs import Body, body_of
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.recording import Function
+from autodiff.transforms.statics import split_static, static_arguments
+from prims.ir.options import current_options
+
+# A function that places its values is left as it is, and each derivative in it is planned by itself.
+_PLACING = {"sharding_constraint", "shard_map", "reshard", "xla_pmap"}
+# With any other option, the step must be the one executable that JAX makes.
+_ALLOW_THREADS = {"static_argnums", "static_argnames", "donate_argnums", "donate_argnames", "keep_unused", "inline"}
+
+
+class _Whole:
+    """A function as `jax.jit` is given it. JAX's caches know it by identity, so it lives as long as the function."""
+
+    def __init__(self, fun: Function) -> None:
+        self._fun = weakref.ref(fun)
+        self.__name__ = getattr(fun, "__name__", None) or getattr(getattr(fun, "func", None), "__name__", "<unnamed>")
+        self.nests = 0
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._fun()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function = functools.partial(self.__wrapped__, *args, **kwargs)
+        try:
+            body, tree = trace_whole(function)
+            results = self._bind(body)
+        except Exception:
+            results = None
+        if results is not None:
+            return tree.unflatten(results)
+        with fallback.again():
+            return function()
+
+    def _bind(self, body: Body) -> list[Any] | None:
+        names = {equation.primitive.name for equation in importing.equations(body.jaxpr)}
+        if request.name not in names:
+            return list(jax.core.eval_jaxpr(body.jaxpr, body.constants))
+        if names & _PLACING:
+            return None
+        program, captured = importing.read("jit", body, lambda _: True)
+        nest = Nest(program, current_options(), kept=True)
+        importing.require_plan(nest)
+        with jax.ensure_compile_time_eval():
+            operands = list(map(jax.numpy.asarray, captured))
+        if body.jaxpr.effects:
+            jax_jit(lambda: importing.report(body, ()))()
+        self.nests += 1
+        return list(map(importing.typed_like, nest.bind(operands), [var.aval for var in body.jaxpr.outvars]))
+
+
+def trace_whole(function: Function) -> tuple[Body, Any]:
+    """A function that has closed over its arguments, and the structure of its result."""
+    with fallback.nesting():
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)()
+    return body_of(jaxpr), jax.tree.structure(shapes)
+
+
+_wholes: dict[int, _Whole] = {}
+
+
+def _whole_of(fun: Function) -> _Whole:
+    if id(fun) not in _wholes:
+        _wholes[id(fun)] = _Whole(fun)
+        weakref.finalize(fun, _wholes.pop, id(fun))
+    return _wholes[id(fun)]
+
+
+class Jitted:
+    """What `jit` gives. It has the methods and attributes of what `jax.jit` gives."""
+
+    def __init__(self, fun: Function, options: dict[str, Any]) -> None:
+        self._as_written, self._function, self._options = jax_jit(fun, **options), fun, options
+        self._whole = _whole_of(fun)
+        self._planned = jax_jit(self._whole, **options)
+        self._allows_threads = options.keys() <= _ALLOW_THREADS
+        # How many nests the function had made when its calls were last seen to need no threads.
+        self._nests_seen: int | None = None
+        self._has_threads = False
+        functools.update_wrapper(self, fun, updated=())
+
+    @property
+    def _jitted(self) -> Any:
+        """Inside one of our transforms, that one plans."""
+        return self._as_written if fallback.is_nested() or fallback.all_by_jax() else self._planned
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        jitted = self._jitted
+        may_have_threads = self._allows_threads and (self._has_threads or self._nests_seen != self._whole.nests)
+        if may_have_threads and jitted is self._planned and eager.is_eager() and not jax.config.jax_disable_jit:
+            traced = jitted.trace(*args, **kwargs)
+            body, self._nests_seen = body_of(traced.jaxpr), self._whole.nests
+            nests = [equation.params["nest"] for equation in body.jaxpr.eqns if equation.primitive is request]
+            if any(nest.kept and nest.executable.has_threads for nest in nests):
+                self._has_threads = True
+                return self._on_threads(traced, body, args, kwargs)
+        return jitted(*args, **kwargs)
+
+    def _on_threads(self, traced: Any, body: Body, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """One executable has no threads of ours, so the nest, which is nearly all of the jaxpr, runs by itself."""
+        static = static_arguments(
+            self._function, self._options.get("static_argnums"), self._options.get("static_argnames")
+        )
+        leaves = jax.tree.leaves(split_static(self._function, *static, args, kwargs)[1:3])
+        results = jax.core.eval_jaxpr(body.jaxpr, body.constants, *leaves)
+        for at in traced.donate_argnums:
+            if isinstance(leaves[at], jax.Array) and not any(leaves[at] is y for y in results):
+                leaves[at].delete()
+        return traced.out_tree.unflatten(results)
+
+    def trace(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted.trace(*args, **kwargs)
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted.lower(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._planned, name)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return Jitted, (self._function, self._options)
+
+
+@user_facing
+@functools.wraps(jax_jit, assigned=("__doc__",))
+def jit(*fun: Function, **options: Any) -> Any:
+    return Jitted(*fun, options=options) if fun else lambda fun: Jitted(fun, options)

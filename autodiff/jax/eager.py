@@ -1,0 +1,45 @@
+"""Outside `jit`, JAX's transforms compute at once whatever is not differentiated. A function may count on that.
+
+It may branch on such a value or keep it, as when it splits a random key that an object holds.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+from jax.extend.core import get_opaque_trace_state, set_current_trace, take_current_trace
+
+
+class _StagingTracersOnly:
+    """A trace that stages only what reads a tracer. The body of a loop or a branch has a trace of its own."""
+
+    def __init__(self, staging: Any) -> None:
+        self._staging = staging
+
+    def process_primitive(self, primitive: Any, operands: Any, params: Any, /) -> Any:
+        if any(isinstance(x, jax.core.Tracer) for x in operands):
+            return self._staging.process_primitive(primitive, operands, params)
+        with jax.core.eval_context():
+            return primitive.bind(*operands, **params)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._staging, name)
+
+
+def is_eager() -> bool:
+    here = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return bool(here == get_opaque_trace_state())
+
+
+def computes_at_once() -> bool:
+    with take_current_trace() as trace:
+        inside_eager = isinstance(trace, _StagingTracersOnly)
+    return inside_eager or is_eager()
+
+
+@contextmanager
+def staging_tracers_only() -> Iterator[None]:
+    with take_current_trace() as staging, set_current_trace(_StagingTracersOnly(staging)):
+        yield
