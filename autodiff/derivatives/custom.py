@@ -31,9 +31,28 @@ from prims.primitives import build
 from prims.primitives.batching import batch_inline, batch_program
 from prims.primitives.control import BatchAxes, call_types, split
 
-# How the name of a rule begins if JAX lent it.
-LENT = "lent_"
+_lenders: ContextVar[set[str] | None] = ContextVar("lenders", default=None)
 _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
+
+
+@contextmanager
+def lenders() -> Iterator[set[str]]:
+    """The names of JAX's primitives that lend a rule within the block."""
+    names: set[str] = set()
+    token = _lenders.set(names)
+    try:
+        yield names
+    finally:
+        _lenders.reset(token)
+
+
+def note_lent(name: str) -> None:
+    if (names := _lenders.get()) is not None:
+        names.add(name)
+
+
+def is_transposing() -> bool:
+    return _transposing.get()
 
 
 @contextmanager
@@ -60,6 +79,11 @@ class CustomRule:
     source = ""
 
     @property
+    def is_imported(self) -> bool:
+        """A rule written for JAX need work only in the mode that the program asks for, and may raise in another."""
+        return False
+
+    @property
     def distinct(self) -> bool:
         """Whether two calls on the same operands must stay two."""
         return False
@@ -70,6 +94,17 @@ class CustomRule:
     @property
     def has_forward_mode(self) -> bool:
         return True
+
+    def transposes_its_tangents(self, wanted: Sequence[bool]) -> bool:
+        """Whether transposing `tangents` gives the cotangents of the `wanted` operands."""
+        return self.has_forward_mode
+
+    def is_linear_in(self, operands: Sequence[bool]) -> bool | None:
+        """`None` leaves it to be read off the body."""
+        return None
+
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        return [True] * len(node.types)
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         raise NotImplementedError
@@ -96,6 +131,9 @@ class Custom(Rule):
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return _rule_on(node).cotangents(node, cotangents, wanted)
+
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        return _rule_on(node).reaches(node, active)
 
     def commutes(self, node: Node) -> bool:
         return _rule_on(node).commutes(node)
@@ -169,6 +207,19 @@ class _Batched(CustomRule):
     def has_forward_mode(self) -> bool:
         return _rule_on(self._row).has_forward_mode
 
+    @property
+    def is_imported(self) -> bool:
+        return _rule_on(self._row).is_imported
+
+    def transposes_its_tangents(self, wanted: Sequence[bool]) -> bool:
+        return _rule_on(self._row).transposes_its_tangents(wanted)
+
+    def is_linear_in(self, operands: Sequence[bool]) -> bool | None:
+        return _rule_on(self._row).is_linear_in(operands)
+
+    def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
+        return _rule_on(self._row).reaches(self._row, active)
+
     def _on_rows(self, program: Program, node: Node, extra: Sequence[tuple[Node, bool]]) -> list[Node]:
         results = batch_inline(program, [*zip(node.inputs, self.batched), *extra], self.size)
         return [build.with_batch(y, flag, self.size) for y, flag in results]
@@ -180,7 +231,7 @@ class _Batched(CustomRule):
         return [next(found) if flag else None for flag in present]
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
-        if self.has_forward_mode and not _transposing.get():
+        if not _transposing.get() and self.transposes_its_tangents(wanted):
             # This way, no cotangent of a shared operand is made for each row.
             return super().cotangents(node, cotangents, wanted)
         rows = [g and _like_a_row(g) for g in cotangents]

@@ -77,6 +77,11 @@ def _judge(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
     if node.op in (scan, while_, cond):
         return _through_control(node, operands)
     if isinstance(rule_of(node.op), Custom):
+        flags = [degree is LINEAR for degree in operands]
+        if any(flags) and (linear := node.params["rule"].is_linear_in(flags)) is not None:
+            fault = f"applies {node.params['rule']} to them"
+            whole = next((x for x in operands if isinstance(x, str)), LINEAR if linear else fault)
+            return [whole if is_float(y.dtype) else fault for y in node.types]
         # Even where such a function is zero, its rule may give it a derivative.
         at_zero = LINEAR if LINEAR in operands else FIXED
         return [at_zero if verdict is ZERO else verdict for verdict in node.params["body"].fold(operands, _judge)]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jax.interpreters.ad import Zero
+from jax.extend.core import jaxprs_in_params
+from jax.interpreters.ad import Zero, primitive_jvps
 
 import prims
 from autodiff.tracing.tensor import Tensor
@@ -49,6 +50,19 @@ def callee(equation: Equation) -> Body | None:
     """The function that a call, a loop or a custom rule wraps."""
     found = equation.params.get("call_jaxpr", equation.params.get("jaxpr"))
     return None if found is None else body_of(found)
+
+
+def holds_jaxprs(equation: Equation) -> bool:
+    return any(True for _ in jaxprs_in_params(equation.params))
+
+
+def can_only_be_transposed(jaxpr: Any) -> bool:
+    """Whether the jaxpr holds what JAX puts in the place of the tangents of a backward rule."""
+    return any(
+        equation.primitive.name in ("call_hi_primitive_linearized", "custom_lin")
+        or any(map(can_only_be_transposed, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
 
 
 def type_of(var: Any) -> ArrayType:
@@ -145,6 +159,15 @@ def has_rule_of_jax(equation: Equation, name: str) -> bool:
     """Whether a `custom_jvp` call's rule is the function of that name in JAX's own source."""
     rule = equation.params["jvp_jaxpr_fun"].debug_info
     return bool(rule.func_name == name and (rule.func_filename or "").startswith(_JAX))
+
+
+def has_own_jvp(equation: Equation) -> bool:
+    """Whether JAX itself states the primitive's derivative. For a user's primitive it only wraps the user's."""
+    rule = primitive_jvps.get(equation.primitive)
+    parts = [rule.func, *jax.tree.leaves(rule.args)] if isinstance(rule, partial) else [rule]
+    modules = [getattr(part, "func", part).__module__ for part in parts if callable(part)]
+    wraps = type(equation.params.get("_prim")).__name__.endswith("Traced")
+    return not wraps and all(module.startswith("jax.") for module in modules)
 
 
 def is_users_function(body: Body) -> bool:

@@ -1,34 +1,40 @@
-"""JAX equations that are carried through unread. They run and batch, and refuse to be differentiated."""
+"""JAX equations that are carried through unread. They run and batch as in JAX, and have no derivative of their own."""
 
 import numbers
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from autodiff.derivatives.rule import register_rule
-from autodiff.jax_import.jaxprs import Equation, bind, type_of
+from autodiff.jax_import.jaxprs import Equation, bind, trace, type_of
 from autodiff.numpy.declare import General
 from autodiff.tracing.tensor import Tensor
 from prims.ir.axes import AxisMap
-from prims.ir.graph import Node
+from prims.ir.graph import Node, placeholder
 from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType
-from prims.primitives import build
 
-# For each leading batch axis, from the outermost on: which operands have it.
-Mapped = tuple[tuple[bool, ...], ...]
 
-# These treat leading axes as a batch by themselves, which is far quicker than a loop.
-_TAKE_LEADING_AXES = frozenset(
-    {"bitcast_convert_type", "erf_inv", "nextafter", "shift_right_logical", "threefry2x32"}
-    | {"acospi", "asinpi", "atan2pi", "atanpi", "cospi", "sinpi", "tanpi", "exp2m1", "log2p1"}
-    | {"bessel_i0e", "bessel_i1e", "shift_right_arithmetic"}
-    | {f"random_{name}" for name in ("bits", "clone", "fold_in", "seed", "split", "unwrap", "wrap")}
-)
+class Level(NamedTuple):
+    """A leading batch axis, and which operands have it.
+
+    JAX's batching rule is used unless the level is a `loop`. If that rule makes one result of all rows, as a test of
+    whether any row has failed does, the results are `shared` and lack the axis.
+    """
+
+    operands: tuple[bool, ...]
+    loop: bool = False
+    shared: bool = False
+
+
+# From the outermost axis on.
+Mapped = tuple[Level, ...]
 
 
 @dataclass(frozen=True)
@@ -57,50 +63,64 @@ def _hashable(value: Any) -> Any:
     return repr(value) if isinstance(value, numbers.Number) else value
 
 
-def apply(equation: Equation, description: str, operands: Sequence[Tensor]) -> list[Tensor]:
+def foreign_call(equation: Equation, description: str) -> Foreign:
     params = tuple((name, _hashable(value)) for name, value in sorted(equation.params.items()))
     types = [tuple(map(type_of, variables)) for variables in (equation.invars, equation.outvars)]
-    call = Foreign(equation.primitive, params, repr(equation.ctx), types[0], types[1], description, equation)
+    return Foreign(equation.primitive, params, repr(equation.ctx), types[0], types[1], description, equation)
+
+
+def apply(call: Foreign, operands: Sequence[Tensor]) -> list[Tensor]:
     return [Tensor(node) for node in foreign.bind([x._node for x in operands], {"call": call, "mapped": ()})]
 
 
 def _levels(mapped: Mapped, operand: int) -> list[int]:
-    return [level for level, flags in enumerate(mapped) if flags[operand]]
+    return [number for number, level in enumerate(mapped) if level.operands[operand]]
 
 
-def _batch_shape(operands: Sequence[Any], mapped: Mapped) -> tuple[int, ...]:
-    sizes = {level: size for at, x in enumerate(operands) for level, size in zip(_levels(mapped, at), x.shape)}
-    return tuple(sizes[level] for level in range(len(mapped)))
+def _kept(mapped: Mapped) -> list[int]:
+    return [number for number, level in enumerate(mapped) if not level.shared]
 
 
 def _types(*operands: ArrayType, call: Foreign, mapped: Mapped) -> list[ArrayType]:
-    return [ArrayType(_batch_shape(operands, mapped) + type_.shape, type_.dtype) for type_ in call.results]
+    sizes = {level: size for at, x in enumerate(operands) for level, size in zip(_levels(mapped, at), x.shape)}
+    return [ArrayType((*map(sizes.__getitem__, _kept(mapped)), *y.shape), y.dtype) for y in call.results]
 
 
 def _axes(*_: ArrayType, call: Foreign, mapped: Mapped) -> AxisMap:
-    operands = tuple((*_levels(mapped, at), *[None] * type_.ndim) for at, type_ in enumerate(call.operands))
-    return AxisMap(operands, (*range(len(mapped)), *[None] * min((y.ndim for y in call.results), default=0)))
+    kept = _kept(mapped)
+    operands = tuple(
+        (*[level if level in kept else None for level in _levels(mapped, at)], *[None] * type_.ndim)
+        for at, type_ in enumerate(call.operands)
+    )
+    return AxisMap(operands, (*kept, *[None] * min((y.ndim for y in call.results), default=0)))
 
 
 def _batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, *, call: Foreign, mapped: Mapped) -> Any:
-    if _takes_leading_axes(call):
-        inputs = [build.with_batch(x, flag, size) for x, flag in zip(inputs, batched)]
-        batched = [True] * len(inputs)
-    return foreign.bind(inputs, {"call": call, "mapped": (tuple(batched), *mapped)}), [True] * len(call.results)
+    level = _new_level(call, mapped, tuple(x.type for x in inputs), tuple(batched))
+    return foreign.bind(inputs, {"call": call, "mapped": (level, *mapped)}), [not level.shared] * len(call.results)
 
 
-def _takes_leading_axes(call: Foreign) -> bool:
-    return str(call) in _TAKE_LEADING_AXES and len({type_.shape for type_ in call.operands}) == 1
+@lru_cache(maxsize=1024)
+def _new_level(call: Foreign, mapped: Mapped, types: tuple[ArrayType, ...], batched: tuple[bool, ...]) -> Level:
+    """The first way that JAX can trace. It would unroll the rows of a print, so those always loop."""
+    for level in [] if call.equation.effects else [Level(batched, shared=True), Level(batched)]:
+        with suppress(Exception):
+            trace(partial(_lower, call=call, mapped=(level, *mapped)), [Tensor(placeholder(x)) for x in types])
+            return level
+    return Level(batched, loop=True)
 
 
 def _lower(*operands: Any, call: Foreign, mapped: Mapped) -> list[Any]:
-    if not mapped or _takes_leading_axes(call):
+    if not mapped:
         return bind(call.equation, *operands)
+    level, rows = mapped[0], {at: x for at, x in enumerate(operands) if mapped[0].operands[at]}
 
-    def on_row(rows: dict[int, Any]) -> list[Any]:
-        return _lower(*[rows.get(at, x) for at, x in enumerate(operands)], call=call, mapped=mapped[1:])
+    def on_row(row: dict[int, Any]) -> list[Any]:
+        return _lower(*[row.get(at, x) for at, x in enumerate(operands)], call=call, mapped=mapped[1:])
 
-    return lax.map(on_row, {at: x for at, x in enumerate(operands) if mapped[0][at]})  # type: ignore[no-any-return]
+    if level.loop:
+        return list(lax.map(on_row, rows))
+    return jax.vmap(on_row, out_axes=None if level.shared else 0)(rows)
 
 
 def _kernel(*operands: Any, call: Foreign, mapped: Mapped) -> list[Any]:

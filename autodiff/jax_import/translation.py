@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from autodiff.jax_import import jaxprs, opaque
 from autodiff.jax_import.jaxprs import Body, Equation, type_of
@@ -50,18 +50,23 @@ class Site:
         given = {name for name, value in self.equation.params.items() if value is not None}
         return sorted(given - entry.read - entry.ignored)
 
+    @property
+    def description(self) -> str:
+        settings = f" with {', '.join(unknown)} set" if (unknown := self.unknown_params) else ""
+        return f"{self.name}{settings}, at {self.line}"
+
     def run_in_jax(self, operands: Sequence[Tensor]) -> list[Tensor]:
         """The equation's results as JAX computes them. A derivative that reaches them is refused."""
         _refuse_effects(self)
-        settings = f" with {', '.join(unknown)} set" if (unknown := self.unknown_params) else ""
-        return opaque.apply(self.equation, f"{self.name}{settings}, at {self.line}", operands)
+        return opaque.apply(opaque.foreign_call(self.equation, self.description), operands)
 
     def replay(self, body: Body, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Replay a jaxpr that the equation holds."""
         return replay(body, arguments, None if jaxprs.is_users_function(body) else self)
 
 
-# (site, *operands, **params) -> a tensor, a list of them, or `NotImplemented` to leave the equation to JAX.
+# (site, *operands, **params) -> a tensor, a list of them, or `NotImplemented` to leave the equation to JAX, which
+# then lends its rule.
 Translation = Callable[..., Any]
 # Any primitive may say where its result is to be placed.
 _PLACEMENT = frozenset({"sharding", "out_sharding"})
@@ -151,19 +156,17 @@ def _constant(value: Any) -> Tensor:
 
 def _translate(site: Site, operands: list[Tensor]) -> list[Tensor]:
     equation = site.equation
-    holds_jaxprs = any(True for _ in jaxprs_in_params(equation.params))
+    holds_jaxprs = jaxprs.holds_jaxprs(equation)
     _check(site, holds_jaxprs)
     types = [type_of(var) for var in equation.outvars]
     on_keys = any(is_key(x.dtype) for x in [*map(type_of, equation.invars), *types])
     results: Any = NotImplemented
-    if (entry := _TRANSLATIONS.get(site.name)) and (holds_jaxprs or not on_keys or site.name in _TAKE_KEYS):
-        if not site.unknown_params:
-            params = {name: value for name, value in equation.params.items() if name in entry.read}
-            results = entry.translation(site, *operands, **params)
-        elif site.unknown_params == ["accuracy"]:
-            results = _TRANSLATIONS[LENDING].translation(site, *operands)
+    entry = _TRANSLATIONS.get(site.name)
+    if entry and (holds_jaxprs or not on_keys or site.name in _TAKE_KEYS) and not site.unknown_params:
+        params = {name: value for name, value in equation.params.items() if name in entry.read}
+        results = entry.translation(site, *operands, **params)
     if results is NotImplemented:
-        results = site.run_in_jax(operands)
+        results = _TRANSLATIONS[LENDING].translation(site, *operands)
     listed = [results] if isinstance(results, Tensor) else results
     if [y.shape for y in listed] != [type_.shape for type_ in types]:
         raise NotImplementedError(f"from_jax: this form of JAX's {site.name}, at {site.line}, cannot be imported")

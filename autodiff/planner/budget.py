@@ -7,6 +7,7 @@ allowance, the plain expansion gets a fraction of that. If it does not end eithe
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from autodiff.derivatives.custom import CustomRule
 from autodiff.planner.plain import expand_plainly
 from prims.cost import work
 from prims.ir.effort import Meter, metered
@@ -38,6 +39,10 @@ class Budget:
         self._meter = Meter(_MULTIPLE_FOR_RIVALS * self._steps, self._overrun)
         # What had been spent when each of the rivals that are being planned was begun.
         self._rivals: list[int] = []
+        rules = [node.params.get("rule") for node in program.walk()]
+        # What such a rule raises in a mode that the planner chose rules out that plan, and not the program.
+        imported = any(isinstance(rule, CustomRule) and rule.is_imported for rule in rules)
+        self._refusals = (Exception,) if imported else ()
 
     def _allowance(self) -> float:
         if self.plain is None:
@@ -59,7 +64,7 @@ class Budget:
         try:
             with suppress(_OverBudget), metered(meter):
                 self.plain = expand_plainly(self._program)
-        except (LimitError, TypeError, ValueError):
+        except (LimitError, TypeError, ValueError, *self._refusals):
             # As written it is too large, or asks a loop or a rule for a mode that it lacks.
             self._hopeless = True
         self._steps = steps if self.plain is None else max(meter.spent, _LEAST_STEPS)
@@ -75,6 +80,10 @@ class Budget:
                 self._expand_within(_LAST_RESORT)
             if self.plain is None:
                 raise
+        except self._refusals:
+            self._cut_short = True
+        if planned is None and self.plain is None:
+            self.plain = expand_plainly(self._program)
         # A plan whose rivals were cut short may be far worse than they are.
         found = [program for program in (planned, self.plain if self._cut_short or not planned else None) if program]
         return min(found, key=lambda program: work(program.nodes).total) if len(found) > 1 else found[0]
@@ -85,7 +94,7 @@ class Budget:
         self._rivals.append(self._meter.spent)
         self._meter.allowed = self._allowance()
         try:
-            with suppress(_OverBudget, LimitError):
+            with suppress(_OverBudget, LimitError, *self._refusals):
                 yield
         finally:
             self._rivals.pop()

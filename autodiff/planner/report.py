@@ -1,13 +1,12 @@
 """A plan in words."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from autodiff.derivatives import requests
-from autodiff.derivatives.custom import LENT
+from autodiff.derivatives.custom import lenders
 from autodiff.planner import named_axes
 from autodiff.planner.algebra import DiffOperator, Term
 from autodiff.planner.choice import Plan, Planner
@@ -24,13 +23,13 @@ _MOST_LISTED = 14
 
 def describe(program: Program) -> str:
     planner = Planner(hold_infinities(program))
-    if planner.run() is planner.budget.plain:
+    with lenders() as lent:
+        planned = planner.run()
+    if planned is planner.budget.plain:
         lines = ["All is expanded as written: no cheaper plan was found within the limits and the budget."]
     else:
         lines = list(_lines(planner, planner.program, "")) or ["No derivatives are asked for."]
-    rules = " ".join(str(node.params.get("rule", "")) for node in program.walk())
-    lent = sorted(set(re.findall(rf"\b{LENT}(\w+)", rules)))
-    return "\n".join([*lines, *[f"JAX lends its own first-order rule for {name}" for name in lent]])
+    return "\n".join([*lines, *[f"JAX lends its own first-order rule for {name}" for name in sorted(lent)]])
 
 
 def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = False) -> Iterator[str]:

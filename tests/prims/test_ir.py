@@ -61,10 +61,10 @@ def test_the_validator_finds_free_inputs_and_wrong_types():
 
 
 def sources(package, but):
-    return [ast.parse(path.read_text()) for path in Path(package.__file__).parent.rglob("*.py") if path.name != but]
+    return [ast.parse(path.read_text()) for path in Path(package.__file__).parent.rglob("*.py") if path.name not in but]
 
 
-def dotted_names(package, but=None):
+def dotted_names(package, but=()):
     for node in (node for tree in sources(package, but) for node in ast.walk(tree)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
@@ -80,4 +80,4 @@ def test_the_layers_keep_to_themselves():
     used = [*dotted_names(prims), *dotted_names(autodiff)]
     assert not [name for name in used if name.startswith(("jax._src", "jax.experimental.jet"))]
     # A primitive of JAX's own may lend its rule.
-    assert theirs.isdisjoint([*dotted_names(prims), *dotted_names(autodiff, but="lending.py")])
+    assert theirs.isdisjoint([*dotted_names(prims), *dotted_names(autodiff, but=("lending.py", "opaque.py"))])

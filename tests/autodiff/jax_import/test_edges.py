@@ -84,8 +84,8 @@ def test_a_param_that_no_translation_knows_is_left_to_jax(monkeypatch):
     monkeypatch.setitem(translation._TRANSLATIONS, "rev", entry._replace(read=frozenset()))
     backwards = ad.from_jax(lambda x: lax.rev(x, [0]))
     np.testing.assert_array_equal(interpreted(backwards, CLOSE), CLOSE[::-1])
-    with pytest.raises(NotImplementedError, match="rev with dimensions set"):
-        ad.jacfwd(backwards)(CLOSE)
+    np.testing.assert_array_equal(interpreted(ad.jacrev(backwards), CLOSE), np.eye(2)[::-1])
+    assert "rule for rev" in ad.explain(ad.jacrev(backwards))(CLOSE)
 
 
 SCORES, SHARES = np.array([-0.1, -0.4, -1.5]), np.array([0, 0.25, 0.75])
