@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from autodiff import numpy as xp
+from autodiff.jax_import.inlined import as_one_operator, steady_if_empty
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.jax_import.weights import revived
 from autodiff.numpy.declare import General, pointwise
@@ -21,7 +22,7 @@ from prims.ir.types import is_float
 from prims.primitives import elementwise as ew
 from prims.primitives.uniform import uniform_value
 
-_SAME_NAME = ("abs", "add", "sign", "floor", "ceil", "sqrt", "square", "exp", "log", "tanh")
+_SAME_NAME = ("abs", "sign", "floor", "ceil", "sqrt", "square", "exp", "log", "tanh")
 # Each of these is several steps here, or its derivative is.
 _IN_STEPS = (
     *("rsqrt", "cbrt", "exp2", "expm1", "log2", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
@@ -100,7 +101,12 @@ def _function(site: Site, *operands: Tensor) -> Any:
 def _multiply(site: Site, x: Tensor, y: Tensor) -> Any:
     # The result may be asked for in another dtype. JAX converts the operands to it first.
     x, y = x.astype(site.result.dtype), y.astype(site.result.dtype)
-    return revived(x, y) * revived(y, x)
+    return as_one_operator(revived(x, y) * revived(y, x))
+
+
+@translates("add")
+def _add(_site: Site, x: Tensor, y: Tensor) -> Any:
+    return steady_if_empty(x, y) + y
 
 
 @translates("convert_element_type", ignoring="new_dtype weak_type")

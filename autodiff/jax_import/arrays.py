@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff import numpy as xp
+from autodiff.jax_import.diagonals import sum_along_diagonal
 from autodiff.jax_import.exact import total_order
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.tracing.tensor import Tensor
@@ -83,6 +84,8 @@ def _reduce(site: Site, x: Tensor, *, axes: Axes) -> Any:
         return NotImplemented
     if site.name in ("reduce_max", "reduce_min") and not x.size:
         return Tensor(build.full(site.result, identity_of(site.name.removeprefix("reduce_"), x.dtype)))
+    if site.name == "reduce_sum" and (shorter := sum_along_diagonal(x._node, tuple(axes))):
+        return Tensor(shorter)
     return _REDUCTIONS[site.name](widened(x) if site.name == "reduce_prod" else x, tuple(axes))
 
 

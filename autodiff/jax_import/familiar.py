@@ -4,35 +4,38 @@ A name only suggests a candidate. It is confirmed by tracing JAX's own function 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
-from itertools import zip_longest
+from functools import cache, cached_property, lru_cache, partial
+from itertools import product
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.scipy import special
 
 from autodiff import numpy as xp
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.jaxprs import Equation, type_of
 from autodiff.tracing.tensor import Tensor
+from autodiff.transforms.mapping import vmap
 from prims.ir.graph import placeholder
-from prims.ir.types import ArrayType, is_float
+from prims.ir.types import ArrayType, Shape, is_float, without
 
 Function = Callable[..., Any]
+InAxes = tuple[int | None, ...]
+# The `in_axes` and `out_axes` of the maps around a call, from the outermost on.
+Nest = tuple[tuple[InAxes, int], ...]
+
+_ACTIVATIONS = (
+    *("relu", "relu6", "leaky_relu", "elu", "celu", "selu", "hard_tanh", "hard_sigmoid", "hard_silu"),
+    *("softplus", "log_sigmoid", "silu", "mish"),
+)
 
 # The name in a jaxpr: JAX's function, and ours.
 _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
-    "relu": (jax.nn.relu, xp.relu),
-    "softplus": (jax.nn.softplus, xp.softplus),
-    "log_sigmoid": (jax.nn.log_sigmoid, xp.log_sigmoid),
-    "silu": (jax.nn.silu, xp.silu),
-    "mish": (jax.nn.mish, xp.mish),
-    "logaddexp": (jnp.logaddexp, xp.logaddexp),
-    "sinc": (jnp.sinc, xp.sinc),
-    "solve": (jnp.linalg.solve, xp.linalg.solve),
-    "inv": (jnp.linalg.inv, xp.linalg.inv),
-    "det": (jnp.linalg.det, xp.linalg.det),
-    "slogdet": (jnp.linalg.slogdet, xp.linalg.slogdet),
+    **{name: (getattr(jax.nn, name), getattr(xp, name)) for name in _ACTIVATIONS},
+    **{name: (getattr(jnp, name), getattr(xp, name)) for name in ("logaddexp", "logaddexp2", "sinc")},
+    **{name: (getattr(special, name), getattr(xp, name)) for name in ("ndtr", "log_ndtr")},
+    **{name: (getattr(jnp.linalg, name), getattr(xp.linalg, name)) for name in ("solve", "inv", "det", "slogdet")},
     "_softmax": (jax.nn.softmax, xp.softmax),
     "_logsumexp_impl": (jax.nn.logsumexp, xp.logsumexp),
 }
@@ -40,9 +43,9 @@ _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
 
 def _options(name: str, rank: int) -> list[dict[str, Any]]:
     if name == "_softmax":
-        return [{"axis": axis} for axis in range(rank)]
+        return [{"axis": axis} for axis in range(-rank, 0)]
     if name == "_logsumexp_impl":
-        return [{"axis": axis, "keepdims": keep} for axis in (*range(rank), None) for keep in (False, True)]
+        return [{"axis": axis, "keepdims": keep} for axis in (*range(-rank, 0), None) for keep in (False, True)]
     return [{}]
 
 
@@ -57,32 +60,74 @@ def _description(equation: Equation) -> Iterator[str]:
             yield from _description(inner)
 
 
+def _nests(shapes: Sequence[Shape]) -> Iterator[Nest]:
+    """The usual ways in which `jax.vmap` could have led to operands of these shapes, the likeliest first."""
+
+    def maps(shapes: Sequence[Shape], axis: int) -> Iterator[tuple[InAxes, list[Shape]]]:
+        for in_axes in product((axis, None), repeat=len(shapes)):
+            sizes = {shape[axis : axis + 1] for shape, at in zip(shapes, in_axes) if at is not None}
+            if len(sizes) == 1 and () not in sizes:
+                yield in_axes, [shape if at is None else without(shape, (at,)) for shape, at in zip(shapes, in_axes)]
+
+    yield ()
+    yield from (((in_axes, 0),) for in_axes, _ in maps(shapes, 0))
+    yield from (((outer, 0), (inner, 0)) for outer, rows in maps(shapes, 0) for inner, _ in maps(rows, 0))
+    for axis in range(1, max(map(len, shapes))):
+        yield from (((in_axes, out),) for in_axes, _ in maps(shapes, axis) for out in (0, axis))
+
+
+class _Candidate:
+    """A call of JAX's own function, and ours for it."""
+
+    def __init__(self, equation: Equation, ours: Function) -> None:
+        self.ours, self._equation, self.body = ours, equation, next(_description(equation))
+
+    @cached_property
+    def rest(self) -> list[str]:
+        return list(_description(self._equation))[1:]
+
+
 @lru_cache(maxsize=256)
-def _candidates(
-    name: str, operands: tuple[tuple[ArrayType, bool], ...], _x64: bool
-) -> list[tuple[list[str], Function]]:
-    theirs, ours = _COUNTERPARTS[name]
+def _candidates(name: str, operands: tuple[tuple[ArrayType, bool], ...], nest: Nest, _x64: bool) -> list[_Candidate]:
     like = [Tensor(placeholder(type_), weak) for type_, weak in operands]
-    found: list[tuple[list[str], Function]] = []
-    for options in _options(name, like[0].ndim):
+    # Ours take leading axes as they come, if every operand has them.
+    leading = all(set(in_axes) == {0} for in_axes, _ in nest) and len({x.ndim for x in like}) == 1
+    found = []
+    theirs: Function
+    ours: Function
+    for options in _options(name, like[0].ndim - len(nest)):
+        theirs, ours = (partial(function, **options) for function in _COUNTERPARTS[name])
+        for in_axes, out_axis in reversed(nest):
+            theirs = jax.vmap(theirs, in_axes, out_axis)
+            ours = ours if leading and options.get("axis", 0) is not None else vmap(ours, in_axes, out_axis)
         try:
-            jaxpr = jaxprs.trace(partial(theirs, **options), like).jaxpr
+            jaxpr = jaxprs.trace(theirs, like).jaxpr
         except (TypeError, ValueError):
-            # JAX's function does not take these operands, so the call is to a namesake.
+            # JAX's function does not take these operands.
             continue
         if len(jaxpr.eqns) == 1 and list(jaxpr.eqns[0].invars) == list(jaxpr.invars):
-            found.append((list(_description(jaxpr.eqns[0])), partial(ours, **options)))
+            found.append(_Candidate(jaxpr.eqns[0], ours))
     return found
+
+
+def _with_weak_types(function: Function, weak: Sequence[bool], *operands: Tensor) -> Any:
+    return function(*[Tensor(x._node, flag) for x, flag in zip(operands, weak)])
 
 
 def counterpart(equation: Equation, operands: Sequence[Tensor]) -> Function | None:
     """Our function for the one that an equation calls, if that is known to be JAX's own."""
-    body = jaxprs.callee(equation)
-    name = body and equation.params.get("name", body.jaxpr.debug_info.func_name)
-    if name not in _COUNTERPARTS or not operands or not all(is_float(x.dtype) and x.size for x in operands):
+    if (body := jaxprs.callee(equation)) is None or jaxprs.is_users_function(body):
+        return None
+    name = equation.params.get("name", body.jaxpr.debug_info.func_name)
+    # A call that JAX has differentiated keeps its name, but has more operands or results.
+    if name not in _COUNTERPARTS or len(operands) not in (1, 2) or len(equation.outvars) != 1 + (name == "slogdet"):
+        return None
+    if not all(is_float(x.dtype) and x.size for x in operands):
         return None
     types = tuple((type_of(var), var.aval.weak_type) for var in equation.invars)
-    for description, ours in _candidates(name, types, jax.enable_x64.value):
-        if all(a == b for a, b in zip_longest(description, _description(equation))):
-            return ours
+    text, rest = next(lines := _description(equation)), cache(lambda: list(lines))
+    for nest in _nests([x.shape for x in operands]):
+        for candidate in _candidates(name, types, nest, jax.enable_x64.value):
+            if candidate.body == text and candidate.rest == rest():
+                return partial(_with_weak_types, candidate.ours, [weak for _, weak in types])
     return None

@@ -6,10 +6,13 @@ import jax
 import numpy as np
 from jax import lax
 
+from autodiff.jax_import.diagonals import sum_along_diagonal
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.numpy.products import contract
 from autodiff.tracing.tensor import Tensor
+from prims.ir.graph import Node
 from prims.ir.types import is_float
+from prims.primitives import build, elementwise as ew
 
 
 def factors(site: Site, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,4 +47,15 @@ def _contract(site: Site, x: Tensor, y: Tensor, *, dimension_numbers: Any, preci
     shared = dict(zip([*y_summed, *y_batch], [*x_summed, *x_batch]))
     left, right = list(range(x.ndim)), [shared.get(axis, x.ndim + axis) for axis in range(y.ndim)]
     free = [name for name in left + right if name not in shared.values()]
+    if len(x_summed) > 1 and (shorter := _along_diagonal(x._node, left, y._node, right, [*x_batch, *free])):
+        return Tensor(shorter)
     return contract(x._node, left, y._node, right, [*x_batch, *free])
+
+
+def _along_diagonal(x: Node, left: list[int], y: Node, right: list[int], result: list[int]) -> Node | None:
+    """A product such as `einsum("ij,ij", H, eye)`, as the sum that it stands for."""
+    names, sizes = list(dict.fromkeys(result + left)), dict(zip(left + right, x.shape + y.shape))
+    spread = lambda z, own: build.broadcast_along(z, [sizes[name] for name in names], list(map(names.index, own)))
+    if not is_float(x.dtype) or len(names) > max(x.ndim, y.ndim):
+        return None
+    return sum_along_diagonal(ew.mul(spread(x, left), spread(y, right)), tuple(range(len(result), len(names))))

@@ -1,0 +1,23 @@
+"""Where JAX's derivative is a convention and not that of the value: at clamped indices, and in half-read matrices.
+
+`from_jax` gives the derivative of the value. A stand-in for one of JAX's transforms gives JAX's.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+FORWARD, REVERSE = "forward", "reverse"
+
+_mode: ContextVar[str | None] = ContextVar("imitated_mode", default=None)
+imitated_mode = _mode.get
+
+
+@contextmanager
+def imitating(mode: str | None) -> Iterator[None]:
+    """What is imported in the block has the derivatives that this mode of JAX's gives it."""
+    token = _mode.set(mode)
+    try:
+        yield
+    finally:
+        _mode.reset(token)
