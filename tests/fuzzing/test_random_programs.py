@@ -73,7 +73,7 @@ def test_every_operator_can_be_drawn():
 )
 def test_a_faulty_pass_is_reported(wrong, symptom, monkeypatch):
     faulty = lambda program, _: Program(program.inputs, map(wrong, program.outputs))
-    monkeypatch.setattr(f"{ad.make_program.__module__}.optimize", faulty)
+    monkeypatch.setattr("autodiff.runtime.stages.optimize", faulty)
     failed = [outcome for outcome in map(judge, seeds("nested", 5)) if outcome.symptom == symptom]
     assert len(failed) >= 3
     assert all("the interpreter with" in outcome.details and "def program(" in outcome.details for outcome in failed)

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import autodiff.numpy as xp
-from tests.support.records import Call, Record, binary, floats, integers, shapes, unary, uniform, whole
+from tests.support.records import Call, Record, binary, floats, integers, no_broadcast, shapes, unary, uniform, whole
 
 POSITIVE = (0.5, 2.0)
 same_shape = st.shared(shapes)
@@ -38,6 +38,7 @@ RECORDS = [
         np.clip,
         st.builds(Call, floats(), st.none() | floats((), -1, 0), floats((), 0, 1)),
         [Call(uniform(), -1.0, None), Call(uniform(0), -1.0, 1.0)],
+        [no_broadcast(uniform(2), uniform(3))],
     ),
     Record(
         "where",

@@ -3,7 +3,18 @@ import scipy.linalg
 from hypothesis import strategies as st
 
 import autodiff.numpy as xp
-from tests.support.records import Call, Record, axes_of, axis_of, floats, seeds, solid_shapes, uniform, whole
+from tests.support.records import (
+    Call,
+    Record,
+    axes_of,
+    axis_of,
+    floats,
+    no_such_axis,
+    seeds,
+    solid_shapes,
+    uniform,
+    whole,
+)
 
 batches = st.sampled_from([(), (2,), (2, 1)])
 sizes = st.integers(1, 4)
@@ -92,8 +103,8 @@ def vector_norms(draw, axes):
     return Call(x, ord=draw(vector_orders), axis=draw(axes(x.ndim)), keepdims=draw(st.booleans()))
 
 
-def record(name, calls, edges, errors=(), reference=None, **more):
-    return Record(f"linalg.{name}", reference or getattr(np.linalg, name), calls, edges, list(errors), **more)
+def record(name, calls, edges, errors, reference=None, **more):
+    return Record(f"linalg.{name}", reference or getattr(np.linalg, name), calls, edges, errors, **more)
 
 
 uplo = st.sampled_from("LU")
@@ -113,7 +124,12 @@ RECORDS = [
             (Call(uniform(2, 2, 2), 2), ValueError, "one axis or two"),
         ],
     ),
-    record("vector_norm", vector_norms(axes_of), [Call(uniform()), Call(uniform(0, 2), axis=0, ord=3)]),
+    record(
+        "vector_norm",
+        vector_norms(axes_of),
+        [Call(uniform()), Call(uniform(0, 2), axis=0, ord=3)],
+        [no_such_axis(uniform(2), axis=1)],
+    ),
     record(
         "matrix_norm",
         st.builds(Call, rectangles, ord=matrix_orders, keepdims=st.booleans()),

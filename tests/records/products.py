@@ -5,7 +5,7 @@ from hypothesis.extra import numpy as hnp
 
 from tests.records.arranging import like_numpy
 from tests.records.structural import on_array
-from tests.support.records import Call, floats, solid_shapes, uniform, whole
+from tests.support.records import Call, floats, not_an_array, solid_shapes, uniform, whole
 
 SCALARS, EMPTIES = Call(uniform(), uniform(seed=1)), Call(uniform(0), uniform(0))
 MISMATCH = (Call(uniform(2, 2), uniform(3, 3)), ValueError, "must match")
@@ -72,8 +72,8 @@ RECORDS = [
         [MISMATCH],
     ),
     like_numpy("vdot", on_array(lambda x, draw: Call(x, draw(floats(x.shape[::-1])))), [SCALARS, EMPTIES], [MISMATCH]),
-    like_numpy("outer", st.builds(Call, floats(), floats()), [SCALARS, EMPTIES]),
-    like_numpy("kron", st.builds(Call, floats(), floats()), [SCALARS, EMPTIES]),
+    like_numpy("outer", st.builds(Call, floats(), floats()), [SCALARS, EMPTIES], [not_an_array(uniform(2))]),
+    like_numpy("kron", st.builds(Call, floats(), floats()), [SCALARS, EMPTIES], [not_an_array(uniform(2))]),
     like_numpy("vecdot", with_signature("(n),(n)->()"), [EMPTIES, Call(uniform(3, 2), uniform(3), axis=0)], [MISMATCH]),
     like_numpy("matvec", with_signature("(m,n),(n)->(m)"), [Call(uniform(2, 0), uniform(0))], [MISMATCH]),
     like_numpy("vecmat", with_signature("(n),(n,m)->(m)"), [Call(uniform(0), uniform(0, 2))], [MISMATCH]),

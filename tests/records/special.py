@@ -13,6 +13,8 @@ from tests.support.records import (
     binary,
     floats,
     integers,
+    no_broadcast,
+    not_an_array,
     reduction,
     shapes,
     solid_shapes,
@@ -87,6 +89,7 @@ RECORDS = [
         np.round,
         st.builds(Call, floats(shapes, -90, 90), st.integers(-1, 1)),
         [Call(uniform()), Call(uniform(0), 2), Call(ODD, 1), Call(np.arange(-30, 30), -1), Call(whole(3), 1)],
+        [(Call(uniform(2), 1.5), TypeError, "integer")],
     ),
     *[
         with_edges(
@@ -106,6 +109,7 @@ RECORDS = [
         np.array_equal,
         st.builds(Call, integers(shapes, 0, 1), integers(shapes, 0, 1)),
         [Call(uniform(), uniform()), Call(uniform(0), uniform(0)), Call(ODD, ODD), Call(ODD, ODD, equal_nan=True)],
+        [not_an_array(uniform(2))],
     ),
     *map(like_jax, ("relu6", "leaky_relu", "hard_tanh", "hard_sigmoid", "hard_silu", "selu", "soft_sign")),
     *map(like_jax, ("softplus", "log_sigmoid", "silu", "mish")),
@@ -138,6 +142,7 @@ RECORDS = [
             Call(uniform(2, 3), 1, uniform(3, low=1), True, False, MASK),
             Call(uniform(2), None, -1.0),
         ],
+        [no_broadcast(uniform(2), None, uniform(3))],
         function=xp.logsumexp,
     ),
 ]

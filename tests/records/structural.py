@@ -10,6 +10,9 @@ from tests.support.records import (
     axes_of,
     axis_of,
     floats,
+    negative_size,
+    no_broadcast,
+    no_such_axis,
     reduction,
     shapes,
     solid_shapes,
@@ -67,6 +70,7 @@ RECORDS = [
         np.astype,
         st.builds(Call, floats(), st.sampled_from([np.float64, np.int32, bool])),
         [Call(uniform(0), int), Call(uniform(), float)],
+        [(Call(uniform(2), complex), TypeError, "complex")],
     ),
     *[
         Record(
@@ -90,9 +94,14 @@ RECORDS = [
         np.full_like,
         st.builds(Call, floats(), floats(())),
         [Call(uniform(0), 2), Call(uniform(), uniform(seed=1))],
+        [no_broadcast(uniform(2), uniform(3))],
     ),
     Record(
-        "eye", np.eye, st.builds(Call, st.integers(0, 3), st.none() | st.integers(0, 3), st.integers(-2, 2)), [Call(0)]
+        "eye",
+        np.eye,
+        st.builds(Call, st.integers(0, 3), st.none() | st.integers(0, 3), st.integers(-2, 2)),
+        [Call(0)],
+        [negative_size(-1)],
     ),
     Record(
         "arange",
@@ -106,6 +115,7 @@ RECORDS = [
         np.linspace,
         st.builds(Call, floats(), floats(()), st.integers(0, 5), st.booleans(), axis=st.sampled_from([0, -1])),
         [Call(0, 1, 0), Call(0, 1, 1), Call(uniform(), 3.0, 3)],
+        [negative_size(0, 1, -1)],
     ),
     reduction("sum", np.sum),
     reduction("mean", np.mean),
@@ -135,7 +145,13 @@ RECORDS = [
         [Call(uniform()), Call(uniform(0, 2))],
         [(Call(uniform(2, 2), (0, 0)), ValueError, "repeated")],
     ),
-    Record("matrix_transpose", np.matrix_transpose, st.builds(Call, floats(matrices)), [Call(uniform(0, 2))]),
+    Record(
+        "matrix_transpose",
+        np.matrix_transpose,
+        st.builds(Call, floats(matrices)),
+        [Call(uniform(0, 2))],
+        [no_such_axis(uniform(2))],
+    ),
     Record(
         "broadcast_to",
         np.broadcast_to,
@@ -148,6 +164,7 @@ RECORDS = [
         np.expand_dims,
         on_array(lambda x, draw: Call(x, draw(axis_of(x.ndim + 1)))),
         [Call(uniform(), (0, 1))],
+        [no_such_axis(uniform(2), 2)],
     ),
     Record(
         "squeeze",
@@ -157,7 +174,11 @@ RECORDS = [
         [(Call(uniform(2), 0), ValueError, "size 1")],
     ),
     Record(
-        "flip", np.flip, on_array(lambda x, draw: Call(x, draw(axes_of(x.ndim)))), [Call(uniform()), Call(uniform(0))]
+        "flip",
+        np.flip,
+        on_array(lambda x, draw: Call(x, draw(axes_of(x.ndim)))),
+        [Call(uniform()), Call(uniform(0))],
+        [no_such_axis(uniform(2), 1)],
     ),
     Record(
         "stack",
@@ -171,6 +192,7 @@ RECORDS = [
         np.unstack,
         on_array(lambda x, draw: Call(x, axis=draw(axis_of(x.ndim))), solid_shapes),
         [Call(uniform(2, 0))],
+        [no_such_axis(uniform())],
     ),
     Record(
         "concatenate",
@@ -210,6 +232,10 @@ RECORDS = [
         ],
     ),
     Record(
-        "dot", np.dot, on_array(dot_call, solid_shapes), [Call(uniform(), uniform(2)), Call(uniform(0), uniform(0))]
+        "dot",
+        np.dot,
+        on_array(dot_call, solid_shapes),
+        [Call(uniform(), uniform(2)), Call(uniform(0), uniform(0))],
+        [(Call(uniform(2), uniform(3)), ValueError, "summed against")],
     ),
 ]

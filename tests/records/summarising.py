@@ -6,7 +6,20 @@ from hypothesis import strategies as st
 
 from tests.records.arranging import EMPTY, SCALAR, AxisError, like_numpy
 from tests.records.structural import on_array
-from tests.support.records import Call, Record, axis_of, floats, integers, reduction, solid_shapes, uniform, whole
+from tests.support.records import (
+    Call,
+    Record,
+    axis_of,
+    floats,
+    integers,
+    no_broadcast,
+    no_such_axis,
+    not_an_array,
+    reduction,
+    solid_shapes,
+    uniform,
+    whole,
+)
 
 HOLES = np.array([[1.0, np.nan, -2.0], [np.inf, 0.5, -np.inf]])
 TIES = np.array([[2, 1, 2, 1], [0, 0, 0, 0]])
@@ -60,7 +73,10 @@ RECORDS = [
     *[reduction(name, getattr(np, name)) for name in ("nansum", "nanmean")],
     *[reduction(name, getattr(np, name), -1, 1, values=integers) for name in ("any", "all", "count_nonzero")],
     like_numpy(
-        "isin", st.builds(Call, integers(high=0), integers(high=0), invert=st.booleans()), [Call(whole(), whole(0))]
+        "isin",
+        st.builds(Call, integers(high=0), integers(high=0), invert=st.booleans()),
+        [Call(whole(), whole(0))],
+        [not_an_array(whole(2))],
     ),
     spread("var"),
     spread("std"),
@@ -77,7 +93,12 @@ RECORDS = [
         [(Call(uniform(2, 2, 2)), ValueError, "vmap")],
     ),
     *[
-        like_numpy(name, along(), [SCALAR, EMPTY, Call(uniform(0, 2), 1), Call(whole(5)), Call(TIES > 0)])
+        like_numpy(
+            name,
+            along(),
+            [SCALAR, EMPTY, Call(uniform(0, 2), 1), Call(whole(5)), Call(TIES > 0)],
+            [no_such_axis(uniform(2), 1)],
+        )
         for name in ("cumsum", "cumprod")
     ],
     *[
@@ -99,6 +120,7 @@ RECORDS = [
         "trapezoid",
         on_array(trapezoid_call, solid_shapes),
         [Call(uniform(0)), Call(whole(3)), Call(uniform(0), uniform(0))],
+        [no_broadcast(uniform(3), uniform(4))],
     ),
     *[
         like_numpy(
@@ -119,7 +141,7 @@ RECORDS = [
         [(Call(uniform(2), 2), TypeError, "integers")],
     ),
     *[
-        like_numpy(name, st.builds(Call, flags), [Call([[0, 2], [3, 0]])])
+        like_numpy(name, st.builds(Call, flags), [Call([[0, 2], [3, 0]])], [not_an_array()])
         for name in ("nonzero", "flatnonzero", "argwhere")
     ],
 ]

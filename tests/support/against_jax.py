@@ -4,12 +4,9 @@ import jax
 import numpy as np
 
 import autodiff as ad
+from tests.support.comparing import interpreted
 
 _QUICKLY = {"xla_backend_optimization_level": 0}
-
-
-def interpreted(f, *args):
-    return ad.make_program(f, "planned")(*args).interpret(*args)
 
 
 def assert_trees_close(found, expected, tolerance=1e-9):

@@ -6,8 +6,9 @@ import numpy as np
 import autodiff as ad
 
 
-def interpreted(function, *arrays, stage="planned"):
-    return ad.make_program(function, stage)(*arrays).interpret(*arrays)
+def interpreted(function, *arrays, stage="planned", **options):
+    with ad.options(**options):
+        return ad.make_program(function, stage)(*arrays).interpret(*arrays)
 
 
 def assert_same(got, expected, tolerance=1e-11):

@@ -10,8 +10,3 @@ def planned(f, *args):
 
 def product_work(f, *args):
     return work(planned(f, *args).nodes).products
-
-
-def interpreted(f, *args, stage="planned", **options):
-    with ad.options(**options):
-        return ad.make_program(f, stage)(*args).interpret(*args)

@@ -1,7 +1,7 @@
 """What a record says about an operator, and shorthands for writing one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 
 import jax
@@ -42,14 +42,15 @@ class Record:
     """`name` is the path below `autodiff.numpy`. `calls` draws valid calls at smooth points, in float64.
 
     `edges` are calls with 0-D or empty arrays, which every generic test also runs. `errors` are (call, exception,
-    pattern). `function` stands in for operators that are no attribute, or whose results need a normal form.
+    pattern), or a sentence that says why there are none. `function` stands in for operators that are no attribute,
+    or whose results need a normal form.
     """
 
     name: str
     reference: Callable
     calls: st.SearchStrategy
     edges: list
-    errors: list = field(default_factory=list)
+    errors: list | str
     function: Callable | None = None
 
     @property
@@ -93,10 +94,26 @@ def axes_of(ndim):
     return st.none() | hnp.valid_tuple_axes(ndim) | (axis_of(ndim) if ndim else st.nothing())
 
 
+def not_an_array(*others):
+    return Call("one", *others), TypeError, "expected an array"
+
+
+def no_such_axis(*args, **kwargs):
+    return Call(*args, **kwargs), np.exceptions.AxisError, "is out of bounds"
+
+
+def negative_size(*args):
+    return Call(*args), ValueError, "has a negative size"
+
+
+def no_broadcast(*args):
+    return Call(*args), ValueError, "do not broadcast"
+
+
 def unary(name, reference, low=-2.0, high=2.0, values=floats, **more):
     make = uniform if values is floats else whole
     edges = [Call(make(low=low, high=high)), Call(make(0, 2))]
-    errors = [(Call("one"), TypeError, "expected an array"), (Call(np.array(1j)), TypeError, "complex")]
+    errors = [not_an_array(), (Call(np.array(1j)), TypeError, "complex")]
     return Record(name, reference, st.builds(Call, values(shapes, low, high)), edges, errors, **more)
 
 
@@ -109,7 +126,7 @@ def binary(name, reference, first=(-2.0, 2.0), second=(-2.0, 2.0), values=floats
     make = uniform if values is floats else whole
     x, y = (make(low=low, high=high, seed=seed) for seed, (low, high) in enumerate((first, second)))
     edges = [Call(x, y), Call(make(0, 2), y), Call(x, y.item())]
-    return Record(name, reference, calls(), edges, [(Call(make(2), make(3)), ValueError, "do not broadcast")], **more)
+    return Record(name, reference, calls(), edges, [no_broadcast(make(2), make(3))], **more)
 
 
 def reduction(name, reference, low=-2.0, high=2.0, empty=True, values=floats, **more):

@@ -7,13 +7,10 @@ import pytest
 import autodiff as ad
 import autodiff.numpy as xp
 from autodiff import nn
+from tests.support.comparing import interpreted
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
-
-
-def interpreted(f, *args):
-    return ad.make_program(f, "planned")(*args).interpret(*args)
 
 
 def randomised(make):

@@ -14,6 +14,7 @@ import autodiff.numpy as xp
 from autodiff.numpy import linalg
 from prims.primitives import linalg as primitives
 from tests.records.linalg import separated
+from tests.support.comparing import interpreted
 from tests.support.records import uniform, whole
 
 
@@ -36,10 +37,6 @@ def nested(f, v, order, route):
     for _ in range(order):
         f = route(f, v)
     return f
-
-
-def interpreted(f, *args):
-    return ad.make_program(f, "planned")(*args).interpret(*args)
 
 
 def assert_derivatives(f, x, v, expected, routes=ROUTES, rtol=1e-9):

@@ -1,6 +1,7 @@
 """The tests that every operator takes, fed by its record."""
 
 import inspect
+import re
 import warnings
 
 import jax
@@ -106,9 +107,13 @@ def test_derivatives_in_both_modes(record):
     for_calls(record, check, 3)
 
 
-@each_record
+def test_every_record_has_edges_and_errors_or_a_reason():
+    assert not [record.name for record in RECORDS if not record.edges or not record.errors]
+
+
+@pytest.mark.parametrize("record", [r for r in RECORDS if not isinstance(r.errors, str)], ids=lambda r: r.name)
 def test_errors_name_the_operator_and_the_cause(record):
-    assert record.edges
     for call, exception, pattern in record.errors:
-        with pytest.raises(exception, match=pattern):
+        with pytest.raises(exception, match=pattern) as raised:
             record.operator(*call.args, **call.kwargs)
+        assert re.match(r"[\w.]+\(.*\): ", str(raised.value))

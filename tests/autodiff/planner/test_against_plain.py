@@ -8,7 +8,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.support.counting import interpreted
+from tests.support.comparing import interpreted
 
 PROGRAMS = int(os.environ.get("PLANNER_PROGRAMS", 180))
 

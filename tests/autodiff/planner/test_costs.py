@@ -1,6 +1,7 @@
 """How many values travel through each layer, counted from the matrix products of the plan."""
 
 from functools import partial
+from itertools import product
 
 import jax
 import mpmath
@@ -9,7 +10,8 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from tests.support.counting import interpreted, planned
+from tests.support.comparing import interpreted
+from tests.support.counting import planned
 
 WIDTH, ROWS = 23, 7
 rng = np.random.default_rng(0)
@@ -129,13 +131,16 @@ EQUATIONS = {
 }
 
 
-@pytest.mark.parametrize("name", EQUATIONS)
-@pytest.mark.parametrize("spelling", PER_ROW + PER_BATCH, ids=lambda spelling: spelling.__name__)
+def can_spell(spelling, name):
+    """Two spellings map a function of one row, which a derived quantity of the batch is not."""
+    return spelling not in (by_sums_of_vmap, by_separate_maps) or name not in ("navier_stokes", "flux")
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"), [case for case in product(PER_ROW + PER_BATCH, EQUATIONS) if can_spell(*case)]
+)
 def test_every_spelling_costs_the_same(name, spelling):
     residual, dimension, expected = EQUATIONS[name]
-    if spelling in (by_sums_of_vmap, by_separate_maps) and name in ("navier_stokes", "flux"):
-        # These two map a function of one row, which a derived quantity of the batch is not.
-        spelling = by_sums
     u = lambda x: plain(x)[..., 0]
     f = partial(residual, spelling, u)
     assert values_per_layer(ad.vmap(f) if spelling in PER_ROW else f, dimension) == expected

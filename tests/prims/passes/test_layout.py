@@ -5,7 +5,7 @@ import pytest
 import autodiff as ad
 import autodiff.numpy as xp
 from prims.primitives.contraction import split_spec
-from tests.support.counting import interpreted
+from tests.support.comparing import interpreted
 
 rng = np.random.default_rng(0)
 PARAMS = [rng.normal(size=shape) / 4 for shape in [(6, 32), (32, 32), (32,)]]

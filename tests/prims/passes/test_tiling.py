@@ -7,7 +7,7 @@ import autodiff.numpy as xp
 from prims.cost import peak_bytes
 from prims.passes import tile_choice
 from prims.runtime.threads import has_threads
-from tests.support.counting import interpreted
+from tests.support.comparing import interpreted
 
 rng = np.random.default_rng(0)
 PARAMS = [rng.normal(size=shape) for shape in [(2, 5), (5, 5), (5,)]]
