@@ -15,7 +15,7 @@ import numpy as np
 import autodiff as ad
 import autodiff.numpy as xp
 from autodiff.derivatives import kinds
-from autodiff.derivatives.rule import INLINED, passes_derivatives, required_rule, rule_of
+from autodiff.derivatives.rule import INLINED, NONE, passes_derivatives, required_rule, rule_of
 from autodiff.numpy.indexing import At
 from autodiff.testing import strategies
 from prims.ir.graph import Node
@@ -38,24 +38,27 @@ The functions of `autodiff.numpy`, here `xp`. They broadcast as in NumPy, promot
 transform. Indexing and `x.at[i]` are in the [API](api.md#xatindex), and what operators have in common is under
 [sharp edges](sharp-edges.md).
 
-The derivative kind is that of the equations that an operator traces to. Linear ones are named only if all are.
+## Kinds of rule
 
-| Kind | What is stated |
-|---|---|
-| linear | The transpose. Positions and conditions are held fixed, so sorting and selecting count as linear. |
-| bilinear | Two transposes. Leibniz's rule gives every order. |
-| inverse of a bilinear | The product that it undoes. Every order applies the same inverse again. |
-| family | The n-th derivative as one operator, whose derivative is the next. |
-| pointwise | A partial derivative for each operand, entry by entry. |
-| general | A first-order forward rule, in differentiable operators. |
-| through its body | It holds a loop or a branch, whose body is differentiated. |
-| none | The result is a constant to differentiation. |"""
+A derivative is stated once, as a rule of one of these kinds, and serves both modes and every order. The tables below
+give the kinds among the equations that each operator traces to, and name "linear" only if there is no other.
+
+| Kind | What is stated | Examples |
+|---|---|---|
+| linear | The transpose. Positions and conditions are held fixed, so sorting counts as linear. | `stack`, `sort` |
+| bilinear | Two transposes. Leibniz's rule gives every order. | `multiply`, `matmul` |
+| inverse of a bilinear | The product that it undoes. Every order applies the inverse again. | `divide`, `solve` |
+| pointwise | A partial derivative for each operand, entry by entry. | `sin`, `exp` |
+| n-th derivative | Each order as one pointwise operator, whose derivative is the next. | `tanh` |
+| general | A first-order forward rule in differentiable operators. Reverse mode transposes it. | `sqrt`, `eigh` |
+| through its body | Nothing: it holds a loop or a branch, whose body is differentiated. | `expm` |
+| none | That the result is a constant to differentiation. | `gcd`, `floor` |"""
 
 API_INTRODUCTION = """\
 # API
 
-Only the names on this page and in [operators](operators.md) are public. Every other module and name of `autodiff`, and
-all of `prims`, may change without notice.
+Only the names on this page, in [operators](operators.md) and of [`autodiff.jax`](jax.md) are public. Every other module
+and name of `autodiff`, and all of `prims`, may change without notice.
 
 `import autodiff as ad` gives everything here, and `ad.numpy` is `autodiff.numpy`."""
 
@@ -106,7 +109,7 @@ def _kind(node: Node, active: list[bool]) -> str:
         return kinds.Linear.kind
     if isinstance(rule, kinds.Inverse) and not active[1]:
         return kinds.Linear.kind
-    return "family" if isinstance(rule, kinds.Pointwise) and rule.family else rule.kind
+    return "n-th derivative" if isinstance(rule, kinds.Pointwise) and rule.family else rule.kind
 
 
 def _kinds_reaching(program: Program, arguments: list[frozenset[str]]) -> list[frozenset[str]]:
@@ -143,7 +146,13 @@ def derivative_kind(records: list[Record]) -> str:
         for program in _traces(record):
             arguments = [frozenset({kinds.Linear.kind} if is_float(x.dtype) else ()) for x in program.inputs]
             found.update(*_kinds_reaching(program, arguments))
-    return ", ".join(sorted(found - {kinds.Linear.kind} or found)) or kinds.NONE.kind
+    return ", ".join(sorted(found - {kinds.Linear.kind} or found)) or NONE.kind
+
+
+def _opening(module: str) -> list[str]:
+    """The first sentence of a module's docstring, which is its heading, and any rest of that paragraph."""
+    title, _, rest = inspect.getdoc(sys.modules[module]).split("\n\n")[0].partition(". ")
+    return [title.removesuffix("."), rest] if rest else [title.removesuffix(".")]
 
 
 def operators_page() -> list[str]:
@@ -152,18 +161,17 @@ def operators_page() -> list[str]:
         for name in module.__all__:
             value = getattr(module, name)
             (names[value] if inspect.isfunction(value) else constants).append(f"{prefix}.{name}".removeprefix("xp."))
-    families = defaultdict(list)
+    rows = defaultdict(list)
     for function, spellings in names.items():
         name, *aliases = sorted(spellings, key=lambda spelling: spelling != function.__name__)
         records = [record for record in RECORDS if any(f"{record.name}.".startswith(f"{s}.") for s in spellings)]
         also = f" Also {', '.join(f'`{alias}`' for alias in aliases)}." if aliases else ""
         row = [f"`{name}{_signature(function)}`", derivative_kind(records), inspect.getdoc(function) + also]
-        families[function.__module__].append(row)
+        rows[function.__module__].append(row)
     parts = [OPERATORS_INTRODUCTION]
-    for module in sorted(families):
-        title = module.removeprefix("autodiff.numpy.").replace("_", " ").replace(".", ": ").capitalize()
-        summary = inspect.getdoc(sys.modules[module]).split("\n\n")[0]
-        parts += [f"## {title}", summary, _table(["Operator", "Derivative", "Conventions"], sorted(families[module]))]
+    for module in sorted(rows, key=lambda module: (".linalg." in module, _opening(module)[0].strip("`").lower())):
+        title, *summary = _opening(module)
+        parts += [f"## {title}", *summary, _table(["Operator", "Derivative", "Conventions"], sorted(rows[module]))]
     return [*parts, "## Constants and dtypes", ", ".join(f"`{name}`" for name in constants)]
 
 

@@ -1,4 +1,4 @@
-"""Activation functions, as in `jax.nn`. The smooth ones keep their relative accuracy in both tails, at every order."""
+"""Activation functions. They are as in `jax.nn`, and smooth ones keep every order's relative accuracy in the tails."""
 
 import math
 from collections.abc import Callable

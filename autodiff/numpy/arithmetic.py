@@ -1,11 +1,11 @@
-"""Sums, products, quotients and the functions with a kink."""
+"""Arithmetic, magnitudes, maxima and minima."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import General, Pointwise
-from autodiff.numpy.logic import where
+from autodiff.numpy.logic import not_equal, where
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import apply_pointwise, as_tensor, broadcast_all, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
@@ -19,6 +19,8 @@ __all__ = [
     "clip",
     "divide",
     "fabs",
+    "fmax",
+    "fmin",
     "maximum",
     "minimum",
     "multiply",
@@ -98,6 +100,18 @@ def maximum(x1: ArrayLike, x2: ArrayLike) -> Array:
 def minimum(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The smaller. At a tie each gets half of the derivative."""
     return apply_pointwise(ew.minimum, x1, x2)
+
+
+@operator
+def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`maximum`, but a NaN loses to a number."""
+    return where(not_equal(x1, x1), x2, where(not_equal(x2, x2), x1, maximum(x1, x2)))
+
+
+@operator
+def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """`minimum`, but a NaN loses to a number."""
+    return where(not_equal(x1, x1), x2, where(not_equal(x2, x2), x1, minimum(x1, x2)))
 
 
 @operator

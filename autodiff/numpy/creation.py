@@ -1,4 +1,4 @@
-"""Making arrays."""
+"""Making and converting arrays."""
 
 import operator as python
 from typing import Any

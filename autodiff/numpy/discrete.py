@@ -1,4 +1,4 @@
-"""Integer-valued operators from Paddle. None has a derivative."""
+"""Divisors, multiples and sorted search. They give integers, and none has a derivative."""
 
 from typing import Any
 

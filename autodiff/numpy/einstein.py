@@ -1,4 +1,4 @@
-"""`einsum`: diagonals and sums within each operand, then products of pairs in the order that opt_einsum finds."""
+"""Einstein summation. Diagonals and sums come first, then products of pairs in the order that opt_einsum finds."""
 
 import re
 from collections import Counter

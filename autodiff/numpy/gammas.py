@@ -1,4 +1,4 @@
-"""The logarithm of the gamma function and its derivatives."""
+"""The log-gamma function and its derivatives."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Grids, and matrices with a pattern."""
+"""Grids and patterned matrices."""
 
 import operator as python
 from typing import Any

@@ -1,4 +1,4 @@
-"""Hyperbolic functions and their inverses. `tanh` is with the sigmoids."""
+"""Hyperbolic functions and their inverses. `tanh` is beside `sigmoid`."""
 
 from typing import Any
 

@@ -1,7 +1,6 @@
 """`x[index]` and `x.at[index]`.
 
-A known index out of range is an error unless `mode` says otherwise. A traced one is clamped when read and dropped when
-written.
+Out of range, a known index raises unless `mode` says otherwise. A traced read is clamped, and a traced write dropped.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Functions given by a table: of coefficients, or of points to join."""
+"""Interpolation and polynomials."""
 
 from autodiff.numpy.arithmetic import clip
 from autodiff.numpy.creation import zeros

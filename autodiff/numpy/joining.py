@@ -1,4 +1,4 @@
-"""Joining arrays, splitting them and padding them."""
+"""Joining, splitting and padding."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Sums and shares of quantities that are given by their logarithms.
+"""Log-sum-exp and softmax. They give sums and shares of quantities that are known by their logarithms.
 
 Every derivative is written in the shares, which come from differences of the inputs. So a common offset, however
 large, costs no accuracy. An entry of `-inf` has no share, and a group of nothing else has derivative zero.

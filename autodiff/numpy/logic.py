@@ -1,4 +1,4 @@
-"""Comparisons, logical and bitwise operators, and `where`."""
+"""Comparisons, logic, bits and `where`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Slicing and scattering with Paddle's signatures."""
+"""Paddle's slicing and scattering."""
 
 from typing import Any
 

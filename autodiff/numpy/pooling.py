@@ -1,4 +1,4 @@
-"""Pooling over windows of `[..., *space, channels]`, with Flax's conventions."""
+"""Pooling. Inputs are `[..., *space, channels]`, and windows follow Flax's conventions."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Powers. Their derivatives are falling factorials, and a coefficient that is exactly zero drops its term."""
+"""Powers and roots. Derivatives are falling factorials, and a coefficient that is exactly zero drops its term."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Questions about floating-point numbers: their class, their sign and their closeness."""
+"""Tests for NaN, infinity, sign and closeness."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Reductions."""
+"""Sums, products and extremes over axes."""
 
 import math
 from collections.abc import Callable, Sequence

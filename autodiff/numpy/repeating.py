@@ -1,4 +1,4 @@
-"""Repeating entries, and rolling them."""
+"""Repeating and rolling."""
 
 from typing import Any
 

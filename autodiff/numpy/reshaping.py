@@ -1,4 +1,4 @@
-"""Changing an array's shape and the order of its entries."""
+"""Reshaping, transposing and flipping."""
 
 import math
 import operator as python

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives.rule import NONE, register_rule
-from autodiff.numpy.arithmetic import maximum, minimum
 from autodiff.numpy.creation import astype, zeros_like
 from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.logic import where
@@ -25,8 +24,6 @@ __all__ = [
     "divmod",
     "floor",
     "floor_divide",
-    "fmax",
-    "fmin",
     "fmod",
     "heaviside",
     "nan_to_num",
@@ -155,18 +152,6 @@ def heaviside(x1: ArrayLike, x2: ArrayLike) -> Array:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero. Its derivative in `x1` is 0."""
     x1 = as_tensor(x1)
     return where(isnan(x1), math.nan, as_float(where(x1 == 0, x2, astype(x1 > 0, x1.dtype))))
-
-
-@operator
-def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """`maximum`, but a NaN loses to a number."""
-    return where(isnan(x1), x2, where(isnan(x2), x1, maximum(x1, x2)))
-
-
-@operator
-def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """`minimum`, but a NaN loses to a number."""
-    return where(isnan(x1), x2, where(isnan(x2), x1, minimum(x1, x2)))
 
 
 @operator

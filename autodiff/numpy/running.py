@@ -1,4 +1,4 @@
-"""Running sums and products, differences, and integration."""
+"""Cumulative sums and products, differences and integration."""
 
 import operator as python
 from typing import Any

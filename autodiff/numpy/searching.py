@@ -1,4 +1,4 @@
-"""Testing, counting, locating and sorting entries. Only `sort` has a derivative."""
+"""Searching, counting and sorting. Only `sort` has a derivative."""
 
 import operator as python
 from collections.abc import Callable

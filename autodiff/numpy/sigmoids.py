@@ -1,4 +1,4 @@
-"""`tanh` and `sigmoid`, whose derivatives of every order keep their relative accuracy in the tails."""
+"""`sigmoid` and `tanh`. Their derivatives of every order keep their relative accuracy in the tails."""
 
 from collections import Counter
 from functools import cache

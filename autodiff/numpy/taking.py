@@ -1,4 +1,4 @@
-"""Reading and writing along axes, at positions that may be traced. Out of range they behave as `x.at[i]` does."""
+"""Reading and writing at indices. These may be traced, and out of range they behave as in `x.at[i]`."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Circular functions and their inverses."""
+"""Trigonometric functions and their inverses."""
 
 import math
 from typing import Any

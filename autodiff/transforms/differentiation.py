@@ -1,4 +1,4 @@
-"""First derivatives, with JAX's signatures. Higher ones are these, nested."""
+"""First derivatives, under JAX's names. Higher ones are these, nested."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -140,13 +140,13 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
 
 @user_facing
 def jacobian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """All first derivatives. Each block has the axes of an output, then those of an input; unused ones cost nothing."""
+    """All first derivatives. Each block has the axes of an output, then those of an input."""
     return _jacobian("jacobian", requests.REVERSE, fun, argnums, has_aux)
 
 
 @user_facing
 def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """All second derivatives. Of entries, a diagonal or a trace, only what is used is computed."""
+    """All second derivatives. Inside a transform, reading just a fixed entry, the diagonal or the trace costs less."""
     inner = _jacobian("hessian", requests.REVERSE, fun, argnums, has_aux)
     return _jacobian("hessian", requests.FORWARD, inner, argnums, has_aux)
 

@@ -39,8 +39,10 @@ def options(**changes: Any) -> Iterator[None]:
     """Change the compiler's switches and limits within a `with` block, in this thread.
 
     planner: plan derivatives; if false, expand them as written, innermost first.
-    simplify, tiling, layout: run that pass.
-    fuse_reductions: `None` leaves it to the platform's cost rule; true fuses wherever that is legal.
+    simplify: fold constants, delay broadcasts, and merge and prune loops.
+    tiling: run a large batch in tiles that fit `memory_budget`, shared among `threads`.
+    layout: on the CPU, order axes for fast products, unroll short sums and merge small products.
+    fuse_reductions: make one pass of several reductions: where it pays (`None`), wherever it is legal, or never.
     max_fused_operands: the most reductions that become one.
     memory_budget: bytes of scratch memory that tiling aims at; `None` is the platform's default.
     threads: the most CPU cores among which tiling shares out a batch; `None` is all of them.

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-PUBLIC = ["", ".numpy", ".numpy.linalg", ".nn", ".rules", ".testing", ".testing.strategies"]
+PUBLIC = ["", ".numpy", ".numpy.linalg", ".jax", ".nn", ".rules", ".testing", ".testing.strategies"]
 # One process serves every path: it forgets our modules in between, and keeps JAX.
 SCRIPT = """
 import importlib, sys

@@ -1,4 +1,4 @@
-"""One record per operator. Each module of this package holds the `RECORDS` of one family."""
+"""One record per operator. Each module of this package holds the `RECORDS` of related operators."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Powers and the exponential of a matrix."""
+"""Matrix powers and the matrix exponential."""
 
 import math
 import operator as python

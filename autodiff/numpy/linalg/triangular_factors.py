@@ -1,4 +1,4 @@
-"""The Cholesky and QR factorisations."""
+"""Cholesky and QR factorisations."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
