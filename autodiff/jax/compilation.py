@@ -132,7 +132,7 @@ class Jitted:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self._planned, name)
+        return getattr(self._planned if hasattr(type(self._planned), name) else self._as_written, name)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -142,6 +142,6 @@ class Jitted:
 
 
 @user_facing
-@functools.wraps(jax_jit, assigned=("__doc__",))
+@functools.wraps(jax_jit, assigned=("__doc__",), updated=())
 def jit(*fun: Function, **options: Any) -> Any:
     return Jitted(*fun, options=options) if fun else lambda fun: Jitted(fun, options)

@@ -23,6 +23,10 @@ class _StagingTracersOnly:
         with jax.core.eval_context():
             return primitive.bind(*operands, **params)
 
+    def stage_value(self, value: Any) -> Any:
+        with jax.core.eval_context(), take_current_trace() as at_once:
+            return (self._staging if isinstance(value, jax.core.Tracer) else at_once).stage_value(value)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._staging, name)
 

@@ -13,8 +13,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from autodiff.tracing.errors import is_our_file
-
 T = TypeVar("T")
 
 
@@ -33,6 +31,8 @@ class _Retry(NamedTuple):
     warned: bool = False
 
 
+# The packages whose frames lie between the user's line and a warning.
+_BETWEEN = ("autodiff", "contextlib", "jax")
 # Part of the key of JAX's caches, so that a second attempt meets no jaxpr that the first one left there.
 _retry = jax.make_user_context(_Retry())
 _nested: ContextVar[bool] = ContextVar("nested", default=False)
@@ -87,6 +87,6 @@ def _warn(message: str) -> None:
     for listen in listeners:
         listen(message)
     frame, level = inspect.currentframe(), 1
-    while frame is not None and is_our_file(frame.f_code.co_filename):
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _BETWEEN:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, NotPlannedWarning, stacklevel=level)

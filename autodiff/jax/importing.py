@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import lax
-from jax.extend.core import Var, jaxprs_in_params
+from jax.extend.core import Var, jaxprs_in_params, primitives
 
 from autodiff.jax import eager, fallback
 from autodiff.jax.request import Nest
@@ -23,7 +22,6 @@ from autodiff.tracing.traces import state, tracing
 from prims.ir.graph import Node, interning
 from prims.ir.options import current_options
 from prims.ir.program import Program
-from prims.ir.types import is_float
 from prims.primitives.constants import literal
 
 
@@ -132,7 +130,6 @@ def typed_like(x: Any, like: Any) -> Any:
     """A result with the sharding and the weakness of the type that JAX gives it."""
     if like.dtype == jax.dtypes.float0:
         return np.zeros(like.shape, like.dtype)
-    python = float if is_float(like.dtype) else int
-    if like.weak_type and like.dtype == jax.dtypes.canonicalize_dtype(python):
-        x = lax.convert_element_type(x, python)
+    if like.weak_type:
+        x = primitives.convert_element_type_p.bind(x, new_dtype=like.dtype, weak_type=True, sharding=None)
     return sharded_like(x, like)

@@ -116,6 +116,8 @@ def _convert(site: Site, x: Tensor) -> Any:
 
 # Hints about placement and names.
 @translates("copy", "stage")
+@translates("pvary", ignoring="axes axis_index_groups")
+@translates("reshard", ignoring="dst_sharding concrete_mesh")
 @translates("name", ignoring="name")
 @translates("device_put", ignoring="devices srcs copy_semantics")
 @translates("sharding_constraint", ignoring="layout context_mesh unconstrained_dims")

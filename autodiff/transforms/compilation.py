@@ -4,6 +4,7 @@ import functools
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from types import MethodType
 from typing import Any
 
 import jax
@@ -150,12 +151,28 @@ def jit(fun: Function, *, static_argnums: Argnums = (), static_argnames: str | S
             shortcut[0] = executable.on_arrays, constants, call.body.output_tree
         return call.body.output_tree.unflatten(executable(*values, *constants))
 
-    def lower(*args: Any, **kwargs: Any) -> Any:
-        return jax_jit(jitted, static_argnums=tuple(positions), static_argnames=names).lower(*args, **kwargs)
+    return _Jitted(transformed(fun, "jit", compiled), tuple(positions), names)
 
-    jitted = transformed(fun, "jit", compiled)
-    vars(jitted)["lower"] = lower
-    return jitted
+
+class _Jitted:
+    """A function with one method. As an attribute, `lower` would be copied onto whatever wraps the function."""
+
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_static")
+    __call__: Function
+
+    def __init__(self, function: Function, positions: Sequence[int], names: Collection[str]) -> None:
+        self.__call__, self._static = function, {"static_argnums": positions, "static_argnames": names}
+        functools.update_wrapper(self, function, updated=())
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any:
+        return jax_jit(self, **self._static).lower(*args, **kwargs)  # type: ignore[call-overload]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        """By name, as a function is."""
+        return str(vars(self).get("__qualname__"))
 
 
 _aval = attrgetter("aval")
