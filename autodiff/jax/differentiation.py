@@ -73,7 +73,7 @@ def _per_argument(derivatives: tuple[Any, ...], argnums: Argnums) -> Any:
 
 
 def _gradient(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, allow_int: bool) -> Any:
-    recording = record("grad", *of_chosen("grad", fun, argnums, args, kwargs), has_aux)
+    recording = record("grad", *of_chosen("grad", fun, argnums, args, kwargs), has_aux, requests.REVERSE)
     outputs = recording.outputs
     if not jax.tree_util.treedef_is_leaf(outputs.tree) or outputs.floats != [True] or outputs.types[0].shape:
         raise TypeError("the function must return one real scalar")
@@ -139,7 +139,7 @@ def _with_linear_map(recording: Recording, linear_map: _LinearMap, has_aux: bool
 
 
 def _vjp(fun: Function, primals: Any, has_aux: bool) -> Any:
-    recording = record("vjp", fun, primals, has_aux)
+    recording = record("vjp", fun, primals, has_aux, requests.REVERSE)
     backward = derivatives_only(recording.request(requests.gradient, mode=requests.PINNED_REVERSE), recording.of)
     return _with_linear_map(recording, _LinearMap(backward, recording.outputs, recording.arguments, True), has_aux)
 
@@ -151,7 +151,7 @@ def _linearize(fun: Function, primals: Any, has_aux: bool) -> Any:
 
 
 def _jacobian(mode: str, args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool) -> Any:
-    recording = record("jacobian", *of_chosen("jacobian", fun, argnums, args, kwargs), has_aux)
+    recording = record("jacobian", *of_chosen("jacobian", fun, argnums, args, kwargs), has_aux, mode)
     arguments, outputs, count = recording.arguments, recording.outputs, len(recording.of)
     if not all(arguments.floats + outputs.floats):
         raise TypeError("an argument or an output is no float")

@@ -9,8 +9,10 @@ import jax
 import numpy as np
 from jax import lax
 
+from autodiff.derivatives.requests import FORWARD
 from autodiff.jax import importing
 from autodiff.jax.programs import Flags, requested
+from autodiff.jax_import.conventions import imitating
 from autodiff.jax_import.function import partition
 from autodiff.jax_import.jaxprs import Body
 from autodiff.tracing.recording import Argnums, Function, TreeDef, chosen_positions
@@ -99,7 +101,8 @@ def of_chosen(name: str, fun: Function, argnums: Argnums, args: Any, kwargs: Any
     return partial, tuple(args[at] for at in positions)
 
 
-def record(name: str, fun: Function, primals: Sequence[Any], has_aux: bool = False) -> Recording:
+def record(name: str, fun: Function, primals: Sequence[Any], has_aux: bool = False, mode: str = FORWARD) -> Recording:
+    """`mode` is that of JAX's transform, whose conventions the program gets."""
     leaves, tree = jax.tree.flatten(tuple(primals))
     arguments, found = Layout(tree, tuple(map(jax.typeof, leaves))), []
     if any(jax.numpy.issubdtype(type_.dtype, np.complexfloating) for type_ in arguments.types):
@@ -119,7 +122,8 @@ def record(name: str, fun: Function, primals: Sequence[Any], has_aux: bool = Fal
     floats = list(compress(leaves, arguments.floats))
     body = importing.trace(on_floats, floats)
     (output_tree, with_static_aux), types = found, tuple(var.aval for var in body.jaxpr.outvars)
-    program, captured = importing.read(name, body)
+    with imitating(mode):
+        program, captured = importing.read(name, body)
     operands, count = [*floats, *captured], output_tree.num_leaves
     shards = frozenset().union(*map(varies_over, operands))
     if any(varies_over(type_) != shards for type_ in types):

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-FORWARD, REVERSE = "forward", "reverse"
-
 _mode: ContextVar[str | None] = ContextVar("imitated_mode", default=None)
 imitated_mode = _mode.get
 
 
 @contextmanager
 def imitating(mode: str | None) -> Iterator[None]:
-    """What is imported in the block has the derivatives that this mode of JAX's gives it."""
+    """What is imported in the block has the derivatives that JAX's `FORWARD` or `REVERSE` mode gives it."""
     token = _mode.set(mode)
     try:
         yield

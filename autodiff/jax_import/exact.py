@@ -20,6 +20,7 @@ from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType, is_float
 
 _on_tangents: ContextVar[bool] = ContextVar("on_tangents", default=False)
+is_on_tangents = _on_tangents.get
 
 
 @contextmanager
@@ -90,4 +91,4 @@ def _round_to_bits(_site: Site, x: Tensor, *, exponent_bits: int, mantissa_bits:
 
 @translates("fma")
 def _multiply_add(_site: Site, a: Tensor, b: Tensor, c: Tensor) -> Any:
-    return a * b + c if _on_tangents.get() else apply_pointwise(_fused, a, b, c)
+    return a * b + c if is_on_tangents() else apply_pointwise(_fused, a, b, c)

@@ -7,7 +7,9 @@ import numpy as np
 from jax.lax import GatherScatterMode
 
 from autodiff import numpy as xp
-from autodiff.jax_import.conventions import REVERSE, imitated_mode
+from autodiff.derivatives.requests import REVERSE
+from autodiff.jax_import.conventions import imitated_mode
+from autodiff.jax_import.exact import is_on_tangents
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.numpy.logic import by_cases
 from autodiff.tracing.reading import known_value
@@ -86,7 +88,7 @@ def _fixed_diagonal(x: Tensor, picks: Sequence[Tensor]) -> Any:
 
 def _held_outside(picked: Tensor, outside: Tensor) -> Any:
     """JAX's reverse mode gives no derivative to an entry that was read through a clamped index."""
-    if not is_float(picked.dtype):
+    if not is_float(picked.dtype) or is_on_tangents():
         return picked
     if not outside._node.level and (known := known_value(outside)) is not None and not known.any():
         return picked

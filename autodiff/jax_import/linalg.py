@@ -2,14 +2,37 @@
 
 from typing import Any
 
+from autodiff.jax_import.conventions import imitated_mode
 from autodiff.jax_import.translation import Site, translates
+from autodiff.jax_import.views import source
 from autodiff.numpy import linalg
 from autodiff.tracing.tensor import Tensor
+from prims.primitives import elementwise as ew
+from prims.primitives.uniform import uniform_value
+
+
+def _is_symmetrised(a: Tensor) -> bool:
+    """Whether `a` is a multiple of some `b + b.mT`."""
+    scaled, axes = source(a._node)
+    if (
+        scaled.op not in (ew.div, ew.mul)
+        or uniform_value(scaled.inputs[1]) is None
+        or scaled.inputs[0].op is not ew.add
+    ):
+        return False
+    swap: dict[int | None, int] = {a.ndim - 1: a.ndim - 2, a.ndim - 2: a.ndim - 1}
+    first, second = scaled.inputs[0].inputs
+    return source(first, axes) == source(second, tuple(swap.get(axis, axis) for axis in axes))
+
+
+def _needs_rule_of_jax(a: Tensor) -> bool:
+    """The value is that of one triangle, but JAX's rule may read both triangles of a tangent."""
+    return imitated_mode() is not None and not _is_symmetrised(a)
 
 
 @translates("cholesky")
 def _cholesky(_site: Site, a: Tensor) -> Any:
-    return linalg.cholesky(a)
+    return NotImplemented if _needs_rule_of_jax(a) else linalg.cholesky(a)
 
 
 @translates("triangular_solve", ignoring="conjugate_a")
@@ -23,7 +46,7 @@ def _solve_triangular(
 
 @translates("eigh", ignoring="algorithm sort_eigenvalues")
 def _eigh(_site: Site, a: Tensor, *, lower: bool, subset_by_index: Any) -> Any:
-    if subset_by_index not in (None, (0, a.shape[-1])):
+    if subset_by_index not in (None, (0, a.shape[-1])) or _needs_rule_of_jax(a):
         return NotImplemented
     values, vectors = linalg.eigh(a, "L" if lower else "U")
     return [vectors, values]

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from autodiff.jax_import import jaxprs, opaque
+from autodiff.jax_import.conventions import imitated_mode, imitating
 from autodiff.jax_import.jaxprs import Body, Equation, type_of
 from autodiff.tracing.promotion import as_tensor
 from autodiff.tracing.tensor import Tensor
@@ -28,6 +29,8 @@ class Site:
 
     equation: Equation
     caller: "Site | None"
+    # A rule is imported late, and keeps the conventions under which its equation was.
+    imitated: str | None = field(default_factory=imitated_mode)
 
     @property
     def name(self) -> str:
@@ -62,7 +65,8 @@ class Site:
 
     def replay(self, body: Body, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Replay a jaxpr that the equation holds."""
-        return replay(body, arguments, None if jaxprs.is_users_function(body) else self)
+        with imitating(self.imitated):
+            return replay(body, arguments, None if jaxprs.is_users_function(body) else self)
 
 
 # (site, *operands, **params) -> a tensor, a list of them, or `NotImplemented` to leave the equation to JAX, which
