@@ -5,19 +5,7 @@ from functools import partial
 
 from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangent, Cotangents, pack_cotangents, unpack_cotangents
-from autodiff.derivatives.jet_rules import (
-    JetRule,
-    Jets,
-    Lift,
-    Present,
-    Series,
-    jet_of_body,
-    pack,
-    padded,
-    presence,
-    unpack,
-    width,
-)
+from autodiff.derivatives.jet_rules import JetRule, Lift, Present, Series, jet_of_body, pack, padded, presence, unpack
 from autodiff.derivatives.reverse import active_outputs, pull_back_body
 from autodiff.derivatives.rule import register_rule
 from prims.ir.graph import Node, placeholder
@@ -25,7 +13,7 @@ from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType, Shape
 from prims.passes.loops import Loop
 from prims.primitives import build, elementwise
-from prims.primitives.control import cond, either, fixed_point, scan, split, while_
+from prims.primitives.control import cond, fixed_point, scan, split, while_
 
 
 def _jet_of_loop(
@@ -41,20 +29,23 @@ def _jet_of_loop(
             return padded(wide, found, outputs, tails), [*fixed, *carry, *xs], outputs
 
 
+def _width(present: Sequence[Present]) -> int:
+    """How many nodes `pack` makes of these values."""
+    return sum(1 + len(own) for own in present)
+
+
 def _active_inputs(body: Program, active: Sequence[bool], consts: int, carries: int) -> list[bool]:
     """Which inputs of a loop's body a derivative reaches in some step."""
     fixed, initial, xs = split(active, consts, carries)
-    return [*fixed, *fixed_point(initial, lambda carry: active_outputs(body, [*fixed, *carry, *xs]), either), *xs]
+    return [*fixed, *fixed_point(initial, lambda carry: active_outputs(body, [*fixed, *carry, *xs])), *xs]
 
 
 class _Scan(JetRule):
-    def jet(
-        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
-    ) -> Jets:
+    def jet(self, node: Node, series: Sequence[Series], tails: Sequence[Shape], lift: Lift) -> list[Series]:
         consts, carries = node.params["consts"], node.params["carries"]
         body, inputs, outputs = _jet_of_loop(node.params["body"], presence(series), consts, carries, tails, lift)
-        params = {**node.params, "body": body, "consts": width(inputs[:consts]), "carries": width(outputs[:carries])}
-        return unpack(scan.bind(pack(operands, series, inputs, tails), params), outputs, tails)
+        params = {**node.params, "body": body, "consts": _width(inputs[:consts]), "carries": _width(outputs[:carries])}
+        return unpack(scan.bind(pack(node.inputs, series, inputs, tails), params), outputs, tails)[1]
 
     def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         body, consts, carries = node.params["body"], node.params["consts"], node.params["carries"]
@@ -129,16 +120,12 @@ def _backward_step(
 class _While(JetRule):
     pins = "forward"
 
-    def jet(
-        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
-    ) -> Jets:
-        consts, test = node.params["consts"], node.params["test"]
-        body, inputs, outputs = _jet_of_loop(
-            node.params["body"], presence(series), consts, len(node.types), tails, lift
-        )
+    def jet(self, node: Node, series: Sequence[Series], tails: Sequence[Shape], lift: Lift) -> list[Series]:
+        consts, test, body = node.params["consts"], node.params["test"], node.params["body"]
+        body, inputs, outputs = _jet_of_loop(body, presence(series), consts, len(node.types), tails, lift)
         wide_test = Program.build(body.input_types, lambda *packed: test.inline(*unpack(packed, inputs, tails)[0]))
-        params = {"test": wide_test, "body": body, "consts": width(inputs[:consts])}
-        return unpack(while_.bind(pack(operands, series, inputs, tails), params), outputs, tails)
+        params = {"test": wide_test, "body": body, "consts": _width(inputs[:consts])}
+        return unpack(while_.bind(pack(node.inputs, series, inputs, tails), params), outputs, tails)[1]
 
     def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         consts = node.params["consts"]
@@ -156,15 +143,13 @@ class _While(JetRule):
 
 
 class _Cond(JetRule):
-    def jet(
-        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
-    ) -> Jets:
+    def jet(self, node: Node, series: Sequence[Series], tails: Sequence[Shape], lift: Lift) -> list[Series]:
         inputs = presence(series[1:])
         wide = [jet_of_body(branch, inputs, tails, lift) for branch in node.params["branches"]]
         outputs: list[Present] = [frozenset().union(*column) for column in zip(*[found for _, found in wide])]
         branches = tuple(padded(branch, found, outputs, tails) for branch, found in wide)
-        packed = pack(operands[1:], series[1:], inputs, tails)
-        return unpack(cond.bind([operands[0], *packed], {"branches": branches}), outputs, tails)
+        packed = pack(node.inputs[1:], series[1:], inputs, tails)
+        return unpack(cond.bind([node.inputs[0], *packed], {"branches": branches}), outputs, tails)[1]
 
     def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         return [any(column) for column in zip(*[active_outputs(body, active[1:]) for body in node.params["branches"]])]

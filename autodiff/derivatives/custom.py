@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -25,11 +25,12 @@ from autodiff.derivatives.rule import Rule, Tangents, register_rule
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params, placeholder
 from prims.ir.operators import Composite
+from prims.ir.options import setting
 from prims.ir.program import Program, alone
 from prims.ir.types import ArrayType, is_float
 from prims.primitives import build
-from prims.primitives.batching import batch_inline, batch_program
-from prims.primitives.control import BatchAxes, call_types, split
+from prims.primitives.batching import batch_all, batch_program
+from prims.primitives.control import BatchAxes, call_types, split, uncompress
 
 _lenders: ContextVar[set[str] | None] = ContextVar("lenders", default=None)
 _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
@@ -39,11 +40,8 @@ _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
 def lenders() -> Iterator[set[str]]:
     """The names of JAX's primitives that lend a rule within the block."""
     names: set[str] = set()
-    token = _lenders.set(names)
-    try:
+    with setting(_lenders, names):
         yield names
-    finally:
-        _lenders.reset(token)
 
 
 def note_lent(name: str) -> None:
@@ -55,14 +53,9 @@ def is_transposing() -> bool:
     return _transposing.get()
 
 
-@contextmanager
-def transposing(enabled: bool) -> Iterator[None]:
+def transposing(enabled: bool) -> AbstractContextManager[None]:
     """While a linear map is transposed, every equation that a cotangent meets is linear in the operands it reaches."""
-    token = _transposing.set(enabled)
-    try:
-        yield
-    finally:
-        _transposing.reset(token)
+    return setting(_transposing, enabled)
 
 
 def transposed(
@@ -221,14 +214,12 @@ class _Batched(CustomRule):
         return _rule_on(self._row).reaches(self._row, active)
 
     def _on_rows(self, program: Program, node: Node, extra: Sequence[tuple[Node, bool]]) -> list[Node]:
-        results = batch_inline(program, [*zip(node.inputs, self.batched), *extra], self.size)
-        return [build.with_batch(y, flag, self.size) for y, flag in results]
+        return batch_all(program, [*zip(node.inputs, self.batched), *extra], self.size)
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         both, present = jvp_program(self.equation, [tangent is not None for tangent in tangents])
         given = [(tangent, flag) for tangent, flag in zip(tangents, self.batched) if tangent]
-        found = iter(self._on_rows(Program(both.inputs, both.outputs[len(present) :]), node, given))
-        return [next(found) if flag else None for flag in present]
+        return uncompress(self._on_rows(Program(both.inputs, both.outputs[len(present) :]), node, given), present)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         if not _transposing.get() and self.transposes_its_tangents(wanted):
@@ -279,12 +270,11 @@ class _Transposed(CustomRule):
         operands = [*[x for x, flag in zip(node.inputs, wanted) if not flag], *[g for g in cotangents if g]]
         value = lambda arguments: node.params["body"].inline(*arguments)
         body = Program.build([x.type for x in operands], lambda *inputs: rule._pull(value, inputs))
-        results = iter(custom_call("transposed").bind(operands, {"body": body, "rule": rule}))
-        return unmasked([next(results) if flag else None for flag in wanted])
+        return unmasked(uncompress(custom_call("transposed").bind(operands, {"body": body, "rule": rule}), wanted))
 
     def _pull(self, function: Callable[[list[Node]], Tangents], operands: Sequence[Node]) -> list[Node]:
         fixed, cotangents = map(iter, split(operands, self.linear.count(False)))
-        given = unmasked([next(cotangents) if flag else None for flag in self.given])
+        given = unmasked(uncompress(cotangents, self.given))
         linear = lambda slots: function([slot or next(fixed) for slot in slots])
         pulled = selected(transposed(linear, self.equation.inputs, given, self.linear))
         return [build.or_zeros(g, x.type) for g, x in compress(zip(pulled, self.equation.inputs), self.linear)]
@@ -296,8 +286,7 @@ class _Transposed(CustomRule):
             moved = [build.or_zeros(t, x.type) for t, x in zip(tangents[count:], node.inputs[count:])]
             terms.append(node.rebuild([*node.inputs[:count], *moved]))
         if any(tangents[:count]):
-            of_fixed = iter(tangents)
-            spread = [None if flag else next(of_fixed) for flag in self.linear]
+            spread = uncompress(tangents, [not flag for flag in self.linear])
             terms.append(self._pull(lambda arguments: push_forward(self.equation, arguments, spread)[1], node.inputs))
         return [build.add_all(column) for column in zip(*terms)]
 

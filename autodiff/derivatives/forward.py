@@ -9,6 +9,7 @@ from prims.ir.operators import decomposition
 from prims.ir.program import Program
 from prims.ir.types import is_float
 from prims.primitives import build
+from prims.primitives.control import uncompress
 
 
 def tangents_of(node: Node, tangents: Tangents, clear: bool = True) -> Tangents:
@@ -16,11 +17,10 @@ def tangents_of(node: Node, tangents: Tangents, clear: bool = True) -> Tangents:
     if all(tangent is None for tangent in tangents) or not passes_derivatives(node):
         return [None] * len(node.types)
     rule = required_rule(node.op)
-    results = (
-        push_forward(decomposition(node), node.inputs, tangents)[1]
-        if rule is INLINED
-        else rule.tangents(node, tangents)
-    )
+    if rule is INLINED:
+        _, results = push_forward(decomposition(node), node.inputs, tangents)
+    else:
+        results = rule.tangents(node, tangents)
     if clear and rule.is_steep(node, [tangent is not None for tangent in tangents]):
         results = [tangent and cleared(tangent) for tangent in results]
     return [tangent if is_float(type_.dtype) else None for tangent, type_ in zip(results, node.types, strict=True)]
@@ -52,10 +52,7 @@ def jvp_program(
     flags: list[bool] = []
 
     def derive(*inputs: Node) -> list[Node]:
-        given = iter(inputs[len(active) :])
-        values, tangents = push_forward(
-            program, inputs[: len(active)], [next(given) if flag else None for flag in active]
-        )
+        values, tangents = push_forward(program, inputs[: len(active)], uncompress(inputs[len(active) :], active))
         flags.extend(t is not None or forced for t, forced in zip(tangents, force or [False] * len(values)))
         return values + [build.or_zeros(t, y.type) for y, t, flag in zip(values, tangents, flags) if flag]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from autodiff.derivatives.kinds import General, Linear
 from autodiff.derivatives.rule import Tangents, register_rule
-from prims.ir.graph import Node, Op
+from prims.ir.graph import Node
 from prims.ir.operators import Composite, composite
 from prims.ir.types import BOOL, INT32, ArrayType, Shape
 from prims.primitives import build, elementwise as ew, indexing, reduction
@@ -15,14 +15,14 @@ from prims.primitives.batching import batch_in_step
 from prims.primitives.constants import iota
 
 
-def _declare(name: str, decompose: Any, index_at: int, *, multiple: bool = False) -> Composite:
+def _declare(name: str, decompose: Any, *, multiple: bool = False) -> Composite:
     def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, **params: Any) -> Any:
         depth = params["batch"]
-        if batched[index_at]:
+        if batched[1]:
             return batch_in_step(op, inputs, batched, size, {**params, "batch": depth + 1})
         # One index serves all examples, so the new axis goes behind the axes that run in step with the index.
         moved = [
-            x if at == index_at else build.move_axis(build.with_batch(x, flag, size), 0, depth)
+            x if at == 1 else build.move_axis(build.with_batch(x, flag, size), 0, depth)
             for at, (x, flag) in enumerate(zip(inputs, batched))
         ]
         results = op.bind(moved, {**params, "axis": params["axis"] + 1})
@@ -38,14 +38,13 @@ def _indexed_sizes(x: Node, index: Node, axis: int) -> Shape:
 
 def _sum_into_zeros(updates: Node, index: Node, *, axis: int, batch: int, sizes: Shape) -> Node:
     shape = updates.shape[:axis] + sizes + updates.shape[axis + index.ndim - batch - 1 :]
-    return indexing.scatter(
-        build.zeros(ArrayType(shape, updates.dtype)), index, updates, axis=axis, batch=batch, reducer="sum"
-    )
+    zeros = build.zeros(ArrayType(shape, updates.dtype))
+    return indexing.scatter(zeros, index, updates, axis=axis, batch=batch, reducer="sum")
 
 
-gather = _declare("gather", indexing.gather, 1)
-gather_grad = _declare("gather_grad", _sum_into_zeros, 1)
-gather_double_grad = _declare("gather_double_grad", indexing.gather, 1)
+gather = _declare("gather", indexing.gather)
+gather_grad = _declare("gather_grad", _sum_into_zeros)
+gather_double_grad = _declare("gather_double_grad", indexing.gather)
 
 
 def _gather_transpose(node: Node, cotangent: Node) -> Tangents:
@@ -57,9 +56,8 @@ def _gather_grad_transpose(node: Node, cotangent: Node) -> Tangents:
     return [gather_double_grad(cotangent, node.inputs[1], axis=node.params["axis"], batch=node.params["batch"]), None]
 
 
-register_rule(gather, Linear(_gather_transpose, moves=True))
-register_rule(gather_double_grad, Linear(_gather_transpose, moves=True))
-register_rule(indexing.gather, Linear(_gather_transpose, moves=True))
+for _op in (gather, gather_double_grad, indexing.gather):
+    register_rule(_op, Linear(_gather_transpose, moves=True))
 register_rule(gather_grad, Linear(_gather_grad_transpose, moves=True, fills=True))
 
 
@@ -99,9 +97,9 @@ def _scatter_grad(cotangent: Node, index: Node, *, axis: int, batch: int, overwr
     return [build.keep_where(_spread(flags, x, axis, batch), x) for flags, x in ((untouched, cotangent), (won, read))]
 
 
-scatter = _declare("scatter", _scatter, 1)
-scatter_grad = _declare("scatter_grad", _scatter_grad, 1, multiple=True)
-scatter_double_grad = _declare("scatter_double_grad", _scatter, 1)
+scatter = _declare("scatter", _scatter)
+scatter_grad = _declare("scatter_grad", _scatter_grad, multiple=True)
+scatter_double_grad = _declare("scatter_double_grad", _scatter)
 
 
 def _scatter_transpose(node: Node, cotangent: Node) -> Tangents:
@@ -114,7 +112,6 @@ def _scatter_grad_transpose(node: Node, *cotangents: Node | None) -> Tangents:
     return [scatter_double_grad(of_x, node.inputs[1], of_updates, **node.params), None]
 
 
-_op: Op
 for _op in (scatter, scatter_double_grad):
     register_rule(_op, Linear(_scatter_transpose, moves=True))
 register_rule(scatter_grad, Linear(_scatter_grad_transpose, moves=True))
@@ -133,7 +130,7 @@ def _declare_extreme(reducer: str) -> Composite:
         active = [build.or_zeros(t, part.type) for part, t in zip((x, updates), tangents[::2])]
         return ew.div(sum_of_tied(*active), sum_of_tied(build.full(x.type, 1), build.full(updates.type, 1)))
 
-    op = _declare(f"scatter_{reducer}", partial(indexing.scatter, reducer=reducer), 1)
+    op = _declare(f"scatter_{reducer}", partial(indexing.scatter, reducer=reducer))
     register_rule(op, General(jvp, steep=False))
     return op
 

@@ -23,14 +23,12 @@ class JetRule(Rule):
 
     kind = "through its body"
 
-    def jet(
-        self, node: Node, operands: Sequence[Node], series: Sequence[Series], tails: Sequence[Shape], lift: Lift
-    ) -> Jets:
-        """The results of the equation on `operands`, and the coefficients of each."""
+    def jet(self, node: Node, series: Sequence[Series], tails: Sequence[Shape], lift: Lift) -> list[Series]:
+        """The coefficients of each result, from those of each operand."""
         raise NotImplementedError
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        _, series = self.jet(node, node.inputs, [[tangent] for tangent in tangents], [()], _with_tangents)
+        series = self.jet(node, [[tangent] for tangent in tangents], [()], _with_tangents)
         return [tangent for (tangent,) in series]
 
     def commutes(self, node: Node) -> bool:
@@ -44,11 +42,6 @@ def _with_tangents(body: Program, arguments: Sequence[Node], series: Sequence[Se
 
 def presence(series: Sequence[Series]) -> list[Present]:
     return [frozenset(k for k, coefficient in enumerate(own) if coefficient is not None) for own in series]
-
-
-def width(present: Sequence[Present]) -> int:
-    """How many nodes `pack` makes of these values."""
-    return sum(1 + len(own) for own in present)
 
 
 def _coefficient_type(type_: ArrayType, tail: Shape) -> ArrayType:

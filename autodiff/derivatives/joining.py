@@ -12,6 +12,7 @@ from prims.ir.graph import Node
 from prims.ir.operators import Composite, composite
 from prims.ir.types import ArrayType, replaced, without
 from prims.primitives import build
+from prims.primitives.control import uncompress
 
 
 class Joining(NamedTuple):
@@ -47,11 +48,8 @@ def _declare(
     """`layout(node)` gives the params with which the result of the join `node` is split again."""
 
     def fill(*parts: Node, present: tuple[bool, ...], **params: Any) -> Node:
-        given = iter(parts)
-        filled = [
-            next(given) if flag else build.zeros(missing_type(parts[0], at, **params))
-            for at, flag in enumerate(present)
-        ]
+        given = enumerate(uncompress(parts, present))
+        filled = [part or build.zeros(missing_type(parts[0], at, **params)) for at, part in given]
         return join(filled, params["axis"])
 
     def split_params(node: Node) -> dict[str, Any]:
@@ -64,8 +62,7 @@ def _declare(
         return [part for part, flag in zip(ops.grad.bind([cotangent], split_params(node)), flags(node)) if flag]
 
     def join_tangents(node: Node, tangents: Tangents) -> Node | None:
-        given = iter(tangents)
-        return ops.join_present([next(given) if flag else None for flag in flags(node)], **split_params(node))
+        return ops.join_present(uncompress(tangents, flags(node)), **split_params(node))
 
     ops = Joining(
         composite(name, lambda *parts, axis: join(parts, axis), axes=join_axes),

@@ -1,7 +1,5 @@
 """The kinds of rule that operators have. Their functions take and give nodes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -29,15 +27,12 @@ class Linear(Rule):
     fills: bool = False
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        return node.rebuild(
-            [build.or_zeros(t, x.type) if is_float(x.dtype) else x for x, t in zip(node.inputs, tangents)]
-        )
+        inputs = [build.or_zeros(t, x.type) if is_float(x.dtype) else x for x, t in zip(node.inputs, tangents)]
+        return node.rebuild(inputs)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         if node.op.pointwise and (only := cotangents[0]):
-            return [
-                None if value is None else Cotangent(value, only.mask) for value in self.transpose(node, only.value)
-            ]
+            return [None if g is None else Cotangent(g, only.mask) for g in self.transpose(node, only.value)]
         values = self.transpose(node, *selected(cotangents))
         if not self.moves or not any(cotangent and cotangent.mask for cotangent in cotangents):
             return unmasked(values)
@@ -65,10 +60,7 @@ class Bilinear(Rule):
         value, mask = _through(node, cotangents)
         if mask is not None and not node.op.pointwise:
             return [self._pull_masked(node, at, value, mask) if flag else None for at, flag in enumerate(wanted)]
-        return [
-            Cotangent(transpose(node, value), mask) if flag else None
-            for transpose, flag in zip(self.transposes, wanted)
-        ]
+        return [Cotangent(pull(node, value), mask) if flag else None for pull, flag in zip(self.transposes, wanted)]
 
     def _pull_masked(self, node: Node, operand: int, value: Node, mask: Node) -> Cotangent:
         """Entries of the other operand that only discarded results read are summed over here, so they become zero."""

@@ -11,6 +11,7 @@ from autodiff.derivatives.kinds import Bilinear, Inverse, Linear
 from autodiff.derivatives.rule import Tangents, rule_of
 from prims.ir.graph import Node, fold
 from prims.ir.operators import Composite, decomposition
+from prims.ir.options import setting
 from prims.ir.program import Program
 from prims.ir.types import is_float
 from prims.primitives import build
@@ -112,11 +113,8 @@ class LinearMap:
     @cached_property
     def transposable(self) -> bool:
         """A `while_loop` is no obstacle unless the linear inputs enter it."""
-        token = _for_transposing.set(True)
-        try:
+        with setting(_for_transposing, True):
             return LinearMap(self.program, self._count).fault is None
-        finally:
-            _for_transposing.reset(token)
 
     def apply(self, arguments: Tangents) -> Tangents:
         """The outputs, where `None` is zero. A term whose tangent is zero is left out, even if its factor is NaN."""

@@ -10,9 +10,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from prims.ir.axes import axis_map
-from prims.ir.graph import Node, fold
+from prims.ir.graph import Node, behind, fold
 from prims.ir.operators import Composite, composite, decomposition
-from prims.ir.types import Shape, without
+from prims.ir.types import Shape, is_float, without
 from prims.primitives import build, elementwise as ew, reduction, shape
 
 Mask = Node | None
@@ -24,9 +24,7 @@ _MOST_CLAUSES = 8
 
 
 def is_incidental(mask: Node) -> bool:
-    while mask.op in VIEWS:
-        mask = mask.inputs[0]
-    return mask.op is _INCIDENTAL
+    return behind(mask, *VIEWS).op is _INCIDENTAL
 
 
 def incidental(mask: Node) -> Node:
@@ -110,13 +108,19 @@ def viewed(mask: Node, view: Callable[[Node], Node]) -> Mask:
     return intersection(*map(view, _clauses(mask)))
 
 
-def as_counts(mask: Mask, like: Node) -> Node:
-    """Ones where the mask holds, for an operator that moves and sums numbers."""
-    return build.full(like.type, 1) if mask is None else build.convert(mask, like.dtype)
+def as_counts(mask: Mask, like: Node, otherwise: int = 1) -> Node:
+    """Ones where the mask holds, for an operator that moves and sums numbers. No mask gives `otherwise`."""
+    return build.full(like.type, otherwise) if mask is None else build.convert(mask, like.dtype)
 
 
 def from_counts(counts: Node) -> Node:
     return ew.ne(counts, build.zeros(counts.type))
+
+
+def through(node: Node, inputs: Sequence[Node], given: Sequence[Mask], otherwise: int = 1) -> list[Node]:
+    """Where a linear equation on `inputs` puts the entries within their masks."""
+    counts = [as_counts(mask, x, otherwise) if mask or is_float(x.dtype) else x for x, mask in zip(inputs, given)]
+    return list(map(from_counts, node.rebuild(counts)))
 
 
 def projected(mask: Node, axes: Mapping[int, int], target: Shape) -> Node:

@@ -1,5 +1,7 @@
 """Derivatives of the primitives that move or sum entries. Each one's transpose is another of them."""
 
+import itertools
+
 from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.rule import Tangents, register_rule
 from prims.ir.graph import Node
@@ -25,11 +27,8 @@ def _pad_transpose(node: Node, cotangent: Node) -> Tangents:
 
 
 def split_axis(x: Node, axis: int, sizes: tuple[int, ...]) -> list[Node]:
-    parts, start = [], 0
-    for size in sizes:
-        parts.append(build.slice_axis(x, axis, start, start + size))
-        start += size
-    return parts
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [build.slice_axis(x, axis, start, stop) for start, stop in edges]
 
 
 def _concatenate_transpose(node: Node, cotangent: Node) -> Tangents:

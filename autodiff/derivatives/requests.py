@@ -11,6 +11,7 @@ from prims.ir.graph import Node, Op
 from prims.ir.operators import composite
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, require
+from prims.primitives import build
 from prims.primitives.batching import batched_type
 
 Positions = tuple[int, ...]
@@ -58,6 +59,11 @@ identity = composite("copy", lambda x: x, pointwise=True)
 unbounded = composite("unbounded", lambda x: x, pointwise=True)
 
 DERIVATIVES = (derivative, gradient, jacobian)
+
+
+def jacobian_results(node: Node, values: list[Node], blocks: Sequence[Node]) -> list[Node]:
+    types = node.types[len(values) :]
+    return values + [build.convert(build.reshape(block, t.shape), t.dtype) for block, t in zip(blocks, types)]
 
 
 def split_operands(node: Node, operands: Sequence[Node]) -> tuple[list[Node], list[Node]]:

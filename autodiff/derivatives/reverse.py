@@ -14,6 +14,7 @@ from prims.ir.operators import decomposition
 from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType
 from prims.primitives import build, elementwise
+from prims.primitives.control import uncompress
 
 
 def _total(parts: Sequence[Cotangent]) -> Cotangent | None:
@@ -66,13 +67,13 @@ def transpose_of(
     pulled = pull_back_masked(linear(slots), cotangents, given)
     # A loop inside the linear map reads its own state on the way back. That state cannot matter, so zero will do.
     zeros = {slot: build.zeros(slot.type) for slot in given}
-    cleared = iter(
+    cleared = (
         Cotangent(*substitute([x for x in found if x], zeros))
         if found and any(x and x.level >= level for x in found)
         else found
         for found in pulled
     )
-    return [None if slot is None else next(cleared) for slot in slots]
+    return uncompress(cleared, slots)
 
 
 def active_nodes(order: Sequence[Node], sources: Sequence[Node]) -> set[Node]:
@@ -135,8 +136,7 @@ def pull_back_body(body: Program, like: Cotangents, wanted: Sequence[bool]) -> t
     def derive(*inputs: Node) -> list[Node]:
         arguments, cotangents = inputs[: len(wanted)], unpack_cotangents(inputs[len(wanted) :], like)
         sources = [x for x, flag in zip(arguments, wanted) if flag]
-        found = iter(pull_back_masked(body.inline(*arguments), cotangents, sources))
-        pulled.extend(next(found) if flag else None for flag in wanted)
+        pulled.extend(uncompress(pull_back_masked(body.inline(*arguments), cotangents, sources), wanted))
         return pack_cotangents(pulled)
 
     return Program.build([*body.input_types, *[node.type for node in pack_cotangents(like)]], derive), pulled

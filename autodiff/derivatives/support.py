@@ -66,9 +66,7 @@ def _through_product(node: Node, operand: int, mask: Mask) -> Mask:
         return mask
     axes = {own: axis for axis, own in masks.axes_in_step(node, operand).items()}
     kept = masks.lasting(mask) if mask.level else mask
-    return (
-        None if kept is None or masks.varying_axes(kept).isdisjoint(axes) else masks.projected(kept, axes, node.shape)
-    )
+    return masks.projected(kept, axes, node.shape) if kept and masks.varying_axes(kept).intersection(axes) else None
 
 
 def _nowhere(like: Node) -> Node:
@@ -95,7 +93,7 @@ def _derive(node: Node, operands: list[Mask]) -> Sequence[Mask]:
     if node.op in masks.VIEWS:
         return [operands[0] and masks.viewed(operands[0], lambda mask: node.op(mask, **node.params))]
     if isinstance(rule, Linear) and rule.moves and (rule.fills or any(operands)):
-        return masks.moved(operands, lambda given: _moved(node, given))
+        return masks.moved(operands, lambda given: masks.through(node, node.inputs, given))
     if not any(operands):
         return unknown
     if isinstance(rule, Linear) and node.op.pointwise:
@@ -109,11 +107,6 @@ def _derive(node: Node, operands: list[Mask]) -> Sequence[Mask]:
     if node.op in KEEP_ZEROS or (unary and _keeps_zero(node.op, node.dtype, *node.params.items())):
         return operands[:1]
     return unknown
-
-
-def _moved(node: Node, given: Sequence[Mask]) -> list[Mask]:
-    counts = [masks.as_counts(mask, x) if is_float(x.dtype) else x for x, mask in zip(node.inputs, given)]
-    return list(map(masks.from_counts, node.rebuild(counts)))
 
 
 @lru_cache(maxsize=1024)

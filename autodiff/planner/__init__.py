@@ -1,7 +1,9 @@
-"""Turns a traced program, with its requests for derivatives, into one of composites and primitives.
+"""The planner: a traced program with requests for derivatives goes in, one of composites and primitives comes out.
 
-The steps, each in its file: opening (with nesting and rows), demand, collapse (with forms, sharing and algebra),
-expansion, and the resolving of lanes. `choice` runs them once for each choice of modes that could win.
+    in:  grad(grad(sin))(x)
+    out: -sin(x)
+
+The steps are `inlining`, `demand`, `collapse`, `expansion` and resolving `named_axes`. `choice` runs them in order.
 """
 
 from autodiff.derivatives import requests

@@ -1,8 +1,10 @@
-"""Differential operators as polynomials in directions, and the fewest values from which they can be computed.
+"""Differential operators go in, as polynomials in directions. The fewest that must travel for them come out.
+
+    in:  x² + y², the Laplacian
+    out: x, y and x² + y²
 
 By Leibniz's rule, an operator P applied to a product needs, of each factor, only P and the polynomials that are
-derivatives of P. A basis of those is what travels through a program: x, y and x² + y² for the Laplacian in two
-dimensions. Coefficients are exact fractions, so that finding the rank needs no tolerance.
+derivatives of P. A basis of those travels. Coefficients are exact fractions, so finding the rank needs no tolerance.
 """
 
 import itertools
@@ -20,13 +22,17 @@ AxisNames = frozenset[AxisName]
 
 
 class Term(NamedTuple):
-    """A mixed derivative along numbered directions, in ascending order, summed over some of their labels."""
+    """A mixed derivative along numbered directions, in ascending order, summed over some of their named axes."""
 
     directions: tuple[int, ...]
     summed: tuple[AxisName, ...] = ()
 
 
 Polynomial = dict[Term, Fraction]
+
+
+def summed_names(polynomials: Iterable[Polynomial]) -> AxisNames:
+    return frozenset(name for polynomial in polynomials for term in polynomial for name in term.summed)
 
 
 def add_into(total: Polynomial, polynomial: Polynomial, factor: Fraction) -> None:
@@ -63,7 +69,7 @@ class Echelon(dict[Term, Polynomial]):
 
 
 class Split(NamedTuple):
-    """One term of Leibniz's rule: `coefficient * left(a) * right(b)`, summed over the `shared` labels."""
+    """One term of Leibniz's rule: `coefficient * left(a) * right(b)`, summed over the `shared` named axes."""
 
     left: "DiffOperator"
     right: "DiffOperator"
@@ -77,6 +83,7 @@ class Split(NamedTuple):
 class DiffOperator:
     """A value that travels: the sum of its polynomials, each times a weight that is known at run time, or `None`."""
 
+    algebra: "Algebra"
     parts: list[tuple[Any, Polynomial]]
     axis_names: AxisNames
     # For each part, the terms of Leibniz's rule in which both factors are differentiated.
@@ -90,11 +97,12 @@ class DiffOperator:
 class Algebra:
     """The operators that must travel for some polynomials to be known at the end.
 
-    `labels_of(direction)` are the labels that a direction varies with.
+    `names_of(direction)` are the named axes that a direction varies with. `lower` is a basis of the polynomials'
+    derivatives. `upper`, which the caller fills, is one of what those leave of the polynomials themselves.
     """
 
-    def __init__(self, polynomials: Iterable[Polynomial], names_of: Callable[[int], AxisNames]) -> None:
-        self._names_of = names_of
+    def __init__(self, polynomials: Sequence[Polynomial], names_of: Callable[[int], AxisNames]) -> None:
+        self._names_of, self.summed = names_of, summed_names(polynomials)
         self.lower, self.upper = Echelon(), Echelon()
         self.operators: dict[Any, DiffOperator] = {}
         pending = [part for polynomial in polynomials for part in self._pieces(polynomial, by_degree=True)]
@@ -102,15 +110,14 @@ class Algebra:
             rows: dict[Any, Polynomial] = defaultdict(dict)
             for left, right, shared, coefficient in self._leibniz(pending.pop()):
                 add_into(rows[right, shared], {left: coefficient}, Fraction(1))
-            pending += [
-                part for row in rows.values() for part in self._pieces(row, by_degree=True) if self.lower.include(part)
-            ]
+            for row in rows.values():
+                pending += filter(self.lower.include, self._pieces(row, by_degree=True))
 
     def free_names(self, term: Term) -> AxisNames:
         return frozenset().union(*map(self._names_of, term.directions)) - set(term.summed)
 
     def _pieces(self, polynomial: Polynomial, *, by_degree: bool) -> list[Polynomial]:
-        """Terms that vary with different labels never share a value."""
+        """Terms that vary with different named axes never share a value."""
         pieces: dict[Any, Polynomial] = defaultdict(dict)
         for term, value in polynomial.items():
             pieces[self.free_names(term), by_degree and len(term.directions)][term] = value
@@ -123,9 +130,7 @@ class Algebra:
                 left = tuple(direction for direction, times in zip(counts, taken) for _ in range(times))
                 right = tuple(d for (d, count), times in zip(counts.items(), taken) for _ in range(count - times))
                 if left and right:
-                    ours, theirs = (
-                        self.free_names(Term(side)) if term.summed else frozenset() for side in (left, right)
-                    )
+                    ours, theirs = (self.free_names(Term(side)) if term.summed else () for side in (left, right))
                     yield (
                         Term(left, tuple(name for name in term.summed if name not in theirs)),
                         Term(right, tuple(name for name in term.summed if name not in ours)),
@@ -150,7 +155,7 @@ class Algebra:
 
     def weighted(self, key: Any, parts: Sequence[tuple[Any, Polynomial]]) -> DiffOperator:
         if key not in self.operators:
-            self.operators[key] = operator = DiffOperator(list(parts), self.free_names(next(iter(parts[0][1]))))
+            self.operators[key] = operator = DiffOperator(self, list(parts), self.free_names(next(iter(parts[0][1]))))
             operator.splits = [self._splits(polynomial) for _, polynomial in parts]
         return self.operators[key]
 
@@ -160,14 +165,10 @@ class Algebra:
         for left, right, shared, coefficient in self._leibniz(polynomial):
             if left in self.lower and right in self.lower:
                 table[left, right, shared] += coefficient
-        return [
-            Split(
-                self._operator(self.lower, left),
-                self._operator(self.lower, right),
-                shared,
-                coefficient,
-                coefficient * len(right.directions) / len(left.directions + right.directions),
-            )
-            for (left, right, shared), coefficient in table.items()
-            if coefficient
-        ]
+        splits = []
+        for (left, right, shared), coefficient in table.items():
+            if coefficient:
+                share = coefficient * len(right.directions) / len(left.directions + right.directions)
+                of_left, of_right = self._operator(self.lower, left), self._operator(self.lower, right)
+                splits.append(Split(of_left, of_right, shared, coefficient, share))
+        return splits

@@ -1,4 +1,7 @@
-"""Planning may take a small multiple of the plain expansion's steps. Past that, the program is expanded as written.
+"""A way to plan goes in. Its plan comes out, or the plain expansion if planning takes many times as long as that.
+
+    in:  a planner that never ends, for grad(sin)(x)
+    out: cos(x) * 1, as written
 
 The plain expansion can itself be exponential, so the two take turns: each time that the planner has used up its
 allowance, the plain expansion gets a fraction of that. If it does not end either, the allowance grows.

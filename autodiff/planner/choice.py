@@ -1,4 +1,8 @@
-"""Choose: plan a program in the few ways that could win, and keep the one with the least work."""
+"""A program goes in, and is planned in each choice of modes that could win. The plan with the least work comes out.
+
+in:  grad(f)(x), for a network f of 50 inputs
+out: one reverse pass, and not 50 directions
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -65,18 +69,15 @@ class Planner:
     def _attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool, contract: bool) -> Plan:
         inputs = [placeholder(type_) for type_ in program.input_types]
         with interning():
-            inlining = Inlining(self.analysis, self, lambda nest: heights.get(nest, 0))
-            demand = Demand(inlining.facts, contract)
+            inlining = Inlining(self.analysis, self, heights)
+            facts, demand = inlining.facts, Demand(inlining.facts, contract)
             outputs = demand.of(inlining.inline(program, inputs))
-            collapse = Collapse(outputs, inlining.facts, contract)
-            expanded = Expansion(inlining.facts, collapse.sharing.directions, collapse.combinations, to_reverse).finish(
-                outputs
-            )
-            symbolic = any(inlining.facts[output].symbolic for output in outputs)
+            collapse = Collapse(outputs, facts, contract)
+            expanded = Expansion(facts, collapse.sharing.directions, collapse.combinations, to_reverse).finish(outputs)
+            symbolic = any(facts[output].symbolic for output in outputs)
             planned = Program(inputs, resolve_named_axes(expanded) if symbolic else expanded)
-        return Plan(
-            planned, inlining.decisions, inlining.nested, collapse, demand.could_contract or collapse.could_contract
-        )
+        could_contract = demand.could_contract or collapse.could_contract
+        return Plan(planned, inlining.decisions, inlining.nested, collapse, could_contract)
 
     def _best_attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool) -> Plan:
         plan = self._attempt(program, heights, to_reverse, contract=True)
@@ -114,10 +115,8 @@ class Planner:
                 continue
             heights, best = min(tried, key=lambda pair: pair[1].work.total)
             if max(map(self.analysis.height, nests)) <= 2:
-                written = max(
-                    (self.analysis.height(d.request) for d in free if d.request.params["mode"] == requests.REVERSE),
-                    default=0,
-                )
+                in_reverse = [d.request for d in free if d.request.params["mode"] == requests.REVERSE]
+                written = max(map(self.analysis.height, in_reverse), default=0)
                 as_written = next((pair for pair in tried if pair[0].get(nests[0], 0) == written), (heights, best))
                 cost = as_written[1].work
                 if cost.products <= best.work.products and cost.other <= _WORTH_CHANGING * best.work.other:

@@ -1,26 +1,31 @@
-"""Collapse: turn each linear combination of jets into operators, and find the fewest that must travel."""
+"""A graph with jets goes in. Each linear combination of them comes out, in terms of the fewest operators that travel.
+
+in:  jet(u; e₀, e₀) + jet(u; e₁, e₁)
+out: the one operator ∂₀² + ∂₁² at u, for which ∂₀ and ∂₁ travel too
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 from autodiff.derivatives import masks
 from autodiff.derivatives.kinds import Bilinear, Inverse
 from autodiff.derivatives.rule import rule_of
 from autodiff.planner import limits, named_axes, one_hot
-from autodiff.planner.algebra import Algebra, AxisNames, DiffOperator, Echelon, Polynomial, Term, add_into
+from autodiff.planner.algebra import Algebra, AxisNames, DiffOperator, Echelon, Polynomial, Term, add_into, summed_names
 from autodiff.planner.forms import Form, Summand, linear_forms
-from autodiff.planner.jets import JET, OPAQUE_TAG, Direction, Facts, repeated_core
+from autodiff.planner.jets import JET, OPAQUE_TAG, Direction, Facts
 from autodiff.planner.named_axes import AxisName
 from autodiff.planner.rows import RowMap, rows_between
 from autodiff.planner.sharing import Sharing, is_extreme
 from prims.ir.graph import Node, topological
 from prims.ir.program import bodies
 from prims.primitives import build, elementwise, shape
+from prims.primitives.uniform import repeated_core
 
 
 class Weight(NamedTuple):
@@ -30,19 +35,14 @@ class Weight(NamedTuple):
     rows: RowMap | None
 
 
-@dataclass(eq=False)
-class JetGroup:
-    """Functions that share layers, and so share the values that travel through them."""
+Parts = list[tuple[Weight | None, Polynomial]]
+
+
+class JetGroup(NamedTuple):
+    """Functions that share layers, and so the values that travel. `rows` are the named axes that they vary with."""
 
     algebra: Algebra
-    # The labels that some operator sums over.
-    summed: AxisNames
-    # The labels that the functions themselves vary with.
     rows: AxisNames
-
-    def width_of(self, operator: DiffOperator) -> int:
-        """How many values per row the operator stands for."""
-        return math.prod(name.size for name in operator.axis_names - self.rows)
 
 
 @dataclass(eq=False)
@@ -54,14 +54,16 @@ class JetTerm:
     parts: dict[Node | None, Polynomial] = field(default_factory=lambda: defaultdict(dict))
     # Set by collapse: the same sum, as (weight, operator, coefficient).
     values: list[tuple[Node | None, DiffOperator, Fraction]] = field(default_factory=list)
-    group: JetGroup | None = None
 
 
 class LinearCombination(NamedTuple):
-    """How a node is rebuilt: from needs, and from other atoms as (weight, atom, labels to sum, coefficient)."""
+    """How a node is rebuilt: from jets, and from other atoms as (weight, atom, named axes to sum, coefficient)."""
 
     jet_terms: list[JetTerm]
     others: list[tuple[Node | None, Node, tuple[AxisName, ...], Fraction]]
+
+
+Combinations = dict[Node, LinearCombination]
 
 
 class Collapse:
@@ -70,11 +72,11 @@ class Collapse:
     def __init__(self, outputs: Sequence[Node], facts: Facts, contract: bool) -> None:
         self.facts, self.contract = facts, contract
         self.could_contract = False
-        self._active_before: dict[Node, list[Node]] = {}
+        # The equations between the tags and a target.
+        self._active = cache(lambda y: topological([y], enter=lambda x: bool(facts[x].tags) and x.op is not OPAQUE_TAG))
         forms = self._roots(outputs, linear_forms(outputs, facts))
-        self.sharing = Sharing(
-            list(dict.fromkeys(s.atom for form in forms.values() for s in form if s.atom.op is JET)), facts
-        )
+        jets = dict.fromkeys(s.atom for form in forms.values() for s in form if s.atom.op is JET)
+        self.sharing = Sharing(list(jets), facts)
         self.combinations = {node: self._combination(node, form) for node, form in forms.items()}
         jet_terms = [jet_term for combination in self.combinations.values() for jet_term in combination.jet_terms]
         self.groups = [self._solve(members) for members in self._related(jet_terms)]
@@ -103,16 +105,12 @@ class Collapse:
 
     def _product(self, weights: Sequence[tuple[Node, int]], like: Node) -> Node | None:
         """The weights multiplied together, in the shape of `like`, or as a scalar if they all are."""
-        bare = sorted(
-            ((self.sharing.bare(w), power) for w, power in weights), key=lambda pair: (-pair[1], pair[0].serial)
-        )
-        if not bare:
+        if not weights:
             return None
+        bare = sorted([(self.sharing.bare(w), power) for w, power in weights], key=lambda p: (-p[1], p[0].serial))
         scalar = all(repeated_core(w).size == 1 for w, _ in bare)
-        factors = [
-            (build.reshape(repeated_core(w), ()) if scalar else build.reshape(w, like.shape), power)
-            for w, power in bare
-        ]
+        bare = [(repeated_core(w) if scalar else w, power) for w, power in bare]
+        factors = [(build.reshape(w, () if scalar else like.shape), power) for w, power in bare]
         first = factors.pop(0)[0] if factors[0][1] > 0 else build.full(factors[0][0].type, 1)
         return reduce(lambda x, pair: (elementwise.mul if pair[1] > 0 else elementwise.div)(x, pair[0]), factors, first)
 
@@ -129,19 +127,17 @@ class Collapse:
             summand, directions = self._contracted(summand, target, directions)
             weight = self._product(summand.weights, target)
             fixed = self.facts[target].axis_names | (self.facts[weight].axis_names if weight else frozenset())
-            inside = tuple(
-                L for L in summand.summed if L not in fixed and any(L in self.names_of(d) for d in directions)
-            )
+            free = frozenset().union(*map(self.names_of, directions)) - fixed
+            inside = tuple(name for name in summand.summed if name in free)
             numbers, coefficient = self.sharing.numbered(target, directions, coefficient)
             outside = tuple(name for name in summand.summed if name not in inside)
             jet_term = jet_terms.setdefault((target, outside), JetTerm(target, outside))
             add_into(jet_term.parts[weight], {Term(tuple(sorted(numbers)), inside): coefficient}, Fraction(1))
         return LinearCombination(list(jet_terms.values()), others)
 
-    def _contracted(
-        self, summand: Summand, target: Node, directions: list[Direction]
-    ) -> tuple[Summand, list[Direction]]:
-        """A sum over a label that only one direction varies with goes into that direction, with its weights."""
+    def _contracted(self, summand: Summand, target: Node, given: list[Direction]) -> tuple[Summand, list[Direction]]:
+        """A sum over a named axis that only one direction varies with goes into that direction, with its weights."""
+        directions = list(given)
         for name in summand.summed:
             varying = [at for at, direction in enumerate(directions) if name in self.names_of(direction)]
             if not self.contract or len(varying) != 1 or name in self.facts[target].axis_names:
@@ -152,7 +148,7 @@ class Collapse:
             weight = None if factor is None else self._crossing(factor, [seed for seed, _ in direction], target)
             if factor is None or weight is not None:
                 summed = tuple((seed, self._summed_tangent(tangent, weight, seed, name)) for seed, tangent in direction)
-                directions = [*directions[: varying[0]], summed, *directions[varying[0] + 1 :]]
+                directions[varying[0]] = summed
                 rest = tuple(pair for pair in summand.weights if pair not in inside)
                 summand = Summand(summand.atom, rest, tuple(other for other in summand.summed if other != name))
         return summand, directions
@@ -164,7 +160,7 @@ class Collapse:
             tangent = one_hot.multiply(factor, tangent)
         if self.facts[tangent].pending:
             return named_axes.psum(tangent, [name])
-        # Without its label and its wrappings, the direction is the very node that the user may also have passed.
+        # Summed and unwrapped, the direction is the very node that the user may also have passed.
         (core,) = named_axes.resolve_named_axes([named_axes.psum(tangent, [name])], [name])
         while len(rest := [x for x in core.inputs if core.op is not elementwise.mul or self.facts.number(x) != 1]) == 1:
             if core.op not in (elementwise.mul, shape.reshape, shape.broadcast) or rest[0].size != core.size:
@@ -179,20 +175,9 @@ class Collapse:
         rows = rows_between(seeds, target, self.facts)
         return None if rows is None else Weight(weight, rows)
 
-    def _active(self, target: Node) -> list[Node]:
-        """The equations between the marks and the target."""
-        if target not in self._active_before:
-            enter = lambda node: bool(self.facts[node].tags) and node.op is not OPAQUE_TAG
-            self._active_before[target] = topological([target], enter=enter)
-        return self._active_before[target]
-
     def _layers(self, target: Node) -> list[Node]:
-        """The costly ones among those."""
-        return [
-            x
-            for x in self._active(target)
-            if bodies(x.params) or (isinstance(rule_of(x.op), Bilinear | Inverse) and not x.op.pointwise)
-        ]
+        """The costly equations between the tags and the target."""
+        return [x for x in self._active(target) if bodies(x.params) or _is_contraction(x)]
 
     def _related(self, jet_terms: Sequence[JetTerm]) -> list[list[JetTerm]]:
         by_target: dict[Node, list[JetTerm]] = defaultdict(list)
@@ -207,35 +192,26 @@ class Collapse:
             groups.append((layers, members))
         related = []
         for _, targets in groups:
-            members_ = [jet_term for target in targets for jet_term in by_target[target]]
-            # A label that one function varies with cannot be summed over in an operator that it shares.
-            clash = any(not self.facts[target].axis_names.isdisjoint(_summed_names(members_)) for target in targets)
-            related += [by_target[target] for target in targets] if clash else [members_]
+            together = [jet_term for target in targets for jet_term in by_target[target]]
+            # A named axis that one function varies with cannot be summed over in an operator that it shares.
+            summed = summed_names(_polynomials(together))
+            clash = any(self.facts[target].axis_names & summed for target in targets)
+            related += [by_target[target] for target in targets] if clash else [together]
         return related
 
     def _solve(self, jet_terms: Sequence[JetTerm]) -> JetGroup:
-        names_of = lambda number: self.names_of(self.sharing.directions[number])
         for jet_term in jet_terms:
-            limits.foresee_products(
-                [term for part in jet_term.parts.values() for term in part], self._active(jet_term.target)
-            )
-        algebra = Algebra([polynomial for jet_term in jet_terms for polynomial in jet_term.parts.values()], names_of)
+            limits.foresee_products(jet_term.parts.values(), self._active(jet_term.target))
+        algebra = Algebra(_polynomials(jet_terms), lambda number: self.names_of(self.sharing.directions[number]))
         targets = list(dict.fromkeys(jet_term.target for jet_term in jet_terms))
-        group = JetGroup(
-            algebra, _summed_names(jet_terms), frozenset().union(*[self.facts[y].axis_names for y in targets])
-        )
         layers = [layer for target in targets for layer in self._layers(target)]
         # A loop's body cannot see a weight, and without layers there is nothing to save.
         may_weigh = layers and not any(bodies(layer.params) for layer in layers)
-        crossing = {
-            jet_term: weights
-            for jet_term in jet_terms
-            if may_weigh and (weights := self._crossing_weights(jet_term, algebra))
-        }
+        crossing = {own: ws for own in jet_terms if may_weigh and (ws := self._crossing_weights(own, algebra))}
 
         def basis_for(chosen: Sequence[JetTerm]) -> Echelon:
             basis = Echelon()
-            for polynomial in (polynomial for jet_term in chosen for polynomial in jet_term.parts.values()):
+            for polynomial in _polynomials(chosen):
                 for piece in algebra.beyond_lower(polynomial):
                     basis.include(piece)
             return basis
@@ -244,8 +220,7 @@ class Collapse:
         if len(algebra.upper) + len(crossing) >= len(separate := basis_for(jet_terms)):
             algebra.upper, crossing = separate, {}
         for jet_term in jet_terms:
-            jet_term.group = group
-            left: list[tuple[Weight | None, Polynomial]] = []
+            left: Parts = []
             for weight, polynomial in jet_term.parts.items():
                 found, rest = algebra.express(polynomial)
                 jet_term.values += [(weight, operator, coefficient) for operator, coefficient in found]
@@ -253,37 +228,27 @@ class Collapse:
             if left:
                 scale, left = _normalised(left)
                 jet_term.values.append((scale, algebra.weighted(jet_term, left), Fraction(1)))
-        return group
+        return JetGroup(algebra, frozenset().union(*[self.facts[y].axis_names for y in targets]))
 
     def _crossing_weights(self, jet_term: JetTerm, algebra: Algebra) -> dict[Node, Weight]:
-        """The weights of a need whose highest terms can travel as one value; empty if they cannot."""
-        tops = {
-            weight: pieces
-            for weight, polynomial in jet_term.parts.items()
-            if (pieces := algebra.beyond_lower(polynomial))
-        }
+        """The weights, if the highest derivatives with them can travel as one value; otherwise empty."""
+        tops = [weight for weight, polynomial in jet_term.parts.items() if algebra.beyond_lower(polynomial)]
         terms = [term for polynomial in jet_term.parts.values() for term in polynomial]
         if len(tops) < 2 or any(map(algebra.free_names, terms)):
             return {}
-        # Reducing a polynomial may bring in any direction of the family.
-        numbers = {
-            n
-            for polynomial in (*algebra.lower.values(), *jet_term.parts.values())
-            for term in polynomial
-            for n in term.directions
-        }
-        seeds = [
-            s
-            for s in dict.fromkeys(s for n in sorted(numbers) for s, _ in self.sharing.directions[n])
-            if s in self.facts[jet_term.target].tags
-        ]
+        # Reducing a polynomial may bring in any direction of the group.
+        terms += [term for polynomial in algebra.lower.values() for term in polynomial]
+        numbers, tags = sorted({n for term in terms for n in term.directions}), self.facts[jet_term.target].tags
+        seeds = list(dict.fromkeys(seed for n in numbers for seed, _ in self.sharing.directions[n] if seed in tags))
         weights = {weight: self._crossing(weight, seeds, jet_term.target) for weight in tops if weight is not None}
         return {weight: found for weight, found in weights.items() if found} if all(weights.values()) else {}
 
 
-def _normalised(
-    parts: list[tuple[Weight | None, Polynomial]],
-) -> tuple[Node | None, list[tuple[Weight | None, Polynomial]]]:
+def _is_contraction(node: Node) -> bool:
+    return isinstance(rule_of(node.op), Bilinear | Inverse) and not node.op.pointwise
+
+
+def _normalised(parts: Parts) -> tuple[Node | None, Parts]:
     """The largest weight of each row, and the parts divided by it.
 
     The layers then see nothing above 1, so a weight that is huge, tiny or not finite spoils only the last product.
@@ -299,16 +264,14 @@ def _normalised(
     scale = elementwise.select(elementwise.eq(largest, zero), one, largest)
 
     def share(x: Node) -> Node:
-        if_infinite = build.keep_where(elementwise.eq(elementwise.abs_(x), infinity), elementwise.sign(x))
+        if_infinite = build.keep_where(build.is_infinite(x), elementwise.sign(x))
         return elementwise.select(finite, elementwise.div(x, scale), if_infinite)
 
     return scale, [(Weight(share(x), rows), polynomial) for x, (_, polynomial) in zip(values, parts)]
 
 
-def _summed_names(jet_terms: Sequence[JetTerm]) -> AxisNames:
-    return frozenset(
-        name for jet_term in jet_terms for part in jet_term.parts.values() for term in part for name in term.summed
-    )
+def _polynomials(jet_terms: Sequence[JetTerm]) -> list[Polynomial]:
+    return [polynomial for jet_term in jet_terms for polynomial in jet_term.parts.values()]
 
 
 def spread(weight: Weight, value: Node, like: Node) -> Node | None:

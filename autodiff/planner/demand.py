@@ -1,7 +1,9 @@
-"""Demand: push indexing, diagonals and sums back to the jets that they read, so that nothing else is built.
+"""A graph that reads parts of Jacobians goes in. It comes out with only the jets that those parts need.
 
-`pull(node, index, bound)` gives the node at the places in `index`, with those axes kept at size 1, and with the labels
-in `bound` replaced by places.
+    in:  H[0, 1], where H[i, j] is jet(u; eᵢ, eⱼ) over two named axes
+    out: jet(u; e₀, e₁)
+
+Indexing, diagonals and sums move back through the graph, until they fix the named axes of a jet or sum over them.
 """
 
 import itertools
@@ -18,7 +20,7 @@ from autodiff.planner import limits, named_axes
 from autodiff.planner.inlining import FEW_DIRECTIONS
 from autodiff.planner.jets import JET, Facts
 from autodiff.planner.named_axes import BIND_AXIS, DIRECTIONS, ONE_HOT, ROWS, UNBIND_AXIS, AxisIndex, AxisName, Place
-from autodiff.planner.recursion import Steps, recurse
+from autodiff.planner.recursion import Steps, each, recurse
 from prims.ir.axes import AxisMap, axis_map, resized
 from prims.ir.graph import PICK, Node, fold
 from prims.ir.interpreter import constant_value
@@ -35,6 +37,8 @@ _JOINS = (joining.stack.op, joining.concatenate.op, shape.concatenate)
 
 
 class Factor(NamedTuple):
+    """An axis, or a part of a merged one. Its `kind` is `ROWS`, `DIRECTIONS` or `_LISTED`."""
+
     kind: str
     size: int
 
@@ -47,8 +51,10 @@ class Digits(NamedTuple):
 
 
 Index = Mapping[int, Place | Digits]
+# Named axes, each with the place that stands in for it.
 Fixed = Mapping[AxisName, Place]
-# The axes of a node that lead back to a `collect`, each with the axes that it was merged from.
+Source = tuple[Node, Index, Fixed]
+# The axes of a node along which an entry can be built alone, each with the axes that it was merged from.
 LazyAxes = dict[int, tuple[Factor, ...]]
 
 
@@ -56,10 +62,8 @@ def _entry(x: Node, index: Index) -> Node:
     for axis, place in index.items():
         if isinstance(place, Digits):
             before, after = x.shape[:axis], x.shape[axis + 1 :]
-            split = named_axes.entry(
-                build.reshape(x, before + place.sizes + after), dict(enumerate(place.places, axis))
-            )
-            x = build.reshape(split, (*before, 1, *after))
+            split = build.reshape(x, before + place.sizes + after)
+            x = build.reshape(named_axes.entry(split, dict(enumerate(place.places, axis))), (*before, 1, *after))
         else:
             x = named_axes.entry(x, {axis: place})
     return x
@@ -83,7 +87,7 @@ def _ranges(node: Node) -> dict[int, range]:
 
 
 class Demand:
-    """With `contract`, a weighted sum over few directions is left as a sum over a label, to become one direction."""
+    """With `contract`, a weighted sum over few directions stays a sum over a named axis, to become one direction."""
 
     def __init__(self, facts: Facts, contract: bool) -> None:
         self.facts, self.contract = facts, contract
@@ -104,13 +108,8 @@ class Demand:
         if node.op is shape.reshape:
             x, merged = node.inputs[0], _merged_from(node)
             factors = {axis: inner[0].get(axis, (Factor(DIRECTIONS, size),)) for axis, size in enumerate(x.shape)}
-            return [
-                {
-                    axis: sum((factors[at] for at in parts), ())
-                    for axis, parts in merged.items()
-                    if inner[0].keys() & parts
-                }
-            ]
+            lazy_parts = {axis: parts for axis, parts in merged.items() if inner[0].keys() & parts}
+            return [{axis: sum((factors[at] for at in parts), ()) for axis, parts in lazy_parts.items()}]
         rule, found = axis_map(node), dict[Any, tuple[Factor, ...]]()
         for names, lazy in zip(rule.operands, inner) if rule else ():
             found |= {names[axis]: factors for axis, factors in lazy.items() if names[axis] is not None}
@@ -121,19 +120,15 @@ class Demand:
         elif node.op in _JOINS and node.shape[node.params["axis"]] <= len(node.inputs) * FEW_DIRECTIONS:
             own = {node.params["axis"]: _LISTED}
         elif node.op in _SLICES:
-            own = {axis: DIRECTIONS for axis in node.params["axes"] if inner[0].get(axis, _NOT_LAZY)[0].kind != ROWS}
+            own = {axis: DIRECTIONS for axis in node.params["axes"] if _not_rows(inner[0].get(axis, ()))}
         elif (listed := self._coordinates(node)) is not None and inner[0]:
             # Consecutive coordinates, as in H[arange(d), arange(d)], are a diagonal.
             consecutive = np.all(np.diff(listed, axis=0) == 1)
             own = {node.params["axis"]: DIRECTIONS} if consecutive or len(listed) <= FEW_DIRECTIONS else {}
         elif node.op is slicing.diagonal:
             pair = [inner[0][axis] for axis in (node.ndim - 1, node.ndim) if axis in inner[0]]
-            lazy |= {node.ndim - 1: max(pair, key=lambda factors: factors[0].kind != ROWS)} if pair else {}
-        elif (
-            node.op in PRODUCTS
-            and rule
-            and any(found[name][0].kind != ROWS for name in found.keys() - set(rule.result))
-        ):
+            lazy |= {node.ndim - 1: max(pair, key=_not_rows)} if pair else {}
+        elif node.op in PRODUCTS and rule and any(_not_rows(found[name]) for name in found.keys() - set(rule.result)):
             # Each column of the other operand is a direction in the making.
             own = {axis: DIRECTIONS for axis in range(node.ndim) if axis not in lazy}
         lazy |= {axis: (Factor(kind, node.shape[axis]),) for axis, kind in own.items()}
@@ -146,37 +141,29 @@ class Demand:
         return constant_value(node.inputs[1]) if self.facts.is_constant(node.inputs[1]) else None
 
     def _pull(self, node: Node, index: Index, fixed: Fixed) -> tuple[Any, ...]:
+        """The call that gives the node at the places in `index`, whose axes stay with size 1, and those in `fixed`."""
         free = self.facts[node].axis_names
         needed = tuple(sorted((axis, place) for axis, place in index.items() if node.shape[axis] != 1))
         return self._steps, node, needed, tuple(sorted(pair for pair in fixed.items() if pair[0] in free))
 
     def _steps(self, node: Node, places: Any, pairs: Any) -> Steps[Any]:
         index, fixed, fact = dict(places), dict(pairs), self.facts[node]
-        if (
-            fact.reads_jets
-            and not node.op.multiple
-            and node.size
-            and (pulled := (yield from self._through(node, index, fixed)))
-        ):
+        splittable = fact.reads_jets and not node.op.multiple and node.size
+        if splittable and (pulled := (yield from self._through(node, index, fixed))):
             return pulled
         if index:
             return _entry((yield self._pull(node, {}, fixed)), index)
         if not fact.pending and not fixed:
             return node.results if node.op.multiple else node
-        inputs = []
-        for operand in node.inputs:
-            inputs.append((yield self._pull(operand, {}, fixed)))
+        inputs = yield from each(self._pull(x, {}, fixed) for x in node.inputs)
         if node.op is PICK:
             return inputs[0][node.params["index"]]
         if node.op is BIND_AXIS and node.params["axis_name"] in fixed:
-            return build.reshape(
-                named_axes.entry(inputs[0], {node.params["axis"]: fixed[node.params["axis_name"]]}), node.shape
-            )
+            place = fixed[node.params["axis_name"]]
+            return build.reshape(named_axes.entry(inputs[0], {node.params["axis"]: place}), node.shape)
         if node.op is ONE_HOT:
-            moved = {
-                axis: fixed.get(p.axis_name, p) if isinstance(p, AxisIndex) else p
-                for axis, p in named_axes.places_of(node).items()
-            }
+            own = named_axes.places_of(node)
+            moved = {axis: fixed.get(p.axis_name, p) if isinstance(p, AxisIndex) else p for axis, p in own.items()}
             return named_axes.one_hot(inputs[0], moved, node.shape)
         return node.rebuild(inputs) if node.op.multiple else node.rebuild(inputs)[0]
 
@@ -197,7 +184,7 @@ class Demand:
             return None
         return (yield from self._in_step(node, rule, index, fixed))
 
-    def _source(self, node: Node, index: Index, fixed: Fixed) -> tuple[Node, Index, Fixed] | None:
+    def _source(self, node: Node, index: Index, fixed: Fixed) -> Source | None:
         """If the entries wanted are just entries of one operand: that operand, and where they are in it."""
         op, x, axis = node.op, node.inputs[0], node.params.get("axis", 0)
         place = index.get(axis, 0 if node.shape[axis : axis + 1] == (1,) else None)
@@ -205,16 +192,12 @@ class Demand:
         if op is UNBIND_AXIS:
             axis_name = node.params["axis_name"]
             # One row of a large map is read from the whole, or a loop over rows would repeat the map's body.
-            if isinstance(place, AxisIndex) or (
-                isinstance(place, int) and (axis_name.kind != ROWS or axis_name.size <= FEW_DIRECTIONS)
-            ):
+            alone = axis_name.kind != ROWS or axis_name.size <= FEW_DIRECTIONS
+            if isinstance(place, AxisIndex) or (isinstance(place, int) and alone):
                 return x, removed, {**fixed, axis_name: place}
         elif op is BIND_AXIS and node.params["axis_name"] in fixed:
-            return (
-                x,
-                {**{at + (at >= axis): where for at, where in index.items()}, axis: fixed[node.params["axis_name"]]},
-                fixed,
-            )
+            shifted = {at + (at >= axis): where for at, where in index.items()}
+            return x, {**shifted, axis: fixed[node.params["axis_name"]]}, fixed
         elif op is slicing.diagonal and axis in index:
             return x, {**index, axis + 1: index[axis]}, fixed
         elif isinstance(place, int | AxisIndex) and (listed := self._coordinates(node)) is not None:
@@ -226,27 +209,24 @@ class Demand:
                 if place < part.shape[axis]:
                     return part, {**index, axis: place}, fixed
                 place -= part.shape[axis]
-        elif (op in _SLICES and (moved := _before_slice(node, index)) is not None) or (
-            op is shape.reshape and (moved := _before_reshape(node, index)) is not None
-        ):
-            return x, moved, fixed
+        elif op in _SLICES or op is shape.reshape:
+            moved = (_before_reshape if op is shape.reshape else _before_slice)(node, index)
+            return None if moved is None else (x, moved, fixed)
         return None
 
     def _fresh(self, factor: Factor, taken: Iterable[Any]) -> AxisIndex:
-        """A label named by how many are in scope, so that equal sums become the same node."""
+        """An axis named by how many are in scope, so that equal sums become the same node."""
         flat = [part for place in taken for part in (place.places if isinstance(place, Digits) else [place])]
         used = {axis_name.key for axis_name in named_axes.names_in(flat)}
-        name = next(name for name in zip(itertools.repeat("demand"), itertools.count()) if name not in used)
-        return AxisIndex(AxisName(factor.kind, factor.size, name))
+        key = next(key for key in zip(itertools.repeat("demand"), itertools.count()) if key not in used)
+        return AxisIndex(AxisName(factor.kind, factor.size, key))
 
     def _lay_out(self, node: Node, axis: int, factor: Factor, index: Index, fixed: Fixed) -> Steps[Node]:
         """The whole of an axis, from its entries."""
         if _is_unrolled(factor):
             left = [f for at, factors in self.lazy_axes(node).items() if at not in index for f in factors]
             limits.foresee_entries(math.prod(f.size for f in left if f.kind == DIRECTIONS and _is_unrolled(f)))
-            parts = []
-            for position in range(factor.size):
-                parts.append((yield self._pull(node, {**index, axis: position}, fixed)))
+            parts = yield from each(self._pull(node, {**index, axis: at}, fixed) for at in range(factor.size))
             return joining.concatenate.op(*parts, axis=axis)
         fresh = self._fresh(factor, [*index.values(), *fixed.values()])
         return named_axes.unbind_into((yield self._pull(node, {**index, axis: fresh}, fixed)), fresh.axis_name, axis)
@@ -260,20 +240,15 @@ class Demand:
         for operand, names in zip(node.inputs, rule.operands):
             # With columns on the other side, it is a matrix product, and best left as one.
             if all(name in names for name in free):
-                found |= {
-                    names[axis] or 0: factors
-                    for axis, factors in self.lazy_axes(operand).items()
-                    if names[axis] not in rule.result
-                }
+                lazy = self.lazy_axes(operand)
+                found |= {names[axis] or 0: lazy[axis] for axis in lazy if names[axis] not in rule.result}
         return found
 
     def _is_weighted(self, node: Node) -> bool:
-        """Whether the node sums a product of which one factor alone holds blocks."""
+        """Whether the node sums a product of which one factor alone has axes of directions."""
         product = node if node.op in PRODUCTS else node.inputs[0]
-        with_directions = [
-            x for x in product.inputs if any(f.kind != ROWS for fs in self.lazy_axes(x).values() for f in fs)
-        ]
-        return (product.op is elementwise.mul or product.op in PRODUCTS) and len(with_directions) == 1
+        directed = [any(f.kind != ROWS for fs in self.lazy_axes(x).values() for f in fs) for x in product.inputs]
+        return (product.op is elementwise.mul or product.op in PRODUCTS) and sum(directed) == 1
 
     def _is_tensor_algebra(self, node: Node) -> bool:
         """Whether the node contracts two tensors of derivatives, in too many terms to take it apart."""
@@ -282,11 +257,11 @@ class Demand:
             return False
         rule = axis_map(product)
         assert rule is not None
-        each = [
+        left, right = (
             {names[axis]: _unrolled_size(factors) for axis, factors in self.lazy_axes(x).items()}
             for x, names in zip(product.inputs, rule.operands)
-        ]
-        return all(each) and math.prod((each[0] | each[1]).values()) > _MOST_PRODUCTS
+        )
+        return bool(left and right) and math.prod((left | right).values()) > _MOST_PRODUCTS
 
     def _in_step(self, node: Node, rule: AxisMap, index: Index, fixed: Fixed) -> Steps[Node | None]:
         summed = self._summed_lazy_axes(node, rule, index)
@@ -312,17 +287,15 @@ class Demand:
             for name, parts in summed.items():
                 digits = Digits(tuple(part.size for part in parts), tuple(next(chosen) for _ in parts))
                 places[name] = digits if len(parts) > 1 else digits.places[0]
-            inputs = []
-            for operand, names in zip(node.inputs, rule.operands):
-                inputs.append(
-                    (yield self._pull(operand, {at: places[n] for at, n in enumerate(names) if n in places}, fixed))
-                )
+            indices = [{at: places[n] for at, n in enumerate(names) if n in places} for names in rule.operands]
+            inputs = yield from each(self._pull(x, own, fixed) for x, own in zip(node.inputs, indices))
             terms.append(_narrowed(node, rule, inputs, index))
         total = build.add_all(terms)
         return total and named_axes.psum(total, named_axes.names_in(named))
 
 
-_NOT_LAZY = (Factor(ROWS, 0),)
+def _not_rows(factors: Sequence[Factor]) -> bool:
+    return bool(factors) and factors[0].kind != ROWS
 
 
 def _axes_to_lay_out(node: Node, lazy: LazyAxes) -> list[int]:
@@ -335,7 +308,7 @@ def _axes_to_lay_out(node: Node, lazy: LazyAxes) -> list[int]:
         findable = all(axis in lazy and (long[axis].step == 1 or _is_unrolled(lazy[axis][0])) for axis in long)
         return list(long) if findable else []
     if node.op.pointwise or node.op is reduction.reduce_sum or node.op in PRODUCTS:
-        # Within one lane of rows, terms that came from separate maps meet in one sum.
+        # On one row of a named axis, terms that came from separate maps meet in one sum.
         return [axis for axis, factors in lazy.items() if [factor.kind for factor in factors] == [ROWS]]
     return []
 
@@ -361,23 +334,18 @@ def _narrowed(node: Node, rule: AxisMap, inputs: list[Node], index: Index) -> No
         kept = [rule.result.index(names[axis]) for axis in long]
         squeezed = build.reshape(x, [x.shape[axis] for axis in long])
         in_order = squeezed.size == result.size and kept == sorted(kept)
-        factors.append(
-            build.reshape(x, result.shape) if in_order else build.broadcast_along(squeezed, result.shape, kept)
-        )
+        factor = build.reshape(x, result.shape) if in_order else build.broadcast_along(squeezed, result.shape, kept)
+        factors.append(factor)
     return elementwise.mul(*factors) if len(factors) == 2 else factors[0]
 
 
-def _before_gather(
-    node: Node, listed: np.ndarray, place: Place, index: Index, fixed: Fixed
-) -> tuple[Node, Index, Fixed] | None:
+def _before_gather(node: Node, listed: np.ndarray, place: Place, index: Index, fixed: Fixed) -> Source | None:
     if isinstance(place, AxisIndex) and np.any(np.diff(listed, axis=0) != 1):
         return None
     axis, first = node.params["axis"], listed[place.start if isinstance(place, AxisIndex) else place].tolist()
     moved = {at + (len(first) - 1) * (at > axis): where for at, where in index.items() if at != axis}
-    moved |= {
-        at: AxisIndex(place.axis_name, start) if isinstance(place, AxisIndex) else start
-        for at, start in enumerate(first, axis)
-    }
+    for at, start in enumerate(first, axis):
+        moved[at] = place._replace(start=start) if isinstance(place, AxisIndex) else start
     return node.inputs[0], moved, fixed
 
 

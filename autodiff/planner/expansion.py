@@ -1,7 +1,10 @@
-"""Expand: build the value of each operator at each node, once.
+"""A graph with jets goes in, with the operators that collapse chose. It comes out with the jets built, and no tags.
 
-Linear operators map, bilinear ones and their inverses use Leibniz's rule, and any other applies its first-order rule
-once and has that expanded. What is built here reads no mark, so it is a constant to every jet.
+    in:  jet(sin(x); v, v)
+    out: -sin(x) * v * v
+
+Each operator is applied to each node once. It passes through a linear equation, and takes Leibniz's rule at a product
+or a quotient. Any other equation is replaced by its first-order rule, which is then expanded like the rest.
 """
 
 import math
@@ -12,15 +15,15 @@ from typing import Any
 
 from autodiff.derivatives import kinds
 from autodiff.derivatives.forward import tangents_of
-from autodiff.derivatives.jet_rules import JetRule
+from autodiff.derivatives.jet_rules import JetRule, Jets, Series
 from autodiff.derivatives.rule import INLINED, Tangents, passes_derivatives, required_rule
 from autodiff.derivatives.support import as_variable
 from autodiff.planner import named_axes, one_hot
-from autodiff.planner.algebra import DiffOperator, Split
-from autodiff.planner.collapse import JetGroup, LinearCombination, spread
+from autodiff.planner.algebra import Algebra, DiffOperator, Split
+from autodiff.planner.collapse import Combinations, LinearCombination, spread
 from autodiff.planner.jets import JET, NOTHING, OPAQUE_TAG, TAG, Direction, Facts
-from autodiff.planner.named_axes import BIND_AXIS, ONE_HOT, UNBIND_AXIS, AxisName
-from autodiff.planner.recursion import Steps, recurse
+from autodiff.planner.named_axes import BIND_AXIS, ONE_HOT, UNBIND_AXIS, AxisName, resolve_named_axes
+from autodiff.planner.recursion import Steps, each, recurse
 from autodiff.planner.shortcuts import WITH_PARTIALS
 from prims.ir.graph import PICK, Node, next_serial, topological
 from prims.ir.operators import Composite
@@ -48,19 +51,14 @@ def weighted_sum(terms: Iterable[tuple[Node | None, Fraction]]) -> Node | None:
 
 
 class Expansion:
-    """`given` holds the values of all operators at the inputs of a loop's body."""
+    """The *value* of an operator at a node is that operator applied to the node, or `None` if it is plainly zero."""
 
-    def __init__(
-        self,
-        facts: Facts,
-        directions: Sequence[Direction],
-        combinations: dict[Node, LinearCombination],
-        to_reverse: bool = False,
-    ) -> None:
-        # Shortcuts go on the function's own equations. Those that rules add would go on without end, as in a family.
+    def __init__(self, facts: Facts, directions: list[Direction], combinations: Combinations, to_reverse: bool) -> None:
+        self.facts, self.directions, self.combinations = facts, directions, combinations
+        # Nodes from this serial number on were made by rules. A shortcut on those would call for one more, without end.
         self._start = next_serial()
         self._shortcuts_before = self._start if to_reverse else 0
-        self.facts, self.directions, self.combinations = facts, directions, combinations
+        # Within a loop's body: the value of each operator at each input.
         self.given: dict[Node, dict[DiffOperator, Node | None]] = {}
         self._stages: dict[DiffOperator, int] = {}
         self._depths: dict[Node, int] = {}
@@ -71,27 +69,21 @@ class Expansion:
         return [recurse((self._final, output), self._memo) for output in outputs]
 
     def _final(self, node: Node) -> Steps[Any]:
-        """The node with its jets built and its marks gone; for an equation of several results, all of them."""
+        """The node with its jets built and its tags gone; for an equation of several results, all of them."""
         if not self.facts[node].pending:
             return node.results if node.op.multiple else node
         if node in self.combinations:
             return (yield from self._combined(node, self.combinations[node]))
-        inputs = yield from self._finals(node.inputs)
+        inputs = yield from each((self._final, x) for x in node.inputs)
         if node.op is TAG or node.op is OPAQUE_TAG or node.op is PICK:
             return inputs[0][node.params["index"]] if node.op is PICK else as_variable(inputs[0])
         return node.rebuild(inputs) if node.op.multiple else node.rebuild(inputs)[0]
-
-    def _finals(self, nodes: Sequence[Node]) -> Steps[list[Any]]:
-        results = []
-        for node in nodes:
-            results.append((yield self._final, node))
-        return results
 
     def _combined(self, node: Node, combination: LinearCombination) -> Steps[Node]:
         terms: dict[tuple[Node | None, tuple[AxisName, ...]], list[tuple[Node, Fraction]]] = defaultdict(list)
         for jet_term in combination.jet_terms:
             for weight, operator, coefficient in jet_term.values:
-                if (value := (yield from self._value(jet_term.target, operator, jet_term.group))) is not None:
+                if (value := (yield from self._value(jet_term.target, operator))) is not None:
                     terms[weight, jet_term.summed].append((build.reshape(value, node.shape), coefficient))
         for weight, atom, summed, coefficient in combination.others:
             terms[weight, summed].append((build.reshape((yield self._final, atom), node.shape), coefficient))
@@ -100,14 +92,13 @@ class Expansion:
             part = weighted_sum(alike)
             if part is not None and weight is not None:
                 factor = yield self._final, weight
-                part = one_hot.multiply(
-                    build.reshape(factor, node.shape) if factor.ndim else build.broadcast_to(factor, node.shape), part
-                )
+                factor = build.reshape(factor, node.shape) if factor.ndim else build.broadcast_to(factor, node.shape)
+                part = one_hot.multiply(factor, part)
             parts.append(part and named_axes.psum(part, summed))
         return build.or_zeros(one_hot.add(parts), node.type)
 
     def _reached(self, node: Node, operator: DiffOperator) -> bool:
-        """Whether, for some term, every direction moves a mark that the node reads."""
+        """Whether the value may be nonzero: in some term, every direction perturbs a tag that the node reads."""
         tags = self.facts[node].tags
         if self.given or not tags:
             return bool(tags)
@@ -116,90 +107,89 @@ class Expansion:
             self._reaches[tags, operator] = any(all(map(moves, t.directions)) for _, p in operator.parts for t in p)
         return self._reaches[tags, operator]
 
-    def _value(self, node: Node, operator: DiffOperator, group: JetGroup | None) -> Steps[Node | None]:
-        if not self._reached(node, operator) or not passes_derivatives(node):
+    def _value(self, node: Node | None, operator: DiffOperator) -> Steps[Node | None]:
+        if node is None or not self._reached(node, operator) or not passes_derivatives(node):
             return None
         equation, index = (node.inputs[0], node.params["index"]) if node.op is PICK else (node, 0)
         if not passes_derivatives(equation):
             return None
-        return (yield self._results, equation, operator, group)[index]  # type: ignore[no-any-return]
+        return (yield self._results, equation, operator)[index]  # type: ignore[no-any-return]
 
-    def _values(self, nodes: Sequence[Node], operator: DiffOperator, group: JetGroup) -> Steps[list[Node | None]]:
+    def _values(self, nodes: Tangents, operator: DiffOperator) -> Steps[Tangents]:
         results = []
         for node in nodes:
-            results.append((yield from self._value(node, operator, group)))
+            results.append((yield from self._value(node, operator)))
         return results
 
-    def _results(self, node: Node, operator: DiffOperator, group: JetGroup) -> Steps[Tangents]:
+    def _results(self, node: Node, operator: DiffOperator) -> Steps[Tangents]:
+        """The value at each result of an equation, by the kind of its rule."""
         if node.op is TAG or node.op is OPAQUE_TAG:
-            return [(yield from self._at_tag(node, operator, group))]
+            return [(yield from self._at_tag(node, operator))]
         rule = required_rule(node.op)
         if rule is INLINED:
             assert isinstance(node.op, Composite)
-            return (yield from self._values(node.op.expand(node.inputs, node.params), operator, group))
+            return (yield from self._values(node.op.expand(node.inputs, node.params), operator))
         if isinstance(rule, JetRule):
-            # A loop that a rule made may read the rule's own equation, whose higher derivatives wait for this one.
+            # A rule may make a loop that reads the rule's own result, whose higher derivatives are not built yet.
             degree = operator.degree if node.serial > self._start else math.inf
-            return (yield self._through_body, node, rule, group, self._stage(operator), degree)[operator]  # type: ignore[no-any-return]
+            carried = yield self._through_body, node, rule, operator.algebra, self._stage(operator), degree
+            return carried[operator]  # type: ignore[no-any-return]
         if isinstance(rule, kinds.Pointwise) and rule.varies_like and (like := (yield self._varies_like, node, rule)):
-            return [(yield from self._value(like, operator, group))]
-        tops = yield from self._values(node.inputs, operator, group)
+            return [(yield from self._value(like, operator))]
+        at_inputs = yield from self._values(node.inputs, operator)
         if isinstance(rule, kinds.Linear):
-            return (yield from self._linear(node, tops))
+            return (yield from self._linear(node, at_inputs))
         if isinstance(rule, kinds.Bilinear):
-            return (yield from self._bilinear(node, tops, operator, group))
+            return (yield from self._bilinear(node, at_inputs, operator))
         if isinstance(rule, kinds.Inverse):
-            results = yield from self._inverse(node, rule, tops, operator, group)
+            results = yield from self._inverse(node, rule, at_inputs, operator)
         else:
-            results = yield from self._general(node, tops, operator, group)
+            results = yield from self._general(node, at_inputs, operator)
         if rule.is_steep(node, [bool(self.facts[x].tags) for x in node.inputs]):
             unchecked, results = results, [result and one_hot.cleared(result) for result in results]
             if results != list(unchecked):
                 return results
-        if (
-            node.serial < self._shortcuts_before
-            and isinstance(rule, kinds.Pointwise)
-            and len(node.inputs) == 1
-            and results[0]
-        ):
-            return [(yield from self._with_partials(node, results[0], operator, group))]
+        unary = isinstance(rule, kinds.Pointwise) and len(node.inputs) == 1
+        if unary and node.serial < self._shortcuts_before and results[0]:
+            return [(yield from self._with_partials(node, results[0], operator))]
         return results
 
     def _varies_like(self, node: Node, rule: kinds.Pointwise) -> Steps[Node | None]:
         yield from ()
         return rule.varies_like(*node.inputs, **node.params) if rule.varies_like else None
 
-    def _with_partials(self, node: Node, value: Node, operator: DiffOperator, group: JetGroup) -> Steps[Node]:
-        """The value of an operator at f(z), with its partial derivative in each value of z."""
+    def _with_partials(self, node: Node, value: Node, operator: DiffOperator) -> Steps[Node]:
+        """The value at f(z), with its partial derivative in each value at z: see `shortcuts`."""
         (z,), slope = node.inputs, (yield self._partial, node, 0)
         # The value of a weighted operator also varies with its weights, which these partials would miss.
         if value.op is ONE_HOT or any(weight is not None for weight, _ in operator.parts):
             return value
-        partials = [((yield from self._value(z, operator, group)), (yield self._final, slope))]
+        partials = [((yield from self._value(z, operator)), (yield self._final, slope))]
         by_value: dict[Any, list[tuple[Node | None, Fraction]]] = defaultdict(list)
         for split in operator.splits[0]:
-            moved = yield from self._value(z, split.right, group)
-            factor = yield from self._value(slope, split.left, group)
-            by_value[moved, split.shared].append((factor, split.coefficient))
-        for (moved, shared), factors in by_value.items():
+            at_z = yield from self._value(z, split.right)
+            factor = yield from self._value(slope, split.left)
+            by_value[at_z, split.shared].append((factor, split.coefficient))
+        for (at_z, shared), factors in by_value.items():
             factor = weighted_sum(factors)
-            if shared and moved and factor:
-                if moved.op is ONE_HOT:
+            if shared and at_z and factor:
+                if at_z.op is ONE_HOT:
                     return value
-                # A zero that carries the differential of each lane into their sum.
-                moved = named_axes.psum(WITH_PARTIALS(build.zeros(node.type), moved, factor), shared)
+                # Each position along the named axes has a differential of its own. This zero takes them into the sum.
+                at_z = named_axes.psum(WITH_PARTIALS(build.zeros(node.type), at_z, factor), shared)
                 factor = build.full(node.type, 1)
-            partials.append((moved, factor))
-        # The slope's own value may be made of this very one, so it reads the bare value.
-        self._memo[self._results, node, operator, group] = [value]
-        partials.append(((yield self._final, z), (yield from self._value(slope, operator, group))))
-        operands = [x for moved, factor in partials if moved and factor for x in (moved, factor)]
+            partials.append((at_z, factor))
+        # The value at the slope may be made of this very one, as for exp. It must find the value without the shortcut.
+        self._memo[self._results, node, operator] = [value]
+        partials.append(((yield self._final, z), (yield from self._value(slope, operator))))
+        operands = [x for at_z, factor in partials if at_z and factor for x in (at_z, factor)]
         return value if any(x.op is ONE_HOT for x in operands) else WITH_PARTIALS(value, *operands)
 
-    def _at_tag(self, tag: Node, operator: DiffOperator, group: JetGroup) -> Steps[Node | None]:
+    def _at_tag(self, tag: Node, operator: DiffOperator) -> Steps[Node | None]:
+        """Derivatives start here: each first-order term gives the tangent that its direction has for this tag."""
         if tag in self.given:
             return self.given[tag][operator]
-        parts = [(yield from self._value(tag.inputs[0], operator, group)) if tag.op is TAG else None]
+        parts = [(yield from self._value(tag.inputs[0], operator)) if tag.op is TAG else None]
         for weight, polynomial in operator.parts:
             terms = []
             for term, coefficient in polynomial.items():
@@ -215,105 +205,89 @@ class Expansion:
         return factor and one_hot.multiply(factor, value)
 
     def _equation(self, node: Node) -> Steps[Node]:
-        """The same equation without marks."""
+        """The same equation on operands without tags."""
         final = yield self._final, node
         return final[0].inputs[0] if node.op.multiple else final  # type: ignore[no-any-return]
 
-    def _linear(self, node: Node, tops: Tangents) -> Steps[Tangents]:
-        if not any(tops):
+    def _linear(self, node: Node, at_inputs: Tangents) -> Steps[Tangents]:
+        if not any(at_inputs):
             return [None] * len(node.types)
         equation = yield from self._equation(node)
-        if any(top is not None and top.op is ONE_HOT for top in tops):
-            return one_hot.apply_to_tangents(equation, equation.inputs, tops)
-        return tangents_of(equation, tops)
+        if any(value is not None and value.op is ONE_HOT for value in at_inputs):
+            return one_hot.apply_to_tangents(equation, at_inputs)
+        return tangents_of(equation, at_inputs)
 
-    def _cross_terms(
-        self, node: Node, operator: DiffOperator, product: Callable[[Split], Steps[Product]]
-    ) -> Steps[list[Node | None]]:
-        """For each result, the sum of `product` over the splits of the operator."""
+    def _cross_terms(self, node: Node, operator: DiffOperator, product: Callable[..., Any]) -> Steps[Tangents]:
+        """The terms of Leibniz's rule that differentiate both factors. `product(split)` gives one as a `Product`."""
         totals: list[list[Node | None]] = [[] for _ in node.types]
         for (weight, _), splits in zip(operator.parts, operator.splits):
             by_names: dict[tuple[AxisName, ...], list[Product]] = defaultdict(list)
             for split in splits:
                 by_names[split.shared].append((yield from product(split)))
             for at, result in enumerate(node.results):
-                sums = {
-                    shared: weighted_sum((values[at], c) for values, c in found) for shared, found in by_names.items()
-                }
-                part = one_hot.add([total and named_axes.psum(total, shared) for shared, total in sums.items()])
+                sums = [weighted_sum((values[at], c) for values, c in found) for found in by_names.values()]
+                part = one_hot.add([total and named_axes.psum(total, shared) for shared, total in zip(by_names, sums)])
                 totals[at].append((yield from self._weigh(weight, part, result)))
         return [one_hot.add(parts) for parts in totals]
 
-    def _pair(self, x: Node, y: Node, split: Split, group: JetGroup) -> Steps[tuple[Node, Node] | None]:
-        if not self._reached(x, split.left) or (right := (yield from self._value(y, split.right, group))) is None:
+    def _pair(self, x: Node, y: Node, split: Split) -> Steps[tuple[Node, Node] | None]:
+        if not self._reached(x, split.left) or (right := (yield from self._value(y, split.right))) is None:
             return None
-        left = yield from self._value(x, split.left, group)
+        left = yield from self._value(x, split.left)
         return None if left is None else (left, right)
 
-    def _bilinear(self, node: Node, tops: Tangents, operator: DiffOperator, group: JetGroup) -> Steps[Tangents]:
+    def _bilinear(self, node: Node, at_inputs: Tangents, operator: DiffOperator) -> Steps[Tangents]:
         def product(split: Split) -> Steps[Product]:
-            pair = yield from self._pair(*node.inputs, split, group)  # type: ignore[call-arg, arg-type]
+            pair = yield from self._pair(node.inputs[0], node.inputs[1], split)
             return [pair and one_hot.apply_bilinear(node, *pair)], split.coefficient
 
-        (x, y), (dx, dy) = (yield from self._finals(node.inputs)), tops
-        ends = [
-            (dx and one_hot.apply_bilinear(node, dx, y), ONE),
-            (dy and one_hot.apply_bilinear(node, x, dy), ONE),
-        ]
+        (x, y), (dx, dy) = (yield from each((self._final, x) for x in node.inputs)), at_inputs
+        ends = [(a and b and one_hot.apply_bilinear(node, a, b), ONE) for a, b in ((dx, y), (x, dy))]
         return [one_hot.add([weighted_sum(ends), *(yield from self._cross_terms(node, operator, product))])]
 
-    def _inverse(
-        self, node: Node, rule: kinds.Inverse, tops: Tangents, operator: DiffOperator, group: JetGroup
-    ) -> Steps[Tangents]:
+    def _inverse(self, node: Node, rule: kinds.Inverse, at_inputs: Tangents, operator: DiffOperator) -> Steps[Tangents]:
+        """Apply Leibniz's rule to a y = b, and solve for the one term that holds the value at y."""
+
         def times(a: Node, y: Node) -> Node:
             return one_hot.multiply(a, y) if node.op.pointwise else rule.product(node, a, y)
 
         def product(split: Split) -> Steps[Product]:
-            pair = yield from self._pair(node.inputs[1], node, split, group)
+            pair = yield from self._pair(node.inputs[1], node, split)
             return [pair and times(*pair)], split.coefficient
 
-        equation, (db, da) = (yield from self._equation(node)), tops
+        equation, (db, da) = (yield from self._equation(node)), at_inputs
         excess = one_hot.add([da and times(da, equation), *(yield from self._cross_terms(node, operator, product))])
         if not any(x is not None and x.op is ONE_HOT for x in (db, excess)):
             return [rule.solve(equation, db, excess, equation.inputs[1])]
         numerator = weighted_sum([(db, ONE), (excess, -ONE)])
         return [numerator and one_hot.apply_linear(equation, (numerator, equation.inputs[1]), [0])[0]]
 
-    def _first_order(
-        self, node: Node, tangents: Tangents, operator: DiffOperator | None, group: JetGroup
-    ) -> Steps[Tangents]:
-        """The equation's first-order rule on tangents that are held fixed, with `operator` applied to the rest."""
+    def _first_order(self, node: Node, tangents: Tangents, operator: DiffOperator | None) -> Steps[Tangents]:
+        """The equation's first-order rule on `tangents`. With an operator, its value there, with those held fixed."""
         rule = required_rule(node.op)
         if isinstance(rule, kinds.Pointwise):
             terms = []
             for at, tangent in enumerate(tangents):
                 if tangent is not None and (partial := (yield self._partial, node, at)) is not None:
-                    factor = (
-                        (yield from self._value(partial, operator, group)) if operator else (yield self._final, partial)
-                    )
+                    factor = (yield from self._value(partial, operator)) if operator else (yield self._final, partial)
                     terms.append(factor and one_hot.multiply(factor, tangent))
             return [one_hot.add(terms)]
         if operator is None:
             return tangents_of((yield from self._equation(node)), tangents, clear=False)
-        self.facts.update(
-            {tangent: NOTHING for tangent in tangents if tangent is not None and tangent not in self.facts}
-        )
-        results = []
-        for result in tangents_of(node, tangents, clear=False):
-            results.append(result and (yield from self._value(result, operator, group)))
-        return results
+        self.facts.update({tangent: NOTHING for tangent in tangents if tangent and tangent not in self.facts})
+        return (yield from self._values(tangents_of(node, tangents, clear=False), operator))
 
     def _partial(self, node: Node, operand: int) -> Steps[Node | None]:
         yield from ()
         return required_rule(node.op).partial(node, operand)  # type: ignore[attr-defined, no-any-return]
 
-    def _general(self, node: Node, tops: Tangents, operator: DiffOperator, group: JetGroup) -> Steps[Tangents]:
-        # Scale all directions by t and differentiate in t: degree(P) P(f(x)) = Σ left(f') degree(right) right(x).
+    def _general(self, node: Node, at_inputs: Tangents, operator: DiffOperator) -> Steps[Tangents]:
+        # The chain rule, then Leibniz's rule on f'(x) dx: P f(x) = f'(x) Px + Σ share * left(f'(x)) * right(x).
         def product(split: Split) -> Steps[Product]:
-            tangents = yield from self._values(node.inputs, split.right, group)
-            return (yield from self._first_order(node, tangents, split.left, group)), split.share
+            tangents = yield from self._values(node.inputs, split.right)
+            return (yield from self._first_order(node, tangents, split.left)), split.share
 
-        ends = yield from self._first_order(node, tops, None, group)
+        ends = yield from self._first_order(node, at_inputs, None)
         return [one_hot.add(pair) for pair in zip(ends, (yield from self._cross_terms(node, operator, product)))]
 
     def _stage(self, operator: DiffOperator) -> int:
@@ -329,51 +303,35 @@ class Expansion:
             self._stages[operator] = max([0, *[self._depths[node] for node in read], *map(self._stage, factors)])
         return self._stages[operator]
 
-    def _through_body(
-        self, node: Node, rule: JetRule, group: JetGroup, stage: int, degree: float
-    ) -> Steps[dict[DiffOperator, Tangents]]:
-        """A loop or a branch that carries the family's operators at once. A later stage may need its results."""
-        operators = [
-            own for own in group.algebra.operators.values() if self._stage(own) <= stage and own.degree <= degree
-        ]
-        # A label that is summed inside the body cannot stay a lane outside it, so it becomes a last axis.
-        stored = [sorted(operator.axis_names & group.summed) for operator in operators]
+    def _through_body(self, node: Node, rule: JetRule, algebra: Algebra, stage: int, degree: float) -> Steps[Any]:
+        """The values, by operator, at a loop or a branch. One run carries all operators up to a stage and degree."""
+        operators = [own for own in algebra.operators.values() if self._stage(own) <= stage and own.degree <= degree]
+        # An axis that is summed inside the body cannot stay named outside it, so it is passed as a last axis.
+        stored = [sorted(operator.axis_names & algebra.summed) for operator in operators]
 
         def pack(values: Tangents) -> Tangents:
             return [value and _store(value, names) for value, names in zip(values, stored)]
 
         def unpack(values: Tangents) -> dict[DiffOperator, Node | None]:
-            return {
-                operator: value and _load(value, names) for operator, value, names in zip(operators, values, stored)
-            }
+            return {own: value and _load(value, names) for own, value, names in zip(operators, values, stored)}
 
-        def lift(
-            body: Program, arguments: Sequence[Node], series: Sequence[Tangents]
-        ) -> tuple[list[Node], list[Tangents]]:
-            tagged = [
-                OPAQUE_TAG(x, slot=at) if any(values) else x for at, (x, values) in enumerate(zip(arguments, series))
-            ]
+        def lift(body: Program, arguments: Sequence[Node], series: Sequence[Series]) -> Jets:
+            tagged = [OPAQUE_TAG(x, slot=at) if any(series[at]) else x for at, x in enumerate(arguments)]
             outputs = body.inline(*tagged)
-            inner = Expansion(Facts(), self.directions, {})
+            inner = Expansion(Facts(), self.directions, {}, to_reverse=False)
             # A loop in the body carries what this one does.
-            inner._stages = {operator: int(operator not in operators) for operator in group.algebra.operators.values()}
-            inner.given = {opaque: unpack(values) for opaque, values in zip(tagged, series) if any(values)}
-            found = [
-                pack([recurse((inner._value, y, operator, group), inner._memo) for operator in operators])
-                for y in outputs
-            ]
-            resolved = iter(
-                named_axes.resolve_named_axes([value for values in found for value in values if value is not None])
-            )
+            inner._stages = {operator: int(operator not in operators) for operator in algebra.operators.values()}
+            inner.given = {tag: unpack(values) for tag, values in zip(tagged, series) if any(values)}
+            found = [pack([recurse((inner._value, y, own), inner._memo) for own in operators]) for y in outputs]
+            resolved = iter(resolve_named_axes([value for values in found for value in values if value]))
             return inner.finish(outputs), [[value and next(resolved) for value in values] for values in found]
 
         columns = []
         for operator in operators:
-            columns.append((yield from self._values(node.inputs, operator, group)))
+            columns.append((yield from self._values(node.inputs, operator)))
         equation = yield from self._equation(node)
         tails = [tuple(name.size for name in names) for names in stored]
-        _, carried = rule.jet(equation, equation.inputs, list(map(pack, zip(*columns))), tails, lift)
-        unpacked = list(map(unpack, carried))
+        unpacked = list(map(unpack, rule.jet(equation, list(map(pack, zip(*columns))), tails, lift)))
         return {operator: [values[operator] for values in unpacked] for operator in operators}
 
 

@@ -1,4 +1,8 @@
-"""Find the linear combinations of jets in a graph, such as `u_xx + k * u_yy`."""
+"""A graph goes in. Each node that is linear in some jets comes out, as a sum with exact coefficients.
+
+in:  2 * (u_xx - k * u_yy)
+out: {u_xx: 2, u_yy with the weight k: -2}
+"""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -17,7 +21,7 @@ _MOST_WEIGHTS = 8
 
 
 class Summand(NamedTuple):
-    """An atom times weights, each to the power 1 or -1, summed over labels. All have as many entries as the form."""
+    """An atom times weights, each to the power 1 or -1, summed over named axes. All have the size of the form."""
 
     atom: Node
     weights: tuple[tuple[Node, int], ...] = ()
@@ -53,9 +57,8 @@ def _keeps_entries(node: Node) -> bool:
     """Whether the node has its operand's entries in the same order."""
     if node.op is shape.transpose:
         return shape.moves_only_unit_axes(node)
-    return (
-        node.op in (shape.reshape, identity, shape.broadcast, reduction.reduce_sum) and node.size == node.inputs[0].size
-    )
+    regroups = node.op in (shape.reshape, identity, shape.broadcast, reduction.reduce_sum)
+    return regroups and node.size == node.inputs[0].size
 
 
 def _form_of(node: Node, forms: dict[Node, Form], facts: Facts) -> Form | None:

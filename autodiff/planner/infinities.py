@@ -1,11 +1,13 @@
-"""An infinite constant stays one when a parameter shifts or scales it, so its derivatives are zero.
+"""A program goes in. It comes out with zero derivatives where a parameter only shifts or scales an infinite constant.
 
-Before planning, each such product is written as `where(infinite, stop_gradient(y), y)`. The mask is followed from its
-source, since an infinity at a pole is no constant: `exp(log(w))` has the slope 1 at 0.
+    in:  y = w * c, for the constant c = [1, inf]
+    out: where(isinf(c) & isinf(y), stop_gradient(y), y)
+
+The mask is followed from its source, since an infinity at a pole is no constant: `exp(log(w))` has the slope 1 at 0.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -51,7 +53,7 @@ def hold_infinities(program: Program) -> Program:
 
         def source(x: Node, signs: Signs) -> Node:
             if signs:
-                found[x] = Infinite(_is_infinite(x), signs)
+                found[x] = Infinite(build.is_infinite(x), signs)
             return x
 
         def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
@@ -75,10 +77,6 @@ def hold_infinities(program: Program) -> Program:
         return changed, [found[y].signs if y in found else frozenset() for y in changed.outputs]
 
     return held(program, (frozenset(),) * len(program.inputs))[0]
-
-
-def _is_infinite(x: Node) -> Node:
-    return ew.eq(ew.abs_(x), build.full(x.type, np.inf))
 
 
 def _signs_of_source(node: Node) -> Signs:
@@ -115,21 +113,14 @@ def _follow(node: Node, inputs: list[Node], results: Sequence[Node], found: dict
     if not signs:
         return results
     if isinstance(rule, Linear):
-        found.update({y: Infinite(mask, signs) for y, mask in zip(results, _moved(node, inputs, found))})
+        moved = masks.through(node, inputs, [found[x].mask if x in found else None for x in inputs], otherwise=0)
+        found.update({y: Infinite(mask, signs) for y, mask in zip(results, moved)})
         return results
     (y,) = results
-    mask = ew.and_(reduce(ew.or_, [found[x].mask for x in inputs if x in found]), _is_infinite(y))
+    mask = ew.and_(reduce(ew.or_, [found[x].mask for x in inputs if x in found]), build.is_infinite(y))
     y = ew.select(masks.incidental(mask), ew.stop_gradient(y), y) if y.level else y
     found[y] = Infinite(mask, signs)
     return [y]
-
-
-def _moved(node: Node, inputs: Sequence[Node], found: Mapping[Node, Infinite]) -> list[Node]:
-    counts = [
-        masks.as_counts(found[x].mask, x) if x in found else build.zeros(x.type) if is_float(x.dtype) else x
-        for x in inputs
-    ]
-    return list(map(masks.from_counts, node.rebuild(counts)))
 
 
 @lru_cache(maxsize=1024)

@@ -1,9 +1,16 @@
-"""Open the requests of a program into one graph: forward ones become jets, reverse ones are planned on their own."""
+"""A program goes in, and one graph without requests comes out. Forward ones become jets, and maps named axes.
+
+    in:  jvp(sin, (x,), (v,))
+    out: y = sin(tag(x)) and jet(y; v)
+
+The body of a request that goes in reverse is planned on its own, and that plan is reversed.
+"""
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from autodiff.derivatives import requests
@@ -18,10 +25,14 @@ from autodiff.planner.shortcuts import without_shortcuts
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params
 from prims.ir.program import Program, with_bodies
-from prims.ir.types import ArrayType
+from prims.ir.types import ArrayType, without
 from prims.primitives import build, elementwise
 
-# Up to this many directions are separate values; more are a block.
+# (targets, a direction) -> the tangent of each target
+Push = Callable[[Sequence[Node], Direction], list[Node]]
+# Nodes, each with a constant factor.
+Terms = list[tuple[Node, float]]
+# Up to this many directions are separate values; more are one batch.
 FEW_DIRECTIONS = 4
 # With more arguments of several entries per row than this, as with a network's weights, forward mode is not tried.
 _MOST_WIDE_ARGUMENTS = 2
@@ -45,19 +56,19 @@ class Decision:
 
 @dataclass
 class Inlining:
-    """`reversed_up_to(nest)` is the height up to which the requests of that outermost request go in reverse."""
+    """`reversed_up_to` has, for an outermost request, the height up to which the requests of its nest go in reverse."""
 
     analysis: RequestAnalysis
     plan: Callable[..., Program]
-    reversed_up_to: Callable[[Node], int]
+    reversed_up_to: Mapping[Node, int]
     facts: Facts = field(default_factory=Facts)
     decisions: list[tuple[Node, Decision]] = field(default_factory=list)
-    # Equations with bodies of their own, such as loops, and those bodies.
+    # The bodies of other equations, such as loops.
     nested: list[Program] = field(default_factory=list)
     _open_tags: list[set[Node]] = field(default_factory=list)
     _open_vmaps: int = 0
     _nest: Any = None
-    _count: Callable[[], int] = field(default_factory=lambda: itertools.count().__next__)
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def inline(self, program: Program, arguments: Sequence[Node]) -> list[Node]:
         return program.fold(arguments, self._visit)
@@ -69,13 +80,11 @@ class Inlining:
             if not self._open_tags:
                 self._nest = node
             return self._request(node, inputs)
-        return with_bodies(
-            node, inputs, lambda body: self._plan_nested(with_known_inputs(node, inputs, body, self.facts))
-        )
+        return with_bodies(node, inputs, partial(self._plan_nested, node, inputs))
 
-    def _plan_nested(self, body: Program) -> Program:
-        self.nested.append(body)
-        return self.plan(body)
+    def _plan_nested(self, node: Node, inputs: list[Node], body: Program) -> Program:
+        self.nested.append(with_known_inputs(node, inputs, body, self.facts))
+        return self.plan(self.nested[-1])
 
     def _vmap(self, params: Params, inputs: list[Node]) -> list[Node]:
         # Named by depth, so that two maps over the same rows share their work.
@@ -87,8 +96,7 @@ class Inlining:
         return [UNBIND_AXIS(y, axis_name=name, axis=0) for y in outputs]
 
     def _request(self, node: Node, inputs: list[Node]) -> Sequence[Node]:
-        decision = self._decide(node)
-        recorded = len(self.decisions)
+        decision, recorded = Decision(node, *self._mode(node), depth=len(self._open_tags)), len(self.decisions)
         self.decisions.append((self._nest, decision))
         if not self._open_tags and self._is_lone_and_wide(node):
             return self._pushed(node, inputs, decision)
@@ -119,25 +127,24 @@ class Inlining:
         finally:
             self.analysis.orders_around = outer
 
-    def _decide(self, node: Node) -> Decision:
-        depth, pins = len(self._open_tags), self.analysis.pins(node)
-        inputs = sum(node.inputs[at].size for at in node.params["wrt"])
+    def _mode(self, node: Node) -> tuple[bool, str | None]:
+        """Whether the request goes forward, and the reason if there is no choice."""
+        pins, wrt = self.analysis.pins(node), node.params["wrt"]
         if node.op is requests.derivative:
-            return Decision(node, True, "jvp is always forward", depth=depth)
+            return True, "jvp is always forward"
         if node.params["mode"] == requests.PINNED_REVERSE:
-            return Decision(node, False, "vjp is always reverse", depth=depth)
+            return False, "vjp is always reverse"
         if requests.REVERSE in pins:
-            return Decision(node, False, "a custom_vjp pins it to reverse", depth=depth)
-        if requests.FORWARD in pins and (inputs <= _MOST_PINNED_DIRECTIONS or node.params["mode"] == requests.FORWARD):
-            return Decision(node, True, "a while_loop pins it to forward", depth=depth)
-        if node in self.analysis.too_wide or (
-            node.op is requests.gradient and len(node.params["wrt"]) > _MOST_ARGUMENTS
-        ):
-            return Decision(node, False, _many_inputs(node), depth=depth)
-        return Decision(node, self.analysis.height(node) > self.reversed_up_to(self._nest), depth=depth)
+            return False, "a custom_vjp pins it to reverse"
+        few = sum(node.inputs[at].size for at in wrt) <= _MOST_PINNED_DIRECTIONS
+        if requests.FORWARD in pins and (few or node.params["mode"] == requests.FORWARD):
+            return True, "a while_loop pins it to forward"
+        if node in self.analysis.too_wide or (node.op is requests.gradient and len(wrt) > _MOST_ARGUMENTS):
+            return False, _many_inputs(node)
+        return self.analysis.height(node) > self.reversed_up_to.get(self._nest, 0), None
 
     def _tagged(self, node: Node, inputs: list[Node]) -> list[Node]:
-        """The operands, with a mark on each argument and a cut on whatever holds jets or finished marks."""
+        """The operands, with a tag on each argument, and an opaque one on whatever reads jets or finished tags."""
         depth, live, wrt = len(self._open_tags), set().union(*self._open_tags), set(node.params["wrt"])
         # The tangents of a jvp are never looked behind, so they stay as they are.
         count = len(node.params["body"].inputs) if node.op is requests.derivative else len(inputs)
@@ -159,7 +166,7 @@ class Inlining:
         values = self.inline(node.params["body"], arguments)
         self._open_tags.pop()
         sources, outputs = [arguments[at] for at in node.params["wrt"]], [values[at] for at in node.params["of"]]
-        # Operands may read the marks and cuts of enclosing requests, which this one must not differentiate behind.
+        # Operands may read the tags of enclosing requests, which this one must not differentiate behind.
         operands = set(tagged).union(*[self.facts[x].tags for x in tagged[: len(arguments)]], *self._open_tags)
 
         def push(targets: Sequence[Node], direction: Direction) -> list[Node]:
@@ -175,14 +182,9 @@ class Inlining:
             decision.width = sum(x.size for x in sources)
             columns = [self._columns(x, outputs, push) for x in sources]
             blocks = [column[at] for at in range(len(outputs)) for column in columns]
-            return values + [
-                build.convert(block, type_.dtype) for block, type_ in zip(blocks, node.types[len(values) :])
-            ]
+            return requests.jacobian_results(node, values, blocks)
         per_row = [self._per_row(x, outputs, extra, decision) for x in sources]
-        widths = [
-            math.prod(size for axis, size in enumerate(x.shape) if axis not in axes)
-            for x, (axes, _) in zip(sources, per_row)
-        ]
+        widths = [math.prod(without(x.shape, tuple(axes))) for x, (axes, _) in zip(sources, per_row)]
         decision.width = sum(widths)
         if decision.reason is None and sum(width > 1 for width in widths) > _MOST_WIDE_ARGUMENTS:
             self.analysis.too_wide.add(node)
@@ -200,25 +202,22 @@ class Inlining:
         return len(self.facts)
 
     def _basis(self, type_: ArrayType, skip: Sequence[int] = ()) -> tuple[Node, dict[int, AxisName]]:
-        """A unit array with a label for each axis that is not in `skip`."""
+        """A one-hot array, with a named axis for each axis that is not in `skip`."""
         long = [axis for axis, size in enumerate(type_.shape) if size != 1 and axis not in skip]
-        names = {axis: AxisName(DIRECTIONS, type_.shape[axis], ("inlining", self._count())) for axis in long}
+        names = {axis: AxisName(DIRECTIONS, type_.shape[axis], ("inlining", next(self._numbers))) for axis in long}
         return unit(type_, {axis: AxisIndex(name) for axis, name in names.items()}), names
 
-    def _columns(self, x: Node, outputs: Sequence[Node], push: Callable[..., list[Node]]) -> list[Node]:
+    def _columns(self, x: Node, outputs: Sequence[Node], push: Push) -> list[Node]:
         if not x.size:
             return [build.zeros(ArrayType(y.shape + x.shape, y.dtype)) for y in outputs]
         tangent, names = self._basis(x.type)
-        return [
-            _unbound(build.reshape(t, t.shape + (1,) * x.ndim), names, t.ndim) for t in push(outputs, ((x, tangent),))
-        ]
+        pushed = push(outputs, ((x, tangent),))
+        return [_unbound(build.reshape(t, t.shape + (1,) * x.ndim), names, t.ndim) for t in pushed]
 
-    def _per_row(
-        self, x: Node, outputs: Sequence[Node], cotangents: Sequence[Node], decision: Decision
-    ) -> tuple[list[int], list[tuple[Node, float]]]:
+    def _per_row(self, x: Node, ys: list[Node], cotangents: list[Node], decision: Decision) -> tuple[list[int], Terms]:
         """The axes of `x` that are proved to be rows, and terms with one entry per row whose gradients add up."""
-        terms: list[tuple[Node, float]] = []
-        for y, cotangent in zip(outputs, cotangents):
+        terms: Terms = []
+        for y, cotangent in zip(ys, cotangents):
             factor = self.facts.number(cotangent)
             terms += [(elementwise.mul(cotangent, y), 1.0)] if factor is None else rows.summands(y, factor, self.facts)
         nodes, found = [y for y, _ in terms], {}
@@ -237,26 +236,19 @@ class Inlining:
                 lined_up = build.transpose(y, kept + [axis for axis in range(y.ndim) if axis not in kept])
                 sizes = lined_up.shape[: len(kept)]
                 alone = math.prod(sizes) == y.size
-                summed.append(
-                    (
-                        build.reshape(lined_up, sizes) if alone else build.sum_over(lined_up, range(len(kept), y.ndim)),
-                        factor,
-                    )
-                )
+                total = build.reshape(lined_up, sizes) if alone else build.sum_over(lined_up, range(len(kept), y.ndim))
+                summed.append((total, factor))
         return list(found), summed
 
-    def _gradient(
-        self, x: Node, row_axes: list[int], terms: list[tuple[Node, float]], push: Callable[..., list[Node]]
-    ) -> Node:
+    def _gradient(self, x: Node, row_axes: list[int], terms: Terms, push: Push) -> Node:
         if not x.size or not terms:
             return build.zeros(x.type)
         tangent, names = self._basis(x.type, row_axes)
         pushed = push([y for y, _ in terms], ((x, tangent),))
         slope = build.add_all(build.convert(build.scale(t, factor), x.dtype) for t, (_, factor) in zip(pushed, terms))
         assert slope is not None
-        return _unbound(
-            build.reshape(slope, [size if axis in row_axes else 1 for axis, size in enumerate(x.shape)]), names, 0
-        )
+        sizes = [size if axis in row_axes else 1 for axis, size in enumerate(x.shape)]
+        return _unbound(build.reshape(slope, sizes), names, 0)
 
     def _reverse(self, node: Node, inputs: list[Node], decision: Decision) -> list[Node]:
         arguments, cotangents = requests.split_operands(node, inputs)
@@ -280,9 +272,7 @@ class Inlining:
             for row in pulled([at], [cotangent, *filter(None, mask)], bool(mask))[len(body.outputs) :]:
                 empty = build.zeros(ArrayType(y.shape + row.shape, row.dtype))
                 blocks.append(_unbound(build.reshape(row, (1,) * y.ndim + row.shape), names, 0) if y.size else empty)
-        return without_shortcuts(body).inline(*arguments) + [
-            build.convert(b, t.dtype) for b, t in zip(blocks, node.types[len(body.outputs) :])
-        ]
+        return requests.jacobian_results(node, without_shortcuts(body).inline(*arguments), blocks)
 
 
 def _is_wide_jvp(node: Node) -> bool:

@@ -1,6 +1,9 @@
-"""Jets: derivatives that are asked for and not yet built, and what the planner needs to know about a node.
+"""Jets are derivatives that are asked for and not yet built. `Facts` takes a node, and says what it reads.
 
-A direction adds a tangent to some marked nodes. `jet(y, directions)` is the mixed derivative of y along all of them.
+    in:  jet(sin(tag(x)); v)
+    out: it reads a jet and that one tag, and varies with no named axis
+
+A direction adds a tangent to some tags. `jet(y; v, w)` is the mixed derivative of y along the directions v and w.
 Such perturbations commute, so the derivative of a jet is the same jet with one more direction.
 """
 
@@ -14,14 +17,14 @@ from prims.ir.graph import Node, Op, topological
 from prims.ir.interpreter import constant_value
 from prims.ir.program import bodies
 from prims.ir.types import DType, is_float
-from prims.primitives import shape
+from prims.primitives.uniform import repeated_core
 
-# Pairs of a mark or cut and its tangent.
+# Pairs of a tag and its tangent.
 Direction = tuple[tuple[Node, Node], ...]
 
-# The identity. It tells the argument of a request from other uses of the same value, which interning would merge.
+# A perturbation tag: the identity. It keeps a request's argument apart from other uses of the same value.
 TAG = Op("tag", lambda x, **_: x, pointwise=True)
-# A mark that jets do not look behind. It stands on operands that hold jets themselves.
+# A tag that jets do not look behind. It stands on operands that hold jets themselves.
 OPAQUE_TAG = Op("opaque_tag", lambda x, **_: x, pointwise=True)
 JET = Op("jet", lambda y, *_, **__: y)
 KEEP_ZEROS.add(JET)
@@ -43,19 +46,19 @@ def unbinds_directions(node: Node) -> bool:
 
 
 class Fact(NamedTuple):
-    # The labels that the node varies with.
+    # The named axes that the node varies with.
     axis_names: frozenset[AxisName] = frozenset()
-    # The marks and cuts that it reads; this and the next two stop at cuts.
+    # The tags that it reads. This and the next two stop at opaque tags.
     tags: frozenset[Node] = frozenset()
-    # It reads a jet or a block.
+    # It reads a jet, or unbinds an axis of directions.
     reads_jets: bool = False
     # It reads a rule whose mixed partials must be taken in the written order.
     ordered: bool = False
-    # It reads a jet, a block or a mark, even behind a cut.
+    # It reads one of those or a tag, even behind an opaque tag.
     pending: bool = False
     # It reads any of the planner's own operators.
     symbolic: bool = False
-    # The bytes of the narrowest float between the marks and it.
+    # The bytes of the narrowest float between the tags and it.
     narrowest: int = 8
 
     def narrows_from(self, dtype: DType) -> bool:
@@ -114,10 +117,3 @@ def _narrowest_float(node: Node) -> int:
     """In bytes, among the equation's operands, its results and its bodies."""
     parts = [node, *node.inputs, *[part for body in bodies(node.params) for part in body.walk()]]
     return min([part.dtype.itemsize for part in parts if part.types and is_float(part.dtype)], default=8)
-
-
-def repeated_core(node: Node) -> Node:
-    """What is left of a node without its reshapes and broadcasts."""
-    while node.op is shape.broadcast or node.op is shape.reshape:
-        node = node.inputs[0]
-    return node

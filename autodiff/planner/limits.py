@@ -1,13 +1,17 @@
-"""Refuse a program that is going to pass a limit, before the time and the memory are spent on it."""
+"""The size of what is about to be built goes in. `LimitError` comes out, before time and memory are spent on it.
+
+in:  one derivative along each of 16 different directions
+out: "a derivative of order 16 along 16 different directions, ... would take about 171,662,600 equations"
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from autodiff.derivatives import requests
 from autodiff.derivatives.kinds import Bilinear, Linear
 from autodiff.derivatives.rule import passes_derivatives, rule_of
-from autodiff.planner.algebra import Term
+from autodiff.planner.algebra import Polynomial, Term
 from prims.ir.graph import Node
 from prims.ir.options import LimitError, current_options
 from prims.ir.program import Program, bodies
@@ -25,7 +29,7 @@ _TELLING_SHARE = 1 / 50
 _DEEP, _DEEP_SHORTFALL = 4, 8
 
 
-def foresee_products(terms: Sequence[Term], active: Sequence[Node]) -> None:
+def foresee_products(polynomials: Iterable[Polynomial], active: Sequence[Node]) -> None:
     """Count the terms of Leibniz's rule at the nonlinear equations. Each further direction triples them."""
 
     def products(term: Term) -> int:
@@ -33,7 +37,7 @@ def foresee_products(terms: Sequence[Term], active: Sequence[Node]) -> None:
         # Those in which both factors are differentiated.
         return math.prod(math.comb(n + 2, 2) for n in counts) - 2 * math.prod(n + 1 for n in counts) + 1
 
-    worst = max(terms, key=products, default=None)
+    worst = max((term for polynomial in polynomials for term in polynomial), key=products, default=None)
     if worst is None or not products(worst):
         return
     nonlinear = max(_count_nonlinear(active, set(active)), 1)
@@ -50,9 +54,7 @@ def _count_nonlinear(nodes: Sequence[Node], active: set[Node]) -> int:
     for node in filter(passes_derivatives, nodes):
         rule = rule_of(node.op)
         if inner := bodies(node.params):
-            count += sum(
-                _count_nonlinear(body.nodes, {x for x in (*body.inputs, *body.nodes) if x.level}) for body in inner
-            )
+            count += sum(_count_nonlinear(b.nodes, {x for x in (*b.inputs, *b.nodes) if x.level}) for b in inner)
         elif isinstance(rule, Bilinear):
             count += active.issuperset(node.inputs)
         else:

@@ -1,7 +1,9 @@
-"""Lanes: axes that are named instead of stored.
+"""Axes that are named and not stored, as under `vmap`. A graph with them goes in, and one with stored axes comes out.
 
-Between `lane` and `collect`, a node stands for one value per position of a label. The rows of a `vmap` and the
-directions of a Jacobian are both lanes, so every other step of the planner works on one row and one direction.
+    in:  unbind_axis(sin(bind_axis(xs))), in which `sin` sees one row
+    out: sin(xs)
+
+The rows of a map and the directions of a Jacobian are both named, so the other steps see one row and one direction.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,8 +13,8 @@ from autodiff.derivatives import slicing
 from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.rule import register_rule
 from prims.ir.axes import AxisMap
-from prims.ir.graph import INPUT, Node, Op, fold, topological
-from prims.ir.types import INT32, ArrayType, replaced, without
+from prims.ir.graph import INPUT, Node, Op, fold, rebuild_if_changed, topological
+from prims.ir.types import INT32, ArrayType, Shape, replaced, without
 from prims.primitives import build, elementwise, shape
 from prims.primitives.batching import Batched, batch_equation
 from prims.primitives.constants import iota
@@ -23,15 +25,21 @@ ROWS, DIRECTIONS = "rows", "directions"
 class AxisName(NamedTuple):
     kind: str
     size: int
-    # Labels that demand binds have a name of their own, so that substituting one never captures another.
+    # Who made it, and a number. Demand's names differ from inlining's, so substituting one never captures another.
     key: tuple[str, int]
+
+    def __str__(self) -> str:
+        return f"{self.kind}{self.key[1]}" + "'" * (self.key[0] == "demand")
 
 
 class AxisIndex(NamedTuple):
-    """The position `start + label`."""
+    """The position along a named axis, plus `start`."""
 
     axis_name: AxisName
     start: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.axis_name}+{self.start}" if self.start else str(self.axis_name)
 
 
 Place = int | AxisIndex
@@ -47,9 +55,7 @@ def _unbind_axes(x: ArrayType, *, axis_name: AxisName, axis: int) -> AxisMap:
     return AxisMap((names,), (*names[:axis], None, *names[axis:]))
 
 
-def _one_hot_type(
-    x: ArrayType, *, axes: tuple[int, ...], places: tuple[Place, ...], sizes: tuple[int, ...]
-) -> ArrayType:
+def _one_hot_type(x: ArrayType, *, axes: Shape, places: tuple[Place, ...], sizes: Shape) -> ArrayType:
     return ArrayType(tuple(dict(zip(axes, sizes)).get(axis, size) for axis, size in enumerate(x.shape)), x.dtype)
 
 
@@ -60,25 +66,23 @@ UNBIND_AXIS = Op(
     _unbind_axes,
 )
 PSUM = Op("psum", lambda x, *, axis_name: x, pointwise=True)
-# Zero except at one place along each of `axes`, where the operand has size 1. Unit directions start as spikes.
+_NAMING = (BIND_AXIS, UNBIND_AXIS, PSUM)
+# Zero except at one place along each of `axes`, where the operand has size 1. Unit directions start as these.
 ONE_HOT = Op("one_hot", _one_hot_type)
 
 
 def _never_transposed(*_: Any) -> Any:
-    raise AssertionError("lanes are resolved before a program is reversed")
+    raise AssertionError("named axes are resolved before a program is reversed")
 
 
-for _op in (BIND_AXIS, UNBIND_AXIS, PSUM, ONE_HOT):
+for _op in (*_NAMING, ONE_HOT):
     register_rule(_op, Linear(_never_transposed, moves=True, fills=_op is ONE_HOT))
 
 
 def one_hot(x: Node, places: Mapping[int, Place], target: Sequence[int]) -> Node:
     axes = tuple(sorted(places))
-    return (
-        ONE_HOT(x, axes=axes, places=tuple(places[a] for a in axes), sizes=tuple(target[a] for a in axes))
-        if axes
-        else x
-    )
+    at, sizes = tuple(places[axis] for axis in axes), tuple(target[axis] for axis in axes)
+    return ONE_HOT(x, axes=axes, places=at, sizes=sizes) if axes else x
 
 
 def unit(type_: ArrayType, places: Mapping[int, Place]) -> Node:
@@ -109,7 +113,7 @@ def entry(x: Node, places: Mapping[int, Place]) -> Node:
 
 
 def unbind_into(x: Node, axis_name: AxisName, axis: int) -> Node:
-    """Put the lanes along `axis`, which has size 1."""
+    """Store the named axis as `axis`, which has size 1."""
     return UNBIND_AXIS(build.reshape(x, without(x.shape, (axis,))), axis_name=axis_name, axis=axis)
 
 
@@ -120,13 +124,12 @@ def psum(x: Node, axis_names: Iterable[AxisName]) -> Node:
         if len(axes) != 1:
             x = PSUM(x, axis_name=axis_name)
             continue
-        # Each lane has an entry of its own, so their sum lays them side by side.
+        # Each position has an entry of its own, so their sum lays them side by side.
         (axis,), place = axes, places.pop(axes[0])
         assert isinstance(place, AxisIndex)
         laid = unbind_into(x.inputs[0], axis_name, axis)
-        x = one_hot(
-            build.pad_axis(laid, axis, place.start, x.shape[axis] - place.start - axis_name.size), places, x.shape
-        )
+        after = x.shape[axis] - place.start - axis_name.size
+        x = one_hot(build.pad_axis(laid, axis, place.start, after), places, x.shape)
     return x
 
 
@@ -143,7 +146,7 @@ def _dense(x: Node, node: Node) -> Node:
 
 
 def resolve_named_axes(outputs: Sequence[Node], axis_names: Iterable[AxisName] | None = None) -> list[Node]:
-    """Turn labels into ordinary axes, by batching what lies between each `lane` and its `collect`."""
+    """Turn named axes into stored ones, by batching what lies between binding each and unbinding or summing it."""
 
     def tidy(node: Node, inputs: list[Node]) -> Sequence[Node]:
         if node.op is ONE_HOT:
@@ -151,17 +154,13 @@ def resolve_named_axes(outputs: Sequence[Node], axis_names: Iterable[AxisName] |
         if node.op is shape.reshape and inputs[0].op is shape.reshape:
             # Demand leaves pairs of reshapes, which would keep equal layers from being interned.
             return [build.reshape(inputs[0].inputs[0], node.shape)]
-        return node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
+        return rebuild_if_changed(node, inputs)
 
     results = fold(outputs, {}, tidy)
     if axis_names is None:
-        axis_names = {
-            node.params["axis_name"] for node in topological(results) if node.op in (BIND_AXIS, UNBIND_AXIS, PSUM)
-        }
-    # The label that is resolved last ends up first. Rows next to the features keep each direction's block contiguous.
-    for axis_name in sorted(
-        axis_names, key=lambda axis_name: (axis_name.kind != ROWS, axis_name.key[0], -axis_name.key[1], axis_name.size)
-    ):
+        axis_names = {node.params["axis_name"] for node in topological(results) if node.op in _NAMING}
+    # The axis that is resolved last ends up first. Rows next to the features keep each direction's values contiguous.
+    for axis_name in sorted(axis_names, key=lambda name: (name.kind != ROWS, name.key[0], -name.key[1], name.size)):
         results = _resolve(results, axis_name)
     return results
 
@@ -170,18 +169,13 @@ def _resolve(outputs: Sequence[Node], axis_name: AxisName) -> list[Node]:
     def visit(node: Node, operands: list[Batched]) -> Sequence[Batched]:
         if node.op is INPUT:
             return [(node, False)]
-        if node.op not in (BIND_AXIS, UNBIND_AXIS, PSUM) or node.params["axis_name"] != axis_name:
+        if node.op not in _NAMING or node.params["axis_name"] != axis_name:
             return batch_equation(node, operands, axis_name.size)
-        ((x, batched),) = operands
+        ((x, batched),), axis = operands, node.params.get("axis", 0)
         if node.op is BIND_AXIS:
-            return [
-                (
-                    _own_entries(x, node.params["axis"] + 1) if batched else build.move_axis(x, node.params["axis"], 0),
-                    True,
-                )
-            ]
+            return [(_own_entries(x, axis + 1) if batched else build.move_axis(x, axis, 0), True)]
         x = build.with_batch(x, batched, axis_name.size)
-        return [(build.sum_over(x, (0,)) if node.op is PSUM else build.move_axis(x, 0, node.params["axis"]), False)]
+        return [(build.sum_over(x, (0,)) if node.op is PSUM else build.move_axis(x, 0, axis), False)]
 
     results = fold(outputs, {}, visit)
     assert not any(batched for _, batched in results), f"{axis_name} is never unbound"
@@ -189,6 +183,6 @@ def _resolve(outputs: Sequence[Node], axis_name: AxisName) -> list[Node]:
 
 
 def _own_entries(x: Node, axis: int) -> Node:
-    """Each lane reads its own position: the diagonal of the first axis and `axis`."""
+    """Each position of the batch reads its own entry: the diagonal of the first axis and `axis`."""
     paired = build.transpose(x, [*without(tuple(range(x.ndim)), (0, axis)), 0, axis])
     return build.move_axis(slicing.diagonal(paired, axis=x.ndim - 2), x.ndim - 2, 0)

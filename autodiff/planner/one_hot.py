@@ -1,11 +1,15 @@
-"""Linear operators on spikes. A unit direction stays one entry wide until an operator mixes its axis."""
+"""A linear equation on one-hot tangents goes in. Its result comes out one-hot too, unless the equation mixes that axis.
 
-from collections.abc import Sequence
+in:  x * one_hot(1, at 2)
+out: one_hot(x[2] * 1, at 2)
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.derivatives import support
 from autodiff.planner import named_axes
-from autodiff.planner.named_axes import ONE_HOT
+from autodiff.planner.named_axes import ONE_HOT, PSUM, UNBIND_AXIS, places_of
 from prims.ir.axes import axis_map, resized
 from prims.ir.graph import Node
 from prims.ir.types import is_float
@@ -17,11 +21,9 @@ def apply_linear(node: Node, inputs: Sequence[Node], linear_in: Sequence[int]) -
     """`node.rebuild(inputs)`, for an equation that is linear in the operands at `linear_in` together."""
     active = [at for at in linear_in if uniform_value(inputs[at]) != 0]
     rule = axis_map(node) if active and all(inputs[at].op is ONE_HOT for at in active) else None
-    if rule is None or node.op is named_axes.UNBIND_AXIS or node.op is named_axes.PSUM:
+    if rule is None or node.op is UNBIND_AXIS or node.op is PSUM:
         return node.rebuild(inputs)
-    places, *others = [
-        {rule.operands[at][axis]: p for axis, p in named_axes.places_of(inputs[at]).items()} for at in active
-    ]
+    places, *others = [{rule.operands[at][axis]: p for axis, p in places_of(inputs[at]).items()} for at in active]
     lost = places.keys() - set(rule.result)
     if None in places or any(other != places for other in others) or (lost and rule.reducer != "sum"):
         return node.rebuild(inputs)
@@ -35,14 +37,14 @@ def apply_linear(node: Node, inputs: Sequence[Node], linear_in: Sequence[int]) -
 
 
 def _entry(x: Node, places: dict[int, Any]) -> Node:
-    own = named_axes.places_of(x)
+    own = places_of(x)
     if not own or any(places.get(axis) != place for axis, place in own.items()):
         return named_axes.entry(x, places)
     return named_axes.entry(x.inputs[0], {axis: place for axis, place in places.items() if axis not in own})
 
 
 def apply_bilinear(node: Node, x: Node, y: Node) -> Node:
-    if x.op is not ONE_HOT and y.op is not ONE_HOT:
+    if ONE_HOT not in (x.op, y.op):
         return node.rebuild((x, y))[0]
     return apply_linear(node, (x, y), [0 if x.op is ONE_HOT else 1])[0]
 
@@ -65,22 +67,21 @@ def add(terms: Sequence[Node | None]) -> Node | None:
     return total
 
 
+def _on_entries(x: Node, change: Callable[[Node], Node]) -> Node:
+    """`change` keeps zeros, so it need not see those around a one-hot tangent."""
+    return named_axes.one_hot(change(x.inputs[0]), places_of(x), x.shape) if x.op is ONE_HOT else change(x)
+
+
 def scale(x: Node, factor: float) -> Node:
-    return (
-        named_axes.one_hot(build.scale(x.inputs[0], factor), named_axes.places_of(x), x.shape)
-        if x.op is ONE_HOT
-        else build.scale(x, factor)
-    )
+    return _on_entries(x, lambda entries: build.scale(entries, factor))
 
 
 def cleared(x: Node) -> Node:
-    if x.op is ONE_HOT:
-        return named_axes.one_hot(support.cleared(x.inputs[0]), named_axes.places_of(x), x.shape)
-    return support.cleared(x)
+    return _on_entries(x, support.cleared)
 
 
-def apply_to_tangents(node: Node, operands: Sequence[Node], tangents: Sequence[Node | None]) -> Sequence[Node]:
-    """A linear equation on tangents; its other operands, such as indices, are taken from `operands`."""
-    floats = [at for at, x in enumerate(operands) if is_float(x.dtype)]
-    inputs = [build.or_zeros(tangents[at], x.type) if at in floats else x for at, x in enumerate(operands)]
+def apply_to_tangents(node: Node, tangents: Sequence[Node | None]) -> Sequence[Node]:
+    """A linear equation on tangents; its other operands, such as indices, stay."""
+    floats = [at for at, x in enumerate(node.inputs) if is_float(x.dtype)]
+    inputs = [build.or_zeros(tangents[at], x.type) if at in floats else x for at, x in enumerate(node.inputs)]
     return apply_linear(node, inputs, floats)

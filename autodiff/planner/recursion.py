@@ -1,6 +1,10 @@
-"""Memoised recursion that does not use Python's stack, since graphs are deeper than that allows."""
+"""A call of a generator goes in, and its result comes out: memoised recursion, for graphs deeper than Python's stack.
 
-from collections.abc import Generator
+in:  (depth, 5000), where `depth(n)` returns `n and 1 + (yield depth, n - 1)`
+out: 5000
+"""
+
+from collections.abc import Generator, Iterable
 from typing import Any, TypeVar
 
 from prims.ir.effort import spend
@@ -8,6 +12,13 @@ from prims.ir.effort import spend
 T = TypeVar("T")
 # A generator that yields `(function, *arguments)` for each call that it needs, and is sent the result.
 Steps = Generator[tuple[Any, ...], Any, T]
+
+
+def each(calls: Iterable[tuple[Any, ...]]) -> Steps[list[Any]]:
+    results = []
+    for call in calls:
+        results.append((yield call))
+    return results
 
 
 def recurse(call: tuple[Any, ...], memo: dict[tuple[Any, ...], Any]) -> Any:

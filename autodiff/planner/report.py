@@ -1,6 +1,11 @@
-"""A plan in words."""
+"""A traced program goes in, and its plan comes out in words.
+
+in:  jvp(sin, (x,), (v,))
+out: "jvp in f64[]: forward, since jvp is always forward", and the values that travel
+"""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -76,13 +81,10 @@ def _why(plan: Plan, nest: Node, decisions: Sequence[Decision]) -> str:
 
 def _carried(group: JetGroup, directions: Sequence[Direction]) -> str:
     operators = sorted(group.algebra.operators.values(), key=lambda operator: operator.degree)
-    counts = [group.width_of(operator) for operator in operators]
+    counts = [math.prod(name.size for name in operator.axis_names - group.rows) for operator in operators]
     seeds = list(dict.fromkeys(seed for direction in directions for seed, _ in direction))
     names = [_direction_name(direction, number, seeds) for number, direction in enumerate(directions)]
-    listed = [
-        "u",
-        *[_operator_name(operator, names) + f" (×{count})" * (count > 1) for operator, count in zip(operators, counts)],
-    ]
+    listed = ["u", *[_operator_name(own, names) + f" (×{n})" * (n > 1) for own, n in zip(operators, counts)]]
     shown = listed if len(listed) <= _MOST_LISTED else [*listed[: _MOST_LISTED - 2], "...", listed[-1]]
     return f"{1 + sum(counts)} values travel through each layer: {', '.join(shown)}"
 
@@ -102,7 +104,5 @@ def _operator_name(operator: DiffOperator, names: Sequence[str]) -> str:
         scale = "" if abs(coefficient) == 1 else f"{float(abs(coefficient)):.3g} "
         return f"{'- ' if coefficient < 0 else '+ '}{scale}{'c ' * weighted}{'Σ' * bool(term.summed)}{factors}"
 
-    terms = [
-        term_name(term, c, weight is not None) for weight, part in operator.parts for term, c in sorted(part.items())
-    ]
+    terms = [term_name(t, c, weight is not None) for weight, part in operator.parts for t, c in sorted(part.items())]
     return " ".join(terms[:4] + ["+ ..."] * (len(terms) > 4)).removeprefix("+ ")

@@ -1,4 +1,10 @@
-"""What can be said of a request before it is opened. It is worked out once for all the plans that are tried."""
+"""A request goes in. What holds of it in every plan comes out: its height, and the modes that its rules insist on.
+
+    in:  grad(grad(f)), where f has a while_loop
+    out: the height 2, pinned to forward
+
+The functions below write what is known of an equation's operands into its body.
+"""
 
 from collections.abc import Sequence
 from functools import cache

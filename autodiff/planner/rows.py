@@ -1,4 +1,8 @@
-"""The proof that rows are independent, through lanes and jets."""
+"""An axis of some nodes goes in. Where it is in any later node comes out, which proves that rows are independent.
+
+in:  axis 0 of x, asked of sin(x).T and of x - mean(x, axis=0)
+out: axis 1, and `MIXED`
+"""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -11,7 +15,8 @@ from prims.ir.axes import MIXED, follow_axis
 from prims.ir.graph import Node, fold, topological
 from prims.primitives import build, elementwise as ew, reduction, shape
 
-# Where a node has the rows: along an axis, in the lanes of a label, `MIXED`, or `None` if they do not reach it.
+_MOST_SUMMANDS = 16
+# Where a node has the rows: along an axis, along a named axis, `MIXED`, or `None` if they do not reach it.
 BatchPosition = int | AxisName | None
 
 
@@ -86,6 +91,3 @@ def summands(node: Node, factor: float, facts: Facts) -> list[tuple[Node, float]
         else:
             found.append((node, factor))
     return found
-
-
-_MOST_SUMMANDS = 16

@@ -1,4 +1,8 @@
-"""Give equal jets equal spellings: one graph for the function, and one number for each direction."""
+"""The jets of a graph go in. They come out with one graph for each function, and one number for each direction.
+
+in:  jet(sin(tag₁(x)); e₀) and jet(sin(tag₂(x)); 3 e₀)
+out: one sin(tag(x)) along the direction 0, with the coefficients 1 and 3
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,18 +11,19 @@ from fractions import Fraction
 import numpy as np
 
 from autodiff.planner import named_axes, one_hot
-from autodiff.planner.jets import OPAQUE_TAG, TAG, Direction, Facts, directions_of, repeated_core
-from prims.ir.graph import Node, fold, topological
+from autodiff.planner.jets import OPAQUE_TAG, TAG, Direction, Facts, directions_of
+from prims.ir.graph import Node, behind, fold, rebuild_if_changed, topological
 from prims.ir.interpreter import constant_value
 from prims.ir.types import DType, float_limits, without
 from prims.primitives import shape
+from prims.primitives.uniform import repeated_core
 
 # Larger constants are not searched for a unit direction.
 _MOST_ENTRIES = 2**22
 
 
 def _copy(outputs: Sequence[Node], done: dict[Node, Node], facts: Facts, keep: Collection[Node]) -> list[Node]:
-    """The graph without its marks, up to its cuts."""
+    """The graph without its tags, up to the opaque ones."""
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         return inputs if node.op is TAG and node not in keep else node.rebuild(inputs)
@@ -42,9 +47,9 @@ def is_extreme(coefficient: Fraction, dtype: DType) -> bool:
 
 
 class Sharing:
-    """Each request marks its own arguments, so two requests on one network see two graphs.
+    """Each request tags its own arguments, so two requests on one network see two graphs.
 
-    A mark can go if every use of its value passes through it. One common mark then stands on each such value.
+    A tag can go if every use of its value passes through it. One common tag then stands on each such value.
     """
 
     def __init__(self, jets: Sequence[Node], facts: Facts) -> None:
@@ -59,11 +64,11 @@ class Sharing:
         self._numbers: dict[Direction, int] = {}
 
     def bare(self, node: Node) -> Node:
-        """The node without marks, where it holds no jet that needs them."""
+        """The node without tags, where it holds no jet that needs them."""
         return node if self.facts[node].reads_jets else _copy([node], self._bare, self.facts, ())[0]
 
     def _needed_tags(self, target: Node) -> frozenset[Node]:
-        """The marks that some use of their value does not pass through."""
+        """The tags that some use of their value does not pass through."""
         if target not in self._needed:
             self.bare(target)
             order = topological([target], enter=lambda node: node.op is not OPAQUE_TAG)
@@ -80,9 +85,7 @@ class Sharing:
         return self._needed[target]
 
     def _without_tags(self, jet: Node) -> tuple[Node, list[Direction]]:
-        target = jet.inputs[0]
-        while target.op is shape.reshape:
-            target = target.inputs[0]
+        target = behind(jet.inputs[0], shape.reshape)
         directions = [[pair for pair in d if pair[0] in self.facts[target].tags] for d in directions_of(jet)]
         keep = self._needed_tags(target).intersection(tag for direction in directions for tag, _ in direction)
         done = {} if keep else self._bare
@@ -91,7 +94,7 @@ class Sharing:
 
     def _tagged(self, node: Node) -> Node:
         def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-            results = node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
+            results = rebuild_if_changed(node, inputs)
             return [TAG(new) if old in self._seeds else new for old, new in zip(node.results, results)]
 
         def enter(node: Node) -> bool:
@@ -105,9 +108,7 @@ class Sharing:
         target, directions = self._plain[jet]
         return self._tagged(target), [tuple((self._tagged(seed), self.bare(t)) for seed, t in d) for d in directions]
 
-    def numbered(
-        self, target: Node, directions: Sequence[Direction], coefficient: Fraction
-    ) -> tuple[list[int], Fraction]:
+    def numbered(self, target: Node, directions: list[Direction], coefficient: Fraction) -> tuple[list[int], Fraction]:
         """The same multiple of a mixed derivative, as the numbers of its directions and a new coefficient."""
         pairs = list(map(self._normalized, directions))
         if self.facts[target].narrows_from(target.dtype):
@@ -134,15 +135,9 @@ class Sharing:
         units = [(seed, *self._as_unit(tangent)) for seed, tangent in direction]
         units = [unit for unit in units if unit[2]] or units
         if len(units) == 1 and units[0][2]:
-            key: Direction = (units[0][:2],)
-            factor = units[0][2]
-        else:
-            active = {seed for seed, *_ in units}
-            key, factor = (
-                tuple(sorted((p for p in direction if p[0] in active), key=lambda p: p[0].serial)),
-                Fraction(1),
-            )
-        return key, factor
+            return (units[0][:2],), units[0][2]
+        active = {seed for seed, *_ in units}
+        return tuple(sorted((p for p in direction if p[0] in active), key=lambda p: p[0].serial)), Fraction(1)
 
     def _searched(self, node: Node) -> np.ndarray | None:
         return constant_value(node) if self.facts.is_constant(node) and 0 < node.size <= _MOST_ENTRIES else None

@@ -1,7 +1,10 @@
-"""A shortcut for reversing the Taylor values of a pointwise function.
+"""A plan with shortcuts goes in, and its reverse pass comes out. A shortcut is a value with its partial derivatives.
 
-The values of y = f(z) change with those of z by a product with the values of f'(z). Transposing that one product is
-about a third of the work of reversing the recurrence that computed them.
+    in:  with_partials(y, z, c), with the cotangent g
+    out: y, and c * g for z, however y was computed
+
+The Taylor coefficients of y = f(z) change with those of z by a product with those of f'(z). Transposing that one
+product is about a third of the work of reversing the recurrence that computed them.
 """
 
 from collections.abc import Sequence

@@ -1,9 +1,11 @@
 """Counting the steps that building a program takes, so that a caller can bound them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+from prims.ir.options import setting
 
 
 @dataclass
@@ -25,10 +27,5 @@ def spend(steps: int = 1) -> None:
             meter.overrun()
 
 
-@contextmanager
-def metered(meter: Meter) -> Iterator[None]:
-    token = _current.set(meter)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def metered(meter: Meter) -> AbstractContextManager[None]:
+    return setting(_current, meter)

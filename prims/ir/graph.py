@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from prims.ir.effort import spend
-from prims.ir.options import LimitError, current_options
+from prims.ir.options import LimitError, current_options, setting
 from prims.ir.types import ArrayType, DType, Shape
 
 if TYPE_CHECKING:
@@ -147,14 +147,9 @@ def is_distinct(params: Params) -> bool:
     return any(getattr(value, "distinct", False) for value in values)
 
 
-@contextmanager
-def interning(enabled: bool = True) -> Iterator[None]:
+def interning(enabled: bool = True) -> AbstractContextManager[None]:
     """Within the block, building the same equation twice gives the same node, unless it `is_distinct`."""
-    token = _interned.set({} if enabled else None)
-    try:
-        yield
-    finally:
-        _interned.reset(token)
+    return setting(_interned, {} if enabled else None)
 
 
 def topological(
@@ -198,13 +193,20 @@ def copy_equation(node: Node, inputs: list[Node]) -> Sequence[Node]:
     return (node,) if node.op is INPUT else node.rebuild(inputs)
 
 
+def rebuild_if_changed(node: Node, inputs: list[Node]) -> Sequence[Node]:
+    return node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
+
+
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """Replace nodes by others of the same type. What does not depend on them is left as it is."""
+    return fold(outputs, dict(replacements), rebuild_if_changed)
 
-    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        return node.results if tuple(inputs) == node.inputs else node.rebuild(inputs)
 
-    return fold(outputs, dict(replacements), visit)
+def behind(node: Node, *ops: Op) -> Node:
+    """The first node that is none of `ops`, going back along first operands."""
+    while node.op in ops:
+        node = node.inputs[0]
+    return node
 
 
 def consumers(order: Iterable[Node]) -> dict[Node, list[Node]]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from prims.ir.graph import Node
 from prims.ir.operators import Composite, Primitive, decomposition
+from prims.ir.options import setting
 from prims.ir.program import Program
 from prims.ir.recomputing import computed_once, meeting_own_entries
 
@@ -33,8 +34,5 @@ def emit(program: Program, arguments: Sequence[Any], emitter: Emitter | None = N
         results = emitter(node, operands)
         return [computed_once(jnp.asarray(results[0]))] if node in tied else results
 
-    token = _emitter.set(emitter)
-    try:
+    with setting(_emitter, emitter):
         return [jnp.asarray(result) for result in program.fold(arguments, visit)]
-    finally:
-        _emitter.reset(token)

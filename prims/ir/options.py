@@ -1,7 +1,7 @@
 """Switches and limits of the compiler. They are part of every cache key."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -62,12 +62,16 @@ def options(**changes: Any) -> Iterator[None]:
 
 
 @contextmanager
-def using(chosen: Options) -> Iterator[None]:
-    token = _current.set(chosen)
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _current.reset(token)
+        variable.reset(token)
+
+
+def using(chosen: Options) -> AbstractContextManager[None]:
+    return setting(_current, chosen)
 
 
 def check_order(order: int) -> None:

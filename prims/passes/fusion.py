@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from prims.ir.graph import Node, Op, consumers, fold
+from prims.ir.graph import Node, Op, behind, consumers, fold
 from prims.ir.options import current_options
 from prims.ir.program import Program
 from prims.ir.types import BOOL, is_float, without
@@ -49,24 +49,16 @@ def _centred(node: Node, axes: tuple[int, ...]) -> tuple[Node, Node] | None:
     if node.op is not ew.sub or node.inputs[1].op is not shape.broadcast:
         return None
     x, centre = node.inputs
-    if not set(axes) <= set(centre.params["axes"]) | {axis for axis in axes if x.shape[axis] == 1}:
-        return None
-    return x, centre
+    return (x, centre) if all(axis in centre.params["axes"] or x.shape[axis] == 1 for axis in axes) else None
 
 
 def _is_mean(centre: Node, total: Node) -> bool:
     """Whether a broadcast repeats, along the summed axes, `total` over the number of its terms."""
     differing = set(centre.params["axes"]) ^ set(total.params["axes"])
-    mean = _behind_reshapes(centre.inputs[0])
+    mean = behind(centre.inputs[0], shape.reshape)
     if any(centre.shape[axis] != 1 for axis in differing) or mean.op is not ew.div:
         return False
-    return _behind_reshapes(mean.inputs[0]) is total and bool(uniform_value(mean.inputs[1]) == _length(total))
-
-
-def _behind_reshapes(x: Node) -> Node:
-    while x.op is shape.reshape:
-        x = x.inputs[0]
-    return x
+    return behind(mean.inputs[0], shape.reshape) is total and bool(uniform_value(mean.inputs[1]) == _length(total))
 
 
 def _fuse_dependent(program: Program, pays: Callable[[Op, Node], bool]) -> Program:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from prims.ir.graph import PICK, Node, copy_equation, fold, substitute, topological
 from prims.ir.program import Program, with_bodies
 from prims.ir.types import ArrayType, is_float
-from prims.primitives.control import cond, either, fixed_point, scan, split, while_
+from prims.primitives.control import cond, fixed_point, scan, split, uncompress, while_
 from prims.primitives.shape import broadcast, reshape
 
 Results = Sequence[Node | None]
+Step = Callable[..., list[Node]]
 
 
 class Loop(NamedTuple):
@@ -34,9 +35,7 @@ class Loop(NamedTuple):
         return Loop.build({}, consts, carry, [], lambda *xs: body.inline(*xs) + params["test"].inline(*xs))
 
     @staticmethod
-    def build(
-        steps: dict[str, Any], consts: list[Node], carry: list[Node], xs: list[Node], step: Callable[..., list[Node]]
-    ) -> Loop:
+    def build(steps: dict[str, Any], consts: list[Node], carry: list[Node], xs: list[Node], step: Step) -> Loop:
         types = [*[x.type for x in (*consts, *carry)], *[ArrayType(x.shape[1:], x.dtype) for x in xs]]
         return Loop(steps, consts, carry, xs, Program.build(types, step))
 
@@ -137,11 +136,6 @@ def _for_outputs(body: Program, used: Sequence[bool]) -> Program:
     return _trimmed(Program(body.inputs, _kept(body.outputs, used)))
 
 
-def _spread(results: Iterable[Node], used: Sequence[bool]) -> Results:
-    remaining = iter(results)
-    return [next(remaining) if flag else None for flag in used]
-
-
 def _trim_loop(node: Node, used: list[bool]) -> tuple[list[bool], Callable[[list[Any]], Results]]:
     loop = Loop.of(node)
     initial, ys = split(used, len(loop.carry))
@@ -150,14 +144,14 @@ def _trim_loop(node: Node, used: list[bool]) -> tuple[list[bool], Callable[[list
     def carries_read(carry: list[bool]) -> list[bool]:
         return loop.split(_read_inputs(_for_outputs(loop.body, [*carry, *others])))[1]
 
-    carry = fixed_point(initial, carries_read, either)
+    carry = fixed_point(initial, carries_read)
     body = _for_outputs(loop.body, [*carry, *others])
     consts, _, xs = loop.split(_read_inputs(body))
     needed = [*consts, *carry, *xs]
 
     def rebuild(inputs: list[Any]) -> Results:
         fixed, start, slices = loop.split(inputs)
-        return _spread(Loop(loop.steps, fixed, start, slices, body).keeping(needed, body).bind(), [*carry, *ys])
+        return uncompress(Loop(loop.steps, fixed, start, slices, body).keeping(needed, body).bind(), [*carry, *ys])
 
     return needed, rebuild
 
@@ -166,7 +160,7 @@ def _trim_cond(node: Node, used: list[bool]) -> tuple[list[bool], Callable[[list
     bodies = [_for_outputs(branch, used) for branch in node.params["branches"]]
     read = [any(column) for column in zip(*map(_read_inputs, bodies))]
     params = {"branches": tuple(Program(_kept(body.inputs, read), body.outputs) for body in bodies)}
-    return [True, *read], lambda inputs: _spread(cond.bind(_kept(inputs, [True, *read]), params), used)
+    return [True, *read], lambda inputs: uncompress(cond.bind(_kept(inputs, [True, *read]), params), used)
 
 
 def _merged(program: Program) -> Program:
@@ -210,9 +204,8 @@ def _merge_conds(a: Node, b: Node) -> list[Node]:
     def both(*branches: Program) -> Program:
         def run(*inputs: Node) -> list[Node]:
             inner = dict(zip(operands, inputs))
-            return [
-                y for node, body in zip((a, b), branches) for y in body.inline(*map(inner.__getitem__, node.inputs[1:]))
-            ]
+            own = ([inner[x] for x in node.inputs[1:]] for node in (a, b))
+            return [y for body, arguments in zip(branches, own) for y in body.inline(*arguments)]
 
         return _merged(Program.build([x.type for x in operands], run))
 
@@ -263,9 +256,7 @@ def _first_equal(items: Sequence[Hashable]) -> list[int]:
     return [first.setdefault(item, at) for at, item in enumerate(items)]
 
 
-def _step_of_both(
-    a: Loop, b: Loop, consts: list[Node], xs: list[Node], classes: list[int]
-) -> Callable[..., list[Node]]:
+def _step_of_both(a: Loop, b: Loop, consts: list[Node], xs: list[Node], classes: list[int]) -> Step:
     """A step that takes one carry for each class, and returns the carries of both loops, then the ys of both."""
     kept = sorted(set(classes))
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from prims.ir.axes import axis_map, resized
-from prims.ir.graph import INPUT, PICK, Node, Op, topological
+from prims.ir.graph import INPUT, PICK, Node, Op, behind, topological
 from prims.ir.interpreter import run_equation
 from prims.ir.program import Program, bodies
 from prims.ir.types import is_float, without
@@ -59,19 +59,16 @@ def simplify(program: Program) -> Program:
 
 
 def _fold(node: Node) -> Node | None:
-    if (
-        node.level
-        or node.op in (constant, shape.broadcast)
-        or bodies(node.params)
-        or not isinstance(node.dtype, np.dtype)
-    ):
+    if node.level or node.op in (constant, iota, shape.broadcast) or bodies(node.params):
         return None
-    if node.size > _FOLDED_ENTRIES or not all(x.op is constant or uniform_value(x) is not None for x in node.inputs):
+    if not isinstance(node.dtype, np.dtype) or node.size > _FOLDED_ENTRIES:
+        return None
+    if not all(x.op is constant or uniform_value(x) is not None for x in node.inputs):
         return None
     operands = [
         x.params["value"].array if x.op is constant else np.broadcast_to(uniform_value(x), x.shape) for x in node.inputs
     ]
-    if any(operand.size > 16 * _FOLDED_ENTRIES for operand in operands) or node.op is iota:
+    if any(operand.size > 16 * _FOLDED_ENTRIES for operand in operands):
         return None
     return _as_constant(run_equation(node, operands)[0])
 
@@ -122,14 +119,10 @@ def _delay_broadcast(node: Node) -> Node | None:
         (once,) = node.op.bind([_without_new_axes(x, axes) for x in node.inputs], node.params)
         return build.broadcast(once, node.shape, axes)
     repeated = {rule.result[at] for at in axes}
-    narrow = [
-        build.broadcast(
-            x.inputs[0], [1 if name in repeated else size for name, size in zip(names, x.shape)], _new_axes(x)
-        )
-        if repeated.intersection(names)
-        else x
-        for x, names in zip(node.inputs, rule.operands)
-    ]
+    narrow = []
+    for x, names in zip(node.inputs, rule.operands):
+        sizes = [1 if name in repeated else size for name, size in zip(names, x.shape)]
+        narrow.append(build.broadcast(x.inputs[0], sizes, _new_axes(x)) if repeated.intersection(names) else x)
     (once,) = resized(node, narrow, dict.fromkeys(axes, 1))
     return build.broadcast(build.reshape(once, without(node.shape, tuple(axes))), node.shape, axes)
 
@@ -217,9 +210,7 @@ def _sum(node: Node) -> Node | None:
 
 def _plus_zero(x: Node) -> Node:
     """A sum starts from 0, so it is never -0; nor is a square."""
-    inner = x
-    while inner.op in (shape.reshape, shape.transpose, shape.broadcast):
-        inner = inner.inputs[0]
+    inner = behind(x, shape.reshape, shape.transpose, shape.broadcast)
     squared = inner.op is ew.mul and inner.inputs[0] is inner.inputs[1]
     summed = inner.op is dot and not _is_outer(inner)
     return x if squared or summed or inner.op in (reduction.reduce_sum, ew.abs_, ew.exp) else build.plus_zero(x)
@@ -255,11 +246,8 @@ def _select(node: Node) -> Node | None:
         return chosen if fixed else other
     if condition.op is ew.not_:
         return ew.select(condition.inputs[0], other, chosen)
-    return (
-        ew.select(condition, chosen.inputs[1], other)
-        if chosen.op is ew.select and chosen.inputs[0] is condition
-        else None
-    )
+    repeated = chosen.op is ew.select and chosen.inputs[0] is condition
+    return ew.select(condition, chosen.inputs[1], other) if repeated else None
 
 
 @_rule(*reduction.REDUCTIONS.values())

@@ -121,6 +121,5 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, too_large: bo
 def _tile_size(count: int, wanted: float) -> int:
     """A size near the wanted one; one that divides the rows saves compiling a second tile."""
     largest = max(1, min(count, int(wanted * _SLACK)))
-    return next(
-        (size for size in range(largest, largest // 2, -1) if count % size == 0), max(1, min(count, int(wanted)))
-    )
+    divisors = (size for size in range(largest, largest // 2, -1) if count % size == 0)
+    return next(divisors, max(1, min(count, int(wanted))))

@@ -5,7 +5,7 @@ shared out among threads, and each has a loop of its own.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 
 from prims.ir.axes import resized
 from prims.ir.graph import Node, copy_equation, fold
@@ -17,7 +17,7 @@ from prims.passes.simplify import simplify
 from prims.passes.tile_choice import MOST_PARTS, Tiles, choose_tiles
 from prims.primitives import build, elementwise as ew, reduction, shape
 from prims.primitives.accumulation import accumulator
-from prims.primitives.control import scan
+from prims.primitives.control import scan, split
 from prims.primitives.parallel import parallel
 from prims.target import Target
 
@@ -33,24 +33,21 @@ def tile(program: Program, target: Target, depth: int = _MOST_DEPTH) -> Program:
         if (tiles := choose_tiles(program, target)) is None:
             break
         # Cutting into tiles leaves transposes that move nothing, which the next round would take for large values.
-        program = simplify(Program.build(program.input_types, partial(_tiled, program, tiles, target, depth)))
+        program = simplify(Program.build(program.input_types, _Tiler(program, tiles, target, depth).outputs))
         settled = settled if tiles.tentative else program
     return settled
 
 
-def _tiled(program: Program, tiles: Tiles, target: Target, depth: int, *inputs: Node) -> list[Node]:
-    return _Tiler(program, tiles, target, depth, inputs).outputs()
-
-
 class _Tiler:
-    def __init__(self, program: Program, tiles: Tiles, target: Target, depth: int, inputs: Sequence[Node]) -> None:
+    def __init__(self, program: Program, tiles: Tiles, target: Target, depth: int) -> None:
         self.program, self.target, self.depth = program, target, depth
         self.rows, self.size, self.shards, self.threads, self.budget, _ = tiles
         self.steps = self.rows.count // (self.shards * self.size * self.threads) * self.threads
         self.left_over = self.rows.count // self.shards - self.steps * self.size
-        self.whole: dict[Node, Node] = dict(zip(program.inputs, inputs))
+        self.whole: dict[Node, Node] = {}
 
-    def outputs(self) -> list[Node]:
+    def outputs(self, *inputs: Node) -> list[Node]:
+        self.whole.update(zip(self.program.inputs, inputs))
         for results in loop_results(self.program, self.rows):
             self._loop(results)
         return fold(self.program.outputs, self.whole, copy_equation)
@@ -65,16 +62,12 @@ class _Tiler:
         shares, stacked = ([node for node in results if node in kind] for kind in (rows.reducer, rows.axis))
 
         def step(size: int, *inputs: Node) -> list[Node]:
-            given = {
-                read: fold([read.node], {}, copy_equation)[0]
-                for read in outside
-                if not read.node.level and read.node.size == 1
-            }
-            given |= zip(
-                [*consts, *[read for read, _ in cut]], [*inputs[: len(consts)], *inputs[len(consts) + len(shares) :]]
-            )
+            scalars = [read for read in outside if not read.node.level and read.node.size == 1]
+            given = {read: fold([read.node], {}, copy_equation)[0] for read in scalars}
+            whole, sums_so_far, slices = split(inputs, len(consts), len(shares))
+            given |= zip([*consts, *[read for read, _ in cut]], whole + slices)
             computed = self._one_tile(nodes, given, size * self.shards)
-            sums = [_COMBINE[rows.reducer[x]](so_far, computed[x]) for x, so_far in zip(shares, inputs[len(consts) :])]
+            sums = [_COMBINE[rows.reducer[x]](so_far, computed[x]) for x, so_far in zip(shares, sums_so_far)]
             return sums + [computed[node] for node in stacked]
 
         fixed = [values[read] for read in consts]
@@ -93,9 +86,8 @@ class _Tiler:
         looped = loop(fixed, xs) if self.threads == 1 else self._on_threads(loop, fixed, xs, shares)
         last: Sequence[Node | None] = [None] * len(looped)
         if self.left_over:
-            last = step(
-                self.left_over, *fixed, *looped[: len(shares)], *[self._rest(values[r], axis) for r, axis in cut]
-            )
+            rests = [self._rest(values[read], axis) for read, axis in cut]
+            last = step(self.left_over, *fixed, *looped[: len(shares)], *rests)
         for node, main, rest in zip(shares + stacked, looped, last):
             joined = self._joined(main, rest, rows.axis[node]) if node in rows.axis else rest or main
             self.whole[node] = build.convert(joined, node.dtype)
@@ -139,15 +131,13 @@ class _Tiler:
     def _tiles(self, x: Node, axis: int) -> Node:
         """The full tiles of `x`, along a new first axis."""
         filled = build.slice_axis(self._by_shard(x, axis), axis + 1, 0, self.steps * self.size)
-        split = build.reshape(filled, (*x.shape[:axis], self.shards, self.steps, self.size, *x.shape[axis + 1 :]))
-        return build.reshape(
-            build.move_axis(split, axis + 1, 0), (self.steps, *replaced(x.shape, axis, self.shards * self.size))
-        )
+        apart = build.reshape(filled, (*x.shape[:axis], self.shards, self.steps, self.size, *x.shape[axis + 1 :]))
+        one_tile = replaced(x.shape, axis, self.shards * self.size)
+        return build.reshape(build.move_axis(apart, axis + 1, 0), (self.steps, *one_tile))
 
     def _rest(self, x: Node, axis: int) -> Node:
-        rest = build.slice_axis(
-            self._by_shard(x, axis), axis + 1, self.steps * self.size, self.rows.count // self.shards
-        )
+        start = self.steps * self.size
+        rest = build.slice_axis(self._by_shard(x, axis), axis + 1, start, start + self.left_over)
         return build.reshape(rest, replaced(x.shape, axis, self.shards * self.left_over))
 
     def _joined(self, tiles: Node, rest: Node | None, axis: int) -> Node:

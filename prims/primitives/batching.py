@@ -10,6 +10,8 @@ from prims.ir.types import ArrayType
 from prims.primitives.build import with_batch
 
 Batched = tuple[Node, bool]
+# What a batching rule gives: the results, and which of them have the batch axis.
+BatchResults = tuple[Sequence[Node], Sequence[bool]]
 
 
 def with_leading_axis(params: Params, size: int) -> Params:
@@ -24,9 +26,7 @@ def with_leading_axis(params: Params, size: int) -> Params:
     return moved
 
 
-def batch_in_step(
-    op: Op, inputs: Sequence[Node], batched: Sequence[bool], size: int, params: Params
-) -> tuple[Sequence[Node], list[bool]]:
+def batch_in_step(op: Op, inputs: Sequence[Node], batched: Sequence[bool], size: int, params: Params) -> BatchResults:
     """Batch an operator whose leading axes all run in step."""
     results = op.bind([with_batch(x, flag, size) for x, flag in zip(inputs, batched)], with_leading_axis(params, size))
     return results, [True] * len(results)
@@ -48,6 +48,11 @@ def batch_equation(node: Node, operands: Sequence[Batched], size: int) -> list[B
 
 def batch_inline(program: Program, arguments: Sequence[Batched], size: int) -> list[Batched]:
     return program.fold(arguments, lambda node, operands: batch_equation(node, operands, size))
+
+
+def batch_all(program: Program, arguments: Sequence[Batched], size: int) -> list[Node]:
+    """The outputs, each with the batch axis, even if it is the same for all examples."""
+    return [with_batch(y, flag, size) for y, flag in batch_inline(program, arguments, size)]
 
 
 def batched_type(type_: ArrayType, size: int) -> ArrayType:

@@ -110,6 +110,10 @@ def keep_where(condition: Node, x: Node) -> Node:
     return elementwise.select(condition, x, zeros(x.type))
 
 
+def is_infinite(x: Node) -> Node:
+    return elementwise.eq(elementwise.abs_(x), full(x.type, np.inf))
+
+
 def plus_zero(x: Node) -> Node:
     """`x + 0`, which turns -0 into 0. XLA would drop the addition."""
     return elementwise.select(elementwise.eq(x, zeros(x.type)), zeros(x.type), x) if is_float(x.dtype) else x

@@ -1,7 +1,8 @@
 """Control flow: equations with closed bodies, which are never unrolled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import or_
 from typing import Any, TypeVar
 
 import jax
@@ -17,10 +18,9 @@ from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program
 from prims.ir.types import BOOL, INT32, ArrayType, is_float, require
 from prims.primitives import build, elementwise
-from prims.primitives.batching import batch_inline, batch_program, batched_type
+from prims.primitives.batching import BatchResults, batch_all, batch_program, batched_type
 
 T = TypeVar("T")
-Batched = tuple[Sequence[Node], Sequence[bool]]
 BatchAxes = list[int | None]
 MeshAxes = frozenset[Any]
 
@@ -34,15 +34,17 @@ def split(items: Sequence[T], *counts: int) -> list[list[T]]:
     return [*groups, list(items[start:])]
 
 
-def fixed_point(start: list[T], step: Callable[[list[T]], Sequence[T]], join: Callable[[T, T], T]) -> list[T]:
+def uncompress(items: Iterable[T], flags: Iterable[Any]) -> list[T | None]:
+    """The items where the flags are true, and `None` elsewhere."""
+    remaining = iter(items)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def fixed_point(start: list[T], step: Callable[[list[T]], Sequence[T]], join: Callable[..., T] = or_) -> list[T]:
     """What holds of a loop's carries in every iteration, if `start` holds before the first."""
     while (joined := list(map(join, start, step(start)))) != start:
         start = joined
     return start
-
-
-def either(a: bool, b: bool) -> bool:
-    return a or b
 
 
 def varies_over(value: Any) -> MeshAxes:
@@ -91,7 +93,7 @@ def _scan_kernel(*operands: Any, body: Program, length: int, reverse: bool, cons
 def _lower_scan(*operands: Any, body: Program, length: int, reverse: bool, consts: int, carries: int) -> list[Any]:
     fixed, start, xs = split(operands, consts, carries)
     before, initial, after = split([varies_over(x) for x in operands], consts, carries)
-    varying = fixed_point(initial, lambda carry: _outputs_vary_over(body, [*before, *carry, *after]), frozenset.union)
+    varying = fixed_point(initial, lambda carry: _outputs_vary_over(body, [*before, *carry, *after]))
 
     def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
         carry, ys = split(emit(body, [*fixed, *carry, *slices]), carries)
@@ -101,15 +103,15 @@ def _lower_scan(*operands: Any, body: Program, length: int, reverse: bool, const
     return [*carry, *ys]
 
 
-def _batch_scan(inputs: Sequence[Node], batched: Sequence[bool], size: int, *, body: Program, **params: Any) -> Batched:
-    consts, carries = params["consts"], params["carries"]
+def _batch_scan(inputs: Sequence[Node], batched: Sequence[bool], size: int, **params: Any) -> BatchResults:
+    body, consts, carries = params["body"], params["consts"], params["carries"]
     before, initial, after = split(batched, consts, carries)
-    carry = fixed_point(initial, lambda carry: batch_program(body, [*before, *carry, *after], size)[1], either)
+    carry = fixed_point(initial, lambda carry: batch_program(body, [*before, *carry, *after], size)[1])
     body, flags = batch_program(body, [*before, *carry, *after], size, carry + [False] * (len(body.outputs) - carries))
     fixed, start, xs = split(inputs, consts, carries)
     start = [build.with_batch(x, was, size) if flag else x for x, was, flag in zip(start, initial, carry)]
     xs = [build.move_axis(x, 0, 1) if flag else x for x, flag in zip(xs, after)]
-    final, ys = split(scan.bind([*fixed, *start, *xs], {"body": body, **params}), carries)
+    final, ys = split(scan.bind([*fixed, *start, *xs], {**params, "body": body}), carries)
     return final + [build.move_axis(y, 1, 0) if flag else y for y, flag in zip(ys, flags[carries:])], flags
 
 
@@ -171,7 +173,7 @@ def _lower_while(*operands: Any, test: Program, body: Program, consts: int) -> l
         (going,) = _outputs_vary_over(test, [*before, *carry])
         return [axes | going for axes in _outputs_vary_over(body, [*before, *carry])]
 
-    varying = fixed_point(initial, after_step, frozenset.union)
+    varying = fixed_point(initial, after_step)
     return lax.while_loop(
         lambda carry: jnp.any(emit(test, [*fixed, *carry])[0]),
         lambda carry: _made_varying(emit(body, [*fixed, *carry]), varying),
@@ -181,9 +183,9 @@ def _lower_while(*operands: Any, test: Program, body: Program, consts: int) -> l
 
 def _batch_while(
     inputs: Sequence[Node], batched: Sequence[bool], size: int, *, test: Program, body: Program, consts: int
-) -> Batched:
+) -> BatchResults:
     before, initial = split(batched, consts)
-    carry = fixed_point(initial, lambda carry: batch_program(body, [*before, *carry], size)[1], either)
+    carry = fixed_point(initial, lambda carry: batch_program(body, [*before, *carry], size)[1])
     by_row = bool(test.outputs[0].shape) or batch_program(test, [*before, *carry], size)[1][0]
     carry = [flag or by_row for flag in carry]
     test, _ = batch_program(test, [*before, *carry], size, [by_row])
@@ -235,7 +237,7 @@ def _lower_cond(index: Any, *operands: Any, branches: tuple[Program, ...]) -> li
 
 def _batch_cond(
     inputs: Sequence[Node], batched: Sequence[bool], size: int, *, branches: tuple[Program, ...]
-) -> Batched:
+) -> BatchResults:
     if batched[0]:
         results = _select_among(branches, inputs[0], list(zip(inputs[1:], batched[1:])), size)
         return results, [True] * len(results)
@@ -252,7 +254,7 @@ def _select_among(branches: Sequence[Program], index: Node, operands: list[tuple
     for number, branch in enumerate(branches):
         taken = elementwise.eq(index, build.full(index.type, number))
         arguments = [_only_through(taken, x, flag) for x, flag in operands]
-        results = [build.with_batch(y, flag, size) for y, flag in batch_inline(branch, arguments, size)]
+        results = batch_all(branch, arguments, size)
         chosen = [_choose(taken, new, old) for new, old in zip(results, chosen)] if number else results
     return chosen
 
@@ -307,7 +309,7 @@ def call_types(*types: ArrayType, body: Program, **_: Any) -> Sequence[ArrayType
 def call(name: str) -> Composite:
     """A named equation that runs its param `body`, and keeps its name under `vmap`."""
 
-    def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, *, body: Program) -> Batched:
+    def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, *, body: Program) -> BatchResults:
         body, flags = batch_program(body, batched, size)
         return op.bind(inputs, {"body": body}), flags
 

@@ -21,6 +21,7 @@ from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.types import BOOL, ArrayType, Shape, is_integer, require
 from prims.primitives.accumulation import accumulating
+from prims.primitives.batching import BatchResults
 from prims.primitives.build import move_axis, with_batch
 from prims.primitives.elementwise import with_signed_zeros
 
@@ -71,9 +72,7 @@ def _lower_gather(x: Any, index: Any, *, axis: int, batch: int) -> Any:
     return lax.gather(x, index, lax.GatherDimensionNumbers(*dimensions), sizes, mode="promise_in_bounds")
 
 
-def _batch_gather(
-    inputs: Sequence[Node], batched: Sequence[bool], _: int, *, axis: int, batch: int
-) -> tuple[list[Node], list[bool]]:
+def _batch_gather(inputs: Sequence[Node], batched: Sequence[bool], _: int, *, axis: int, batch: int) -> BatchResults:
     x, index = inputs
     if all(batched):
         return [gather(x, index, axis=axis + 1, batch=batch + 1)], [True]
@@ -140,7 +139,7 @@ def _lower_scatter(x: Any, index: Any, updates: Any, *, axis: int, batch: int, r
 
 def _batch_scatter(
     inputs: Sequence[Node], batched: Sequence[bool], size: int, *, axis: int, batch: int, reducer: str
-) -> tuple[list[Node], list[bool]]:
+) -> BatchResults:
     x, index, updates = inputs
     x, updates = with_batch(x, batched[0], size), with_batch(updates, batched[2], size)
     if batched[1]:

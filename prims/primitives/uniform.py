@@ -4,16 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from prims.ir.graph import Node
+from prims.ir.graph import Node, behind
 from prims.ir.types import is_float
 from prims.primitives.constants import constant
 from prims.primitives.shape import broadcast, reshape
 
 
+def repeated_core(node: Node) -> Node:
+    """What is left of a node without its reshapes and broadcasts."""
+    return behind(node, broadcast, reshape)
+
+
 def uniform_value(node: Node) -> Any:
     """The scalar that plainly fills the node, or `None`."""
-    while node.op is broadcast or node.op is reshape:
-        node = node.inputs[0]
+    node = behind(node, broadcast, reshape)
     return node.params["value"].array.flat[0] if node.op is constant and node.size == 1 else None
 
 
