@@ -38,3 +38,10 @@ def test_the_manual_shows_what_is_printed(capsys):
 def test_a_rule_that_jax_lends_is_named():
     text = ad.explain(ad.vmap(ad.grad(ad.from_jax(jax.lax.erf_inv))))(xp.zeros(3))
     assert text.endswith("JAX lends its own first-order rule for erf_inv")
+
+
+def test_a_whole_report():
+    assert ad.explain(lambda x, v: ad.jvp(xp.sin, (x,), (v,)))(1.0, 2.0).splitlines() == [
+        "jvp in f64[]: forward, since jvp is always forward",
+        "2 values travel through each layer: u, ∂x",
+    ]
