@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import Var, jaxprs_in_params, primitives
 
 from autodiff.jax import eager, fallback
+from autodiff.jax.programs import without_detours
 from autodiff.jax.request import Nest
 from autodiff.jax_import.jaxprs import Body, Equation, body_of, type_of
 from autodiff.jax_import.translation import importing, replay
@@ -60,7 +61,8 @@ def read(name: str, body: Body, literals: Callable[[Node], bool] = is_basis) -> 
     with fallback.nesting(), state.replaced(traces={}), tracing(name) as open_:
         inputs = [Tensor(open_.input(type_of(var))) for var in jaxpr.invars]
         with importing(inputs):
-            return close([x._node for x in inputs], [y._node for y in replay(body, inputs)], literals)
+            program, captured = close([x._node for x in inputs], [y._node for y in replay(body, inputs)], literals)
+    return Closure(without_detours(program), captured)
 
 
 def close(inputs: Sequence[Node], outputs: Sequence[Node], literals: Callable[[Node], bool] = is_basis) -> Closure:

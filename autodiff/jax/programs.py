@@ -12,6 +12,7 @@ from prims.ir.types import ArrayType
 from prims.primitives import build
 from prims.primitives.batching import batched_type
 from prims.primitives.control import cond, scan, while_
+from prims.primitives.shape import broadcast, reshape
 
 Flags = Sequence[bool]
 
@@ -20,6 +21,20 @@ def traced(types: Sequence[ArrayType], function: Callable[[list[Node]], Sequence
     inputs = list(map(placeholder, types))
     with interning(False):
         return Program(inputs, function(inputs))
+
+
+def without_detours(program: Program) -> Program:
+    """JAX adds axes of size 1 before it broadcasts, more of them under `vmap`. Equal work must be spelled alike."""
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        if node.op is not reshape:
+            return node.rebuild(inputs)
+        (x,) = inputs
+        while x.op in (reshape, broadcast) and x.inputs[0].size == x.size:
+            (x,) = x.inputs
+        return [build.reshape(x, node.shape)]
+
+    return traced(program.input_types, lambda inputs: program.fold(inputs, visit))
 
 
 def _flagged_first(items: Sequence[Any], flags: Flags) -> list[Any]:

@@ -90,9 +90,9 @@ class Planner:
     def _kinds(self, program: Program) -> list[list[Node]]:
         nests = self.analysis.requests_in(program)
         kinds: dict[Hashable, list[Node]] = defaultdict(list)
-        for nest in nests:
+        for nest, sources in nests.items():
             check_order(self.analysis.height(nest))
-            kinds[tuple(nest.inputs[at] for at in nest.params["wrt"])].append(nest)
+            kinds[sources].append(nest)
         if len(kinds) > _MOST_KINDS:
             kinds = defaultdict(list)
             for nest in nests:

@@ -33,14 +33,16 @@ class RequestAnalysis:
         self.requests_in, self.height, self.pins = cache(self._requests_in), cache(self._height), cache(self._pins)
         self.reversed = cache(reversed_program)
 
-    def _requests_in(self, program: Program) -> list[Node]:
-        """The outermost requests for derivatives, those under a `vmap` included."""
-        found: list[Node] = []
+    def _requests_in(self, program: Program) -> dict[Node, tuple[Node, ...]]:
+        """The outermost requests for derivatives, under a `vmap` too, with the nodes that each is taken in."""
+        found: dict[Node, tuple[Node, ...]] = {}
         for node in program.nodes:
             if node.op is requests.vmap:
-                found += self.requests_in(node.params["body"])
+                outer = dict(zip(node.params["body"].inputs, node.inputs))
+                for request, sources in self.requests_in(node.params["body"]).items():
+                    found[request] = tuple(outer.get(x, x) for x in sources)
             elif node.op in requests.DERIVATIVES:
-                found.append(node)
+                found[node] = tuple(node.inputs[at] for at in node.params["wrt"])
         return found
 
     def _height(self, request: Node) -> int:
