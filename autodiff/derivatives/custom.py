@@ -26,14 +26,17 @@ from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params, placeholder
 from prims.ir.operators import Composite
 from prims.ir.options import setting
-from prims.ir.program import Program, alone
+from prims.ir.program import Program, alone, with_bodies
 from prims.ir.types import ArrayType, is_float
 from prims.primitives import build
 from prims.primitives.batching import batch_all, batch_program
 from prims.primitives.control import BatchAxes, call_types, split, uncompress
 
-_lenders: ContextVar[set[str] | None] = ContextVar("lenders", default=None)
 _transposing: ContextVar[bool] = ContextVar("transposing", default=False)
+_as_written: ContextVar[bool] = ContextVar("as_written", default=False)
+_lenders: ContextVar[set[str] | None] = ContextVar("lenders", default=None)
+_applied: ContextVar[dict[int, CustomRule] | None] = ContextVar("applied", default=None)
+is_transposing, is_as_written = _transposing.get, _as_written.get
 
 
 @contextmanager
@@ -49,13 +52,34 @@ def note_lent(name: str) -> None:
         names.add(name)
 
 
-def is_transposing() -> bool:
-    return _transposing.get()
+def note_applied(rule: CustomRule) -> None:
+    if (rules := _applied.get()) is not None:
+        rules[id(rule)] = rule
 
 
 def transposing(enabled: bool) -> AbstractContextManager[None]:
     """While a linear map is transposed, every equation that a cotangent meets is linear in the operands it reaches."""
     return setting(_transposing, enabled)
+
+
+def as_written(enabled: bool) -> AbstractContextManager[None]:
+    """While a request is carried out in its own mode, a rule meets the very tangents that the user gave."""
+    return setting(_as_written, enabled)
+
+
+def with_values_of_rules(derive: Callable[[], Program]) -> Program:
+    """The derived program, where each rule that was applied, and `restates` its function's values, gives those."""
+    applied: dict[int, CustomRule] = {}
+    with setting(_applied, applied):
+        derived = derive()
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        if "rule" not in node.params:
+            return with_bodies(node, inputs, lambda body: body.rewrite(visit))
+        values = _rule_on(node).values(lambda rule: id(rule) in applied)
+        return node.rebuild(inputs) if values is None else values.inline(*inputs)
+
+    return derived.rewrite(visit) if any(rule.restates for rule in applied.values()) else derived
 
 
 def transposed(
@@ -75,6 +99,15 @@ class CustomRule:
     def is_imported(self) -> bool:
         """A rule written for JAX need work only in the mode that the program asks for, and may raise in another."""
         return False
+
+    @property
+    def restates(self) -> bool:
+        """Whether it may compute the function's values in a way of its own, which later derivatives go through."""
+        return False
+
+    def values(self, applied: Callable[[CustomRule], bool]) -> Program | None:
+        """That way, as a program of the operands, if the rule has been `applied`."""
+        return None
 
     @property
     def distinct(self) -> bool:
@@ -203,6 +236,14 @@ class _Batched(CustomRule):
     @property
     def is_imported(self) -> bool:
         return _rule_on(self._row).is_imported
+
+    @property
+    def restates(self) -> bool:
+        return _rule_on(self._row).restates
+
+    def values(self, applied: Callable[[CustomRule], bool]) -> Program | None:
+        row = _rule_on(self._row).values(applied)
+        return row and batch_program(row, self.batched, self.size, [True] * len(row.outputs))[0]
 
     def transposes_its_tangents(self, wanted: Sequence[bool]) -> bool:
         return _rule_on(self._row).transposes_its_tangents(wanted)

@@ -9,7 +9,7 @@ from typing import Any
 from autodiff.derivatives.custom import Custom
 from autodiff.derivatives.kinds import Bilinear, Inverse, Linear
 from autodiff.derivatives.rule import Tangents, rule_of
-from prims.ir.graph import Node, fold
+from prims.ir.graph import Node, Op, fold
 from prims.ir.operators import Composite, decomposition
 from prims.ir.options import setting
 from prims.ir.program import Program
@@ -29,13 +29,18 @@ ZERO, FIXED, LINEAR = Degree
 # A degree, or what the program does that leaves a value without one.
 Verdict = Degree | str
 _for_transposing: ContextVar[bool] = ContextVar("for_transposing", default=False)
+_ignoring_offsets: ContextVar[bool] = ContextVar("ignoring_offsets", default=False)
+# Operators that give their first operand once the second, a side effect's token, is ready.
+WAITING: set[Op] = set()
 
 
 def _join(a: Verdict, b: Verdict) -> Verdict:
     """The verdict on a sum."""
     if isinstance(a, str) or b is ZERO or a is b:
         return a
-    return b if isinstance(b, str) or a is ZERO else "adds a term that does not depend on them"
+    if isinstance(b, str) or a is ZERO:
+        return b
+    return LINEAR if _ignoring_offsets.get() else "adds a term that does not depend on them"
 
 
 def _steered_by(choice: Verdict, results: Sequence[Verdict]) -> Sequence[Verdict]:
@@ -75,6 +80,8 @@ def _judge(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
         return [FIXED if node.params["value"].array.any() else ZERO]
     if node.op is barrier:
         return operands
+    if node.op in WAITING and _ignoring_offsets.get():
+        return operands[:1]
     if node.op in (scan, while_, cond):
         return _through_control(node, operands)
     if isinstance(rule_of(node.op), Custom):
@@ -116,6 +123,17 @@ class LinearMap:
         with setting(_for_transposing, True):
             return LinearMap(self.program, self._count).fault is None
 
+    @cached_property
+    def affine(self) -> bool:
+        """Whether it is linear but for side effects and terms without the linear inputs, which a transpose drops."""
+        with setting(_ignoring_offsets, True):
+            verdicts = LinearMap(self.program, self._count)._verdicts
+        return not any(is_float(y.dtype) and isinstance(verdicts[y], str) for y in self.program.outputs)
+
+    @property
+    def nonzero(self) -> list[bool]:
+        return [is_float(y.dtype) and self._verdicts[y] is not ZERO for y in self.program.outputs]
+
     def apply(self, arguments: Tangents) -> Tangents:
         """The outputs, where `None` is zero. A term whose tangent is zero is left out, even if its factor is NaN."""
 
@@ -126,8 +144,4 @@ class LinearMap:
             verdicts = self._verdicts[node] if node.op.multiple else [self._verdicts[node]]
             return [None if verdict is LINEAR else result for result, verdict in zip(results, verdicts)]
 
-        outputs = self.program.fold(arguments, visit)
-        return [
-            value if is_float(y.dtype) and self._verdicts[y] is not ZERO else None
-            for value, y in zip(outputs, self.program.outputs)
-        ]
+        return [y if flag else None for y, flag in zip(self.program.fold(arguments, visit), self.nonzero)]

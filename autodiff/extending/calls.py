@@ -8,6 +8,7 @@ chain of ever new functions is followed to some depth, and the rest is traced if
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autodiff.extending.imported_rules import ImportedBackwardRule, ImportedForwardRule
 from autodiff.extending.user_rules import BackwardRule, ForwardRule, UserRule
 from autodiff.runtime.leaves import CAPTURED, can_be_literal, find_leaves, inside_jax
 from autodiff.tracing.bodies import Body, BodyTrace, tracing_body
@@ -48,6 +50,13 @@ class Signature:
     backward: bool = False
     exact: bool = False
     source: str = ""
+    imported: bool = False
+
+    def blank_rule(self, arguments: int, closed: int, results: int) -> UserRule:
+        kinds = (ImportedForwardRule, ImportedBackwardRule) if self.imported else (ForwardRule, BackwardRule)
+        rule = kinds[self.backward](self.name, arguments, closed, self.exact, results)
+        rule.source = self.source
+        return rule
 
 
 @dataclass
@@ -133,12 +142,9 @@ class _Definition:
         return call
 
     def _new_call(self, environment: Sequence[Node]) -> _Call:
-        signature = self.signature
-        common = signature.name, len(self.leaves), len(self.body.captured), signature.exact
-        rule = BackwardRule(*common, len(self.body.weak)) if signature.backward else ForwardRule(*common)
-        rule.source = signature.source
+        rule = self.signature.blank_rule(len(self.leaves), len(self.body.captured), len(self.body.weak))
         rule.body_is_general = self.general
-        return _Call(signature, self.body, rule, list(environment))
+        return _Call(self.signature, self.body, rule, list(environment))
 
     def _traced(self, key: Hashable | None) -> _Call:
         call, start, twins = self._new_call(self.body.captured), next_serial(), {}
@@ -179,7 +185,9 @@ class _Definition:
         token = _enclosing.set((*_enclosing.get(), call))
         try:
             # Under an outer jax.jit, the constants that a rule makes would be tracers, and new ones each time.
-            with jax.ensure_compile_time_eval(), tracing_body(f"the rule of {call.rule}", differentiates=True) as trace:
+            # An imported rule makes none, and its prints must not run now.
+            at_once = nullcontext() if self.signature.imported else jax.ensure_compile_time_eval()
+            with at_once, tracing_body(f"the rule of {call.rule}", differentiates=True) as trace:
                 return trace.close([Tensor(node) for node in self._apply_rule(trace, with_values=key is None)])
         finally:
             _enclosing.reset(token)

@@ -44,8 +44,8 @@ class UserRule(CustomRule):
     An `exact` rule is declared to be the true derivative.
     """
 
-    def __init__(self, name: str, arguments: int, closed: int, exact: bool) -> None:
-        self.name, self.arguments, self.closed, self.exact = name, arguments, closed, exact
+    def __init__(self, name: str, arguments: int, closed: int, exact: bool, results: int) -> None:
+        self.name, self.arguments, self.closed, self.exact, self.results = name, arguments, closed, exact, results
         # The derivative of a rule that reads what the function does not is no mixed partial of anything.
         self.reads_own_tensors = False
         # A function that read its arguments' values left a constant for a body, which shows nothing of its rows.
@@ -78,9 +78,9 @@ class UserRule(CustomRule):
         )
 
     @property
-    def unread(self) -> bool:
-        """Whether its tracing was put off, and no derivative has asked for it since."""
-        return callable(self.traced) and self._planned is None
+    def meaning_so_far(self) -> Any:
+        """`None` if its tracing was put off, and no derivative has asked for it since."""
+        return None if callable(self.traced) and self._planned is None else self.meaning
 
     @property
     def meaning(self) -> Any:
@@ -105,8 +105,11 @@ class UserRule(CustomRule):
                 )
             with _answering(id(self)), transposing(False):
                 program = planner.plan(self.traced if isinstance(self.traced, Program) else self.traced())
-            self._planned = LinearMap(program, self._linear_inputs())
+            self._planned = LinearMap(self._derivatives_in(program), self._linear_inputs())
         return self._planned
+
+    def _derivatives_in(self, planned: Program) -> Program:
+        return planned
 
     def _linear_inputs(self) -> int:
         raise NotImplementedError
@@ -181,12 +184,8 @@ class ForwardRule(UserRule):
 class BackwardRule(UserRule):
     """(operands, a cotangent for each of the `results`) -> a cotangent for each argument."""
 
-    def __init__(self, name: str, arguments: int, closed: int, exact: bool, results: int) -> None:
-        super().__init__(name, arguments, closed, exact)
-        self._results = results
-
     def _linear_inputs(self) -> int:
-        return self._results
+        return self.results
 
     def _keeps_rows(self, rule: Program, operands: BatchAxes, results: BatchAxes) -> bool:
         # A result without rows could be given some by the rule, and that would not show on the way back.

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
+from autodiff.jax_import.jaxprs import is_tracing_a_rule
+
 T = TypeVar("T")
 
 
@@ -51,7 +53,7 @@ def nesting(nested: bool = True) -> Iterator[None]:
 
 
 def all_by_jax() -> bool:
-    return bool(_retry.value.all_by_jax)
+    return bool(_retry.value.all_by_jax) or is_tracing_a_rule()
 
 
 def again(**changes: bool) -> Any:

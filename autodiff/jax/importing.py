@@ -11,7 +11,7 @@ from jax.extend.core import Var, jaxprs_in_params, primitives
 from autodiff.jax import eager, fallback
 from autodiff.jax.programs import without_detours
 from autodiff.jax.request import Nest
-from autodiff.jax_import.jaxprs import Body, Equation, body_of, type_of
+from autodiff.jax_import.jaxprs import Body, Equation, body_of, own_caches, type_of
 from autodiff.jax_import.translation import importing, replay
 from autodiff.runtime import scalars
 from autodiff.runtime.caching import BoundedCache, settings
@@ -44,7 +44,7 @@ def trace(function: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> B
     """What the function closes over, traced values included, is among the body's constants."""
     if eager.computes_at_once():
         function = eager.staging_tracers_only()(function)
-    with fallback.nesting():
+    with fallback.nesting(), own_caches():
         return body_of(jax.make_jaxpr(function)(*arguments))
 
 

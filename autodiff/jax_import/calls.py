@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from autodiff import numpy as xp
+from autodiff.jax_import import effects
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import body_of, callee, scan_counts
 from autodiff.jax_import.translation import Site, translates
@@ -19,6 +20,13 @@ _HOW_TO_COMPILE = (
     "name inline keep_unused donated_invars compiler_options_kvs ctx_mesh "
     "in_shardings out_shardings in_layouts out_layouts"
 )
+
+
+def _threaded(site: Site, jaxpr: Any, tokens: Sequence[Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
+    """The end of the chain of effects that starts at `tokens`, if there is one, and then the jaxpr's outputs."""
+    with effects.chain(tokens) as end:
+        results = site.replay(body_of(jaxpr), arguments)
+    return [*end, *results]
 
 
 @translates("jit", "closed_call", "core_call", "eval_jaxpr", ignoring=f"jaxpr call_jaxpr {_HOW_TO_COMPILE}")
@@ -37,7 +45,8 @@ def _own_program(site: Site, *operands: Tensor, program: Program) -> Any:
 
 @translates("remat2", "checkpoint", ignoring="policy prevent_cse differentiated")
 def _checkpoint(site: Site, *operands: Tensor, jaxpr: Any) -> Any:
-    return control.checkpoint(lambda *inputs: site.replay(body_of(jaxpr), inputs))(*operands)
+    tokens = effects.needed_by(site.equation)
+    return effects.resume(control.checkpoint(partial(_threaded, site, jaxpr))(tokens, operands), len(tokens))
 
 
 @translates("remat_opt", ignoring="fun_jaxpr_thunk num_consts num_res")
@@ -55,20 +64,23 @@ def _switch(
         here = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
         fitting = [branch for branch, names in zip(branches, platforms) if names is None or here in names]
         return site.replay(body_of(fitting[0]), operands) if fitting else NotImplemented
-    return control.switch(which, [partial(site.replay, body_of(branch)) for branch in branches], list(operands))
+    tokens = effects.needed_by(site.equation)
+    results = control.switch(which, [partial(_threaded, site, branch) for branch in branches], tokens, list(operands))
+    return effects.resume(results, len(tokens))
 
 
 @translates("scan", ignoring="unroll num_consts num_carry ft_in ft_out")
 def _scan(site: Site, *operands: Tensor, jaxpr: Any, length: int, reverse: bool) -> Any:
-    fixed, carried = scan_counts(site.equation)
+    (fixed, carried), tokens = scan_counts(site.equation), effects.needed_by(site.equation)
+    count = len(tokens)
 
     def step(carry: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        results = site.replay(body_of(jaxpr), [*operands[:fixed], *carry, *row])
-        return results[:carried], results[carried:]
+        results = _threaded(site, jaxpr, carry[:count], [*operands[:fixed], *carry[count:], *row])
+        return results[: count + carried], results[count + carried :]
 
     rest = list(operands[fixed:])
-    carry, stacked = control.scan(step, rest[:carried], rest[carried:], length=length, reverse=reverse)
-    return [*carry, *stacked]
+    carry, stacked = control.scan(step, [*tokens, *rest[:carried]], rest[carried:], length=length, reverse=reverse)
+    return effects.resume([*carry, *stacked], count)
 
 
 @translates("while")
@@ -76,17 +88,20 @@ def _while(
     site: Site, *operands: Tensor, cond_nconsts: int, body_nconsts: int, cond_jaxpr: Any, body_jaxpr: Any
 ) -> Any:
     of_test, rest = operands[:cond_nconsts], operands[cond_nconsts:]
-    of_step, start = rest[:body_nconsts], list(rest[body_nconsts:])
+    of_step, start = rest[:body_nconsts], rest[body_nconsts:]
+    tokens = effects.needed_by(site.equation)
+    count = len(tokens)
 
     def test(carry: list[Tensor]) -> Tensor:
-        return site.replay(body_of(cond_jaxpr), [*of_test, *carry])[0]
+        return effects.tied(lambda: site.replay(body_of(cond_jaxpr), [*of_test, *carry[count:]]))[0]
 
     def step(carry: list[Tensor]) -> list[Tensor]:
-        updated = site.replay(body_of(body_jaxpr), [*of_step, *carry])
+        updated = _threaded(site, body_jaxpr, carry[:count], [*of_step, *carry[count:]])
         # Under jax.vmap each row has its own test, and a row that has finished keeps its value.
-        if (going := test(carry)).ndim:
-            flags = [going.reshape(going.shape + (1,) * (x.ndim - going.ndim)) for x in carry]
-            return list(map(xp.where, flags, updated, carry))
+        if body_of(cond_jaxpr).jaxpr.outvars[0].aval.shape:
+            going = test(carry)
+            flags = [going.reshape(going.shape + (1,) * (x.ndim - going.ndim)) for x in start]
+            return [*updated[:count], *map(xp.where, flags, updated[count:], carry[count:])]
         return updated
 
-    return control.while_loop(lambda carry: test(carry).any(), step, start)
+    return effects.resume(control.while_loop(lambda carry: test(carry).any(), step, [*tokens, *start]), count)

@@ -38,7 +38,7 @@ def from_jax(fun: Function) -> Function:
 
     Arguments and results are pytrees. Arrays and PRNG keys are traced; other leaves (functions, strings, Python
     numbers) are static. `fun` may close over arrays, but tensors must be arguments. Custom rules are honoured.
-    A primitive that we do not know still runs, and is an error only where a derivative reaches it.
+    A primitive that we lack lends JAX's own rule. Prints and callbacks run when a value or a derivative is computed.
     """
 
     def imported(*args: Any, **kwargs: Any) -> Any:
@@ -61,6 +61,10 @@ def from_jax(fun: Function) -> Function:
             if isinstance(error, EscapedTensorError) or "Tensor" in str(error):
                 raise TypeError(_CLOSURE) from error
             raise
+        if body.jaxpr.effects and not body.jaxpr.outvars:
+            raise NotImplementedError(
+                "from_jax: a side effect runs when the function's result is computed, and it has none. Return an array"
+            )
         weak = [getattr(var.aval, "weak_type", False) for var in body.jaxpr.outvars]
         with importing(arguments):
             results = [Tensor(result._node, flag) for result, flag in zip(replay(body, arguments), weak)]

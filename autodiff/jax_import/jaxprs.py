@@ -2,8 +2,8 @@
 
 import itertools
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,25 +11,33 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Literal, jaxprs_in_params, take_current_trace
 from jax.interpreters.ad import Zero, primitive_jvps
 
 import prims
 from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state
-from prims.ir.types import ArrayType, is_float
+from prims.ir.types import ArrayType
 
 Equation = Any
 
 _JAX = f"{Path(jax.__file__).parent}/"
+_OURS = f"{Path(__file__).parents[1]}/"
 _LIBRARIES = (
     _JAX,
     *[sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")],
-    *[f"{folder}/" for folder in (Path(prims.__file__).parent, Path(__file__).parents[1])],
+    f"{Path(prims.__file__).parent}/",
+    _OURS,
 )
 
+
+class _Context(NamedTuple):
+    generation: int
+    in_rule: bool
+
+
 # Part of the key of JAX's caches while we trace, so that we share no jaxpr with the user's own calls of JAX.
-_cache_key = jax.make_user_context()
+_context = jax.make_user_context(None)
 _generations = itertools.count()
 _generation = next(_generations)
 
@@ -71,18 +79,48 @@ def type_of(var: Any) -> ArrayType:
     return ArrayType(tuple(var.aval.shape), np.dtype(bool) if dtype == jax.dtypes.float0 else dtype)
 
 
+def is_tracing_a_rule() -> bool:
+    """A rule may count on JAX's transforms to call other rules at once, as Equinox does to find symbolic zeros."""
+    return bool(_context.value and _context.value.in_rule)
+
+
+def own_caches(in_rule: bool = False) -> AbstractContextManager[Any]:
+    """For tracing a function whose rules we may call: an equation remembers how its rule was last traced."""
+    return _context(_Context(_generation, in_rule or is_tracing_a_rule()))  # type: ignore[no-any-return]
+
+
 @contextmanager
-def _outside_our_traces() -> Iterator[None]:
+def _outside_our_traces(in_rule: bool) -> Iterator[None]:
     """Our own functions treat JAX's tracers as arrays, so the traced function may call them."""
-    with state.replaced(traces={}, in_operator=False, in_rule=False), _cache_key(_generation):
+    with state.replaced(traces={}, in_operator=False, in_rule=False), own_caches(in_rule):
         yield
 
 
-def trace(function: Callable[..., Any], like: Sequence[Tensor]) -> Body:
-    with _outside_our_traces():
-        types = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x._weak) for x in like]
+def _trace(function: Callable[..., Any], types: Iterable[tuple[Any, bool]], in_rule: bool) -> Body:
+    with _outside_our_traces(in_rule):
+        arguments = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=weak) for x, weak in types]
         # A new function each time: JAX would otherwise remember what the last one closed over.
-        return body_of(jax.make_jaxpr(lambda *arrays: function(*arrays))(*types))
+        return body_of(jax.make_jaxpr(lambda *arrays: function(*arrays))(*arguments))
+
+
+def trace(function: Callable[..., Any], like: Sequence[Tensor], in_rule: bool = False) -> Body:
+    return _trace(function, [(x, x._weak) for x in like], in_rule)
+
+
+def is_live(tracer: Any) -> bool:
+    """Whether the trace that made a tracer is still running around us."""
+    with take_current_trace() as running:
+        # A trace that only wraps another has that one's frame.
+        while running is not None and getattr(running, "frame", running) is not getattr(
+            tracer._trace, "frame", tracer._trace
+        ):
+            running = getattr(running, "parent_trace", None)
+    return running is not None
+
+
+def only_reports(equation: Equation) -> bool:
+    """Whether it has no effects but those of `jax.debug`, in no particular order."""
+    return all(type(effect).__name__ == "DebugEffect" for effect in equation.effects)
 
 
 def bind(equation: Equation, *operands: Any) -> list[Any]:
@@ -108,47 +146,92 @@ def scan_counts(equation: Equation) -> tuple[int, int]:
 
 def forward_rule(equation: Equation, active: Sequence[bool]) -> tuple[Body, list[bool]]:
     """A `custom_jvp` rule, (primals, the `active` tangents) -> (outputs, their tangents); and which it omits as 0."""
-    with _outside_our_traces():
+    with _outside_our_traces(in_rule=True):
         jaxpr, constants, zeros = equation.params["jvp_jaxpr_fun"].call_wrapped(*[not flag for flag in active])
     return Body(jaxpr, constants), list(zeros)
 
 
-def saving_rule(equation: Equation, active: Sequence[bool]) -> tuple[Body, list[int | None]]:
-    """The first half of a `custom_vjp` rule, primals -> (residuals, outputs).
+class BackwardRule(NamedTuple):
+    """A `custom_vjp` rule.
 
-    Also, for each residual, the operand of the equation that it is, or `None` if the rule returns it.
+    `saving` is primals -> (residuals, outputs). `sources` has for each residual the operand of the equation that it is,
+    or `None` if `saving` returns it. `pulling` is (residuals, cotangents) -> cotangents, less those flagged in `zeros`.
     """
+
+    saving: Body
+    sources: list[int | None]
+    pulling: Body
+    zeros: list[bool]
+
+
+def backward_rule(equation: Equation, active: tuple[bool, ...], given: tuple[bool, ...]) -> BackwardRule:
+    """The rule for the `active` arguments, where the `given` outputs have cotangents."""
+    traced: dict[Any, Any] = vars(rule_origin(equation)).setdefault("traced_by_autodiff", {})
+    if (active, given) not in traced:
+        saving, (_, residuals, sources) = _saving_rule(equation, active)
+        if equation.params["symbolic_zeros"] and traced.setdefault(active, residuals) is not residuals:
+            raise NotImplementedError(
+                f"from_jax: JAX {jax.__version__} has forgotten the residuals of the rule at {rule_source(equation)}, "
+                "since it was traced again with other symbolic zeros. Take jax.jit off the function that calls it"
+            )
+        returned = iter(saving.jaxpr.outvars)
+        variables = [next(returned) if at is None else equation.invars[at] for at in sources]
+        known = {at: var.val for at, var in enumerate(variables) if isinstance(var, Literal)}
+        constants = {
+            var: x for var, x in zip(saving.jaxpr.constvars, saving.constants) if not isinstance(x, jax.core.Tracer)
+        }
+        known |= {at: constants[var] for at, var in enumerate(variables) if at not in known and var in constants}
+        traced[active, given] = BackwardRule(saving, list(sources), *_pulling_rule(equation, variables, known, given))
+    return traced[active, given]  # type: ignore[no-any-return]
+
+
+def _saving_rule(equation: Equation, active: Sequence[bool]) -> tuple[Body, Any]:
     global _generation
-    if equation.params["symbolic_zeros"]:
-        # The residuals depend on `active`, but an equation remembers only the layout that was traced last. So this
-        # one must not come out of JAX's caches again.
-        _generation = next(_generations)
-    with _outside_our_traces():
+    before = None
+    with suppress(Exception):
+        before = equation.params["out_trees"]()[1]
+    with _outside_our_traces(in_rule=True):
         jaxpr, constants = equation.params["fwd_jaxpr_thunk"].call_wrapped(*active)
-    return Body(jaxpr, constants), list(equation.params["out_trees"]()[2])
+    layout = equation.params["out_trees"]()
+    if equation.params["symbolic_zeros"] and before is not None and before is not layout[1]:
+        # The residuals depend on `active`, but in JAX 0.10 an equation remembers only the layout that was traced last.
+        # So this one must not come out of JAX's caches again.
+        _generation = next(_generations)
+    return Body(jaxpr, constants), layout
 
 
-def backward_rule(
-    equation: Equation, residuals: Sequence[Tensor], cotangents: Sequence[Tensor]
+def _pulling_rule(
+    equation: Equation, residuals: Sequence[Any], known: dict[int, Any], given: Sequence[bool]
 ) -> tuple[Body, list[bool]]:
-    """The second half, (residuals, cotangents of the float outputs) -> cotangents; and which it leaves out as 0."""
     zeros: list[bool] = []
 
     def no_cotangent(var: Any) -> Any:
         symbolic = equation.params["symbolic_zeros"]
         return SymbolicZero(var.aval.to_tangent_aval()) if symbolic else np.zeros(var.aval.shape, jax.dtypes.float0)
 
-    def pull_back(*arrays: Any) -> list[Any]:
-        given = iter(arrays[len(residuals) :])
-        full = [next(given) if is_float(var.aval.dtype) else no_cotangent(var) for var in equation.outvars]
-        pulled = equation.params["bwd"].call_wrapped(*arrays[: len(residuals)], *full)
+    def pull_back(values: dict[int, Any], *arrays: Any) -> list[Any]:
+        cotangents = iter(arrays[len(residuals) :])
+        full = [next(cotangents) if flag else no_cotangent(var) for var, flag in zip(equation.outvars, given)]
+        saved = [values.get(at, x) for at, x in enumerate(arrays[: len(residuals)])]
+        pulled = equation.params["bwd"].call_wrapped(*saved, *full)
         if isinstance(pulled, tuple) and len(pulled) == 2 and isinstance(pulled[0], list):
             # Newer versions return the rule's logs as well.
             pulled = pulled[0]
-        zeros.extend(isinstance(x, Zero | SymbolicZero) for x in pulled)
+        zeros[:] = [isinstance(x, Zero | SymbolicZero) for x in pulled]
         return [x for x, zero in zip(pulled, zeros) if not zero]
 
-    return trace(pull_back, [*residuals, *cotangents]), zeros
+    types = [(var.aval, getattr(var.aval, "weak_type", False)) for var in residuals]
+    types += [(var.aval, False) for var in itertools.compress(equation.outvars, given)]
+    if known:
+        # The rule may need what is known, such as a shape, in Python. If not, it may need JAX's methods on it.
+        with suppress(Exception):
+            return _trace(partial(pull_back, {at: _in_python(x) for at, x in known.items()}), types, True), zeros
+    return _trace(partial(pull_back, {}), types, True), zeros
+
+
+def _in_python(value: Any) -> Any:
+    array = np.asarray(value)
+    return array.item() if not array.ndim and array.dtype.kind in "bi" else array[()]
 
 
 def _is_users(file: str | None) -> bool:
@@ -159,6 +242,16 @@ def has_rule_of_jax(equation: Equation, name: str) -> bool:
     """Whether a `custom_jvp` call's rule is the function of that name in JAX's own source."""
     rule = equation.params["jvp_jaxpr_fun"].debug_info
     return bool(rule.func_name == name and (rule.func_filename or "").startswith(_JAX))
+
+
+def has_trusted_rule(equation: Equation) -> bool:
+    """Whether a `custom_jvp` call's rule is in JAX's own source, or in ours."""
+    return (equation.params["jvp_jaxpr_fun"].debug_info.func_filename or "").startswith((_JAX, _OURS))
+
+
+def rule_origin(equation: Equation) -> Any:
+    """What the equations have in common that stem from one call of a function with a custom rule."""
+    return (equation.params.get("jvp_jaxpr_fun") or equation.params["fwd_jaxpr_thunk"]).f
 
 
 def has_own_jvp(equation: Equation) -> bool:

@@ -60,6 +60,7 @@ class _OnlyInReverse(NotImplementedError):
 @dataclass(frozen=True)
 class _Lent(CustomRule):
     call: Foreign
+    imitated: str | None
     site: Site = field(compare=False)
 
     @property
@@ -140,7 +141,7 @@ def _imported(rule: _Lent, mode: Mode, active: Flags, results: Flags, _x64: bool
 
     def replayed(arguments: Tensors) -> Tensors:
         try:
-            body = jaxprs.trace(in_jax, arguments)
+            body = jaxprs.trace(in_jax, arguments, in_rule=True)
         except NotImplementedError as error:
             kind = _OnlyInReverse if mode is _forward else NotImplementedError
             raise kind(
@@ -163,7 +164,7 @@ def _lend(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) ->
         return value(operands)
     with on_tangents(False):
         body = trace_closed(site.line, [x._node.type for x in operands], value)
-    rule = _Lent(foreign_call(site.equation, site.description), site)
+    rule = _Lent(foreign_call(site.equation, site.description), site.imitated, site)
     return list(map(Tensor, custom_call("lent").bind([x._node for x in operands], {"body": body, "rule": rule})))
 
 

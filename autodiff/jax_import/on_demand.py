@@ -1,17 +1,17 @@
 """Importing a rule of JAX's late: when a derivative asks for it, in the middle of planning."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import jax
 
 from autodiff import planner
 from autodiff.derivatives.custom import transposing
+from autodiff.jax_import import effects
 from autodiff.runtime.leaves import value_of
 from autodiff.tracing.bodies import tracing_body
 from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state
-from prims.ir.effort import Meter, metered
+from prims.ir.effort import unmetered
 from prims.ir.graph import Node
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, is_key
@@ -33,11 +33,11 @@ def trace_closed(line: str, types: Sequence[ArrayType], function: OnTensors) -> 
         return literal(value)
 
     with state.replaced(traces={}), tracing_body(f"the rule at {line}") as trace, state.replaced(in_operator=True):
-        body = trace.close(list(function([trace.input(type_) for type_ in types])))
+        body = trace.close(effects.tied(lambda: function([trace.input(type_) for type_ in types])))
     return Program.build(types, lambda *inputs: body.program.inline(*inputs, *map(as_literal, body.captured)))
 
 
 def import_rule(line: str, types: Sequence[ArrayType], rule: OnTensors) -> Program:
     """The planned program of a rule. Any plan needs this work, so it counts against the budget of none."""
-    with transposing(False), metered(Meter(math.inf, lambda: None)):
+    with transposing(False), unmetered():
         return planner.plan(trace_closed(line, types, rule))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from autodiff.jax_import import jaxprs, opaque
+from autodiff.jax_import import effects, jaxprs, opaque, scopes
 from autodiff.jax_import.conventions import imitated_mode, imitating
 from autodiff.jax_import.jaxprs import Body, Equation, type_of
 from autodiff.tracing.promotion import as_tensor
@@ -21,6 +21,9 @@ from prims.ir.graph import Node, topological
 from prims.ir.types import ArrayType, is_float, is_key
 from prims.primitives import build
 from prims.primitives.constants import literal
+
+# What JAX's tracers stand for, by their `id`.
+Tracers = dict[int, Tensor]
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,16 @@ class Site:
     def run_in_jax(self, operands: Sequence[Tensor]) -> list[Tensor]:
         """The equation's results as JAX computes them. A derivative that reaches them is refused."""
         _refuse_effects(self)
-        return opaque.apply(opaque.foreign_call(self.equation, self.description), operands)
+        call = opaque.foreign_call(self.equation, self.description)
+        if call.results or not self.equation.effects:
+            return opaque.apply(call, operands)
+        effects.append(call, operands)
+        return []
 
-    def replay(self, body: Body, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Replay a jaxpr that the equation holds."""
+    def replay(self, body: Body, arguments: Sequence[Tensor], tracers: Tracers | None = None) -> list[Tensor]:
+        """Replay a jaxpr that the equation holds. Its effects join the chain of those around it."""
         with imitating(self.imitated):
-            return replay(body, arguments, None if jaxprs.is_users_function(body) else self)
+            return _replay(body, arguments, None if jaxprs.is_users_function(body) else self, tracers or {})
 
 
 # (site, *operands, **params) -> a tensor, a list of them, or `NotImplemented` to leave the equation to JAX, which
@@ -130,11 +137,17 @@ def zeros(type_: ArrayType) -> Tensor:
     return Tensor(build.zeros(type_))
 
 
-def replay(body: Body, arguments: Sequence[Tensor], caller: Site | None = None) -> list[Tensor]:
+def replay(body: Body, arguments: Sequence[Tensor]) -> list[Tensor]:
     """The jaxpr's outputs. A jaxpr states every conversion, so no tensor in it is weak."""
+    with scopes.within(scopes.NONE):
+        return effects.tied(lambda: _replay(body, arguments, None, {}))
+
+
+def _replay(body: Body, arguments: Sequence[Tensor], caller: Site | None, tracers: Tracers) -> list[Tensor]:
     jaxpr = body.jaxpr
     given = [*map(_constant, body.constants), *arguments]
     values = {var: Tensor(x._node) for var, x in zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True)}
+    tracers = tracers | {id(value): x for value, x in zip(body.constants, given) if isinstance(value, jax.core.Tracer)}
 
     def read(var: Any) -> Tensor:
         if not isinstance(var, Literal):
@@ -144,7 +157,7 @@ def replay(body: Body, arguments: Sequence[Tensor], caller: Site | None = None) 
             return zeros(type_)
         return as_tensor(var.val) if is_key(type_.dtype) else Tensor(literal(var.val, type_.dtype))
 
-    with state.replaced(in_operator=True):
+    with state.replaced(in_operator=True), scopes.within((values, tracers, *scopes.current())):
         for equation in jaxpr.eqns:
             results = _translate(Site(equation, caller), [read(var) for var in equation.invars])
             values.update(zip(equation.outvars, results, strict=True))
@@ -152,7 +165,7 @@ def replay(body: Body, arguments: Sequence[Tensor], caller: Site | None = None) 
 
 
 def _constant(value: Any) -> Tensor:
-    if isinstance(value, jax.Array):
+    if isinstance(value, jax.Array | Tensor):
         return as_tensor(value)
     array = np.asarray(value)
     return as_tensor(np.zeros(array.shape, bool) if array.dtype == jax.dtypes.float0 else array)
@@ -190,8 +203,9 @@ def _check(site: Site, holds_jaxprs: bool) -> None:
 
 
 def _refuse_effects(site: Site) -> None:
-    if site.equation.effects:
+    if not jaxprs.only_reports(site.equation):
         raise NotImplementedError(
-            f"from_jax: {site.name}, at {site.line}, has a side effect, and our programs have none: they drop, merge "
-            "and repeat equations. Move it out of the imported function"
+            f"from_jax: {site.name}, at {site.line}, has a side effect that must keep its order or happen exactly "
+            "once, and our programs merge, move and repeat equations. Move it out of the imported function; "
+            "jax.debug.print and jax.debug.callback may stay, without ordered=True"
         )

@@ -7,12 +7,13 @@ The steps are `inlining`, `demand`, `collapse`, `expansion` and resolving `named
 """
 
 from autodiff.derivatives import requests
-from autodiff.derivatives.custom import Custom
+from autodiff.derivatives.custom import Custom, as_written
 from autodiff.derivatives.rule import rule_of
 from autodiff.planner import limits
 from autodiff.planner.choice import Planner
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.plain import expand_plainly
+from autodiff.planner.restating import settle_restating_rules
 from prims.ir.options import current_options
 from prims.ir.program import Program
 
@@ -23,7 +24,8 @@ def plan(program: Program) -> Program:
         for node in nodes:
             if isinstance(rule_of(node.op), Custom):
                 node.params["rule"].examine()
-    held = hold_infinities(program)
-    planned = Planner(held).run() if current_options().planner else expand_plainly(held)
+    held = settle_restating_rules(hold_infinities(program), plan)
+    with as_written(False):
+        planned = Planner(held).run() if current_options().planner else expand_plainly(held)
     limits.refuse_huge_jacobians(program, planned)
     return planned

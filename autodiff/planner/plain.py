@@ -7,6 +7,7 @@ out: sin(x) and cos(x) * v
 from collections.abc import Sequence
 
 from autodiff.derivatives import requests
+from autodiff.derivatives.custom import as_written
 from autodiff.derivatives.forward import jvp_program, push_forward
 from autodiff.derivatives.reverse import vjp_program
 from autodiff.planner import limits
@@ -31,7 +32,7 @@ def expand_plainly(program: Program) -> Program:
             around = orders_around + (node.op in requests.DERIVATIVES)
             params = map_bodies(node.params, lambda inner: expanded(with_known_zeros(node, inputs, inner), around))
             sizes.extend(len(inner.nodes) for inner in bodies(params))
-            return _carry_out(node, inputs, params)
+            return carry_out(node, inputs, params)
 
         if body not in done:
             done[body] = body.rewrite(visit)
@@ -41,12 +42,17 @@ def expand_plainly(program: Program) -> Program:
     return expanded(program, 0)
 
 
-def _carry_out(node: Node, inputs: Sequence[Node], params: Params) -> Sequence[Node]:
+def carry_out(node: Node, inputs: Sequence[Node], params: Params) -> Sequence[Node]:
     """The results of an equation whose bodies, in `params`, hold no more requests."""
     if node.op is requests.vmap:
         return batch_all(params["body"], [(x, at < params["mapped"]) for at, x in enumerate(inputs)], params["size"])
     if node.op not in requests.DERIVATIVES:
         return node.rebuild(inputs) if params is node.params else node.op.bind(inputs, params)
+    with as_written(True):
+        return _derivatives(node, inputs, params)
+
+
+def _derivatives(node: Node, inputs: Sequence[Node], params: Params) -> Sequence[Node]:
     body: Program = params["body"]
     wrt, of = params["wrt"], params["of"]
     arguments, extra = requests.split_operands(node, inputs)

@@ -19,6 +19,7 @@ from autodiff.planner.collapse import JetGroup
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.inlining import Decision
 from autodiff.planner.jets import Direction
+from autodiff.planner.restating import settle_restating_rules
 from prims.ir.graph import Node
 from prims.ir.program import Program
 
@@ -27,13 +28,16 @@ _MOST_LISTED = 14
 
 
 def describe(program: Program) -> str:
-    planner = Planner(hold_infinities(program))
     with lenders() as lent:
+        held = hold_infinities(program)
+        planner = Planner(settle_restating_rules(held, lambda body: Planner(body).run()))
         planned = planner.run()
     if planned is planner.budget.plain:
         lines = ["All is expanded as written: no cheaper plan was found within the limits and the budget."]
     else:
         lines = list(_lines(planner, planner.program, "")) or ["No derivatives are asked for."]
+    if planner.program != held:
+        lines.append("An inner derivative is expanded as written, since a custom rule in it gives values of its own.")
     return "\n".join([*lines, *[f"JAX lends its own first-order rule for {name}" for name in sorted(lent)]])
 
 

@@ -9,6 +9,7 @@ product is about a third of the work of reversing the recurrence that computed t
 
 from collections.abc import Sequence
 
+from autodiff.derivatives.custom import with_values_of_rules
 from autodiff.derivatives.kinds import Pointwise
 from autodiff.derivatives.reverse import vjp_program
 from autodiff.derivatives.rule import register_rule
@@ -36,4 +37,4 @@ def without_shortcuts(program: Program) -> Program:
 
 
 def reversed_program(program: Program, given: Sequence[bool], wanted: Sequence[bool], masked: bool) -> Program:
-    return without_shortcuts(vjp_program(program, given, wanted, masked))
+    return without_shortcuts(with_values_of_rules(lambda: vjp_program(program, given, wanted, masked)))

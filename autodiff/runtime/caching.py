@@ -49,11 +49,11 @@ class Describer:
         self._met: dict[int, int] = {}
 
     def __call__(self, node: Node) -> Params:
-        return {name: self._spelled(value) for name, value in node.params.items()} if node.op.multiple else node.params
+        return {name: self.spelled(value) for name, value in node.params.items()} if node.op.multiple else node.params
 
-    def _spelled(self, value: Any) -> Any:
+    def spelled(self, value: Any) -> Any:
         if type(value) is tuple:
-            return tuple(map(self._spelled, value))
+            return tuple(map(self.spelled, value))
         if not isinstance(value, Program) and not hasattr(value, "meaning"):
             return value
         if id(value) in self._met:
@@ -61,7 +61,7 @@ class Describer:
         self._met[id(value)] = len(self._met)
         if isinstance(value, Program):
             return value.described(self)
-        return value.traits, None if self._unread_rules_alike and value.unread else self._spelled(value.meaning)
+        return value.traits, self.spelled(value.meaning_so_far if self._unread_rules_alike else value.meaning)
 
 
 class _Key:

@@ -15,7 +15,7 @@ from autodiff.tracing.promotion import as_node
 from autodiff.tracing.tensor import ArrayLike, Tensor
 from autodiff.tracing.traces import VARIABLE, state, variables
 from prims.ir.graph import INPUT, PICK, Node, fold, topological
-from prims.ir.interpreter import interpret, run_equation
+from prims.ir.interpreter import interpret, only_looking, run_equation
 from prims.ir.program import alone, bodies
 from prims.ir.types import is_integer
 
@@ -38,7 +38,8 @@ def peek(node: Node) -> np.ndarray | None:
             values[node] = _on_host(node.known)
         return node not in values
 
-    return fold([node], values, visit, topological([node], values, is_pending))[0]  # type: ignore[no-any-return]
+    with only_looking():
+        return fold([node], values, visit, topological([node], values, is_pending))[0]  # type: ignore[no-any-return]
 
 
 def _on_host(value: Any) -> Any:

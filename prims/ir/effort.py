@@ -1,5 +1,6 @@
 """Counting the steps that building a program takes, so that a caller can bound them."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -29,3 +30,7 @@ def spend(steps: int = 1) -> None:
 
 def metered(meter: Meter) -> AbstractContextManager[None]:
     return setting(_current, meter)
+
+
+def unmetered() -> AbstractContextManager[None]:
+    return metered(Meter(math.inf, lambda: None))

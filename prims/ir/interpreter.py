@@ -1,6 +1,8 @@
 """The NumPy interpreter: slow, simple, and the reference for everything else."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -8,8 +10,17 @@ import numpy as np
 
 from prims.ir.graph import Node, fold
 from prims.ir.operators import Composite, Primitive, decomposition
+from prims.ir.options import setting
 from prims.ir.program import Program
 from prims.ir.types import is_key
+
+_looking: ContextVar[bool] = ContextVar("looking", default=False)
+is_looking = _looking.get
+
+
+def only_looking() -> AbstractContextManager[None]:
+    """Values are computed to be looked at while a program is built, so no kernel may have a side effect."""
+    return setting(_looking, True)
 
 
 def run_equation(node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -35,4 +46,5 @@ def interpret(program: Program, arguments: Sequence[Any]) -> list[Any]:
 
 def constant_value(node: Node) -> np.ndarray | None:
     """The value of a node that depends on no input."""
-    return None if node.level else fold([node], {}, run_equation)[0]
+    with only_looking():
+        return None if node.level else fold([node], {}, run_equation)[0]

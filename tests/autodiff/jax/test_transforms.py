@@ -112,9 +112,9 @@ def test_works_within_loops_checkpoints_and_rules(outer):
 
 def test_jax_reverses_a_rule_that_has_no_forward_mode():
     clipped = jax.custom_vjp(lambda x: x)
-    clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
+    clipped.defvjp(lambda x: (clipped(x), None), lambda _, g: (jnp.clip(g, -1, 1),))
     slope = lambda E: jax.grad(lambda x: E.value_and_grad(lambda y: 5 * clipped(y))(x)[0])(2.0)
-    assert slope(aj) == 1
+    assert slope(aj) == slope(jax) == 1
 
 
 def test_outside_jit_what_is_not_differentiated_is_computed_at_once():

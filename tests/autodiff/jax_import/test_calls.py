@@ -105,11 +105,10 @@ def test_activations_become_ours(name):
     assert planned(ad.from_jax(getattr(jax.nn, name))) == planned(getattr(xp, name))
 
 
-@pytest.mark.parametrize("in_rule", [False, True])
-def test_a_rule_that_closes_over_a_traced_value_is_refused(in_rule):
+def test_a_function_with_a_rule_that_closes_over_an_active_value_is_refused():
     def f(x):
-        scaled = jax.custom_jvp(lambda y: y if in_rule else x * y)
-        scaled.defjvp(lambda p, t: (p[0], x * t[0] if in_rule else t[0]))
+        scaled = jax.custom_jvp(lambda y: x * y)
+        scaled.defjvp(lambda p, t: (p[0], t[0]))
         return scaled(x)
 
     assert interpreted(ad.from_jax(f), 1.0) == 1
