@@ -4,10 +4,14 @@ import argparse
 import os
 import runpy
 import sys
-from functools import cache
-
-from autodiff.jax import fallback, install
-from autodiff.tracing.errors import is_our_file
+import types
+from collections.abc import Sequence
+from functools import cache, partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 
 def _parse() -> argparse.Namespace:
@@ -25,21 +29,56 @@ def _parse() -> argparse.Namespace:
     return options
 
 
+class _InstallOnImport:
+    """Waits for the script to import JAX. Before that it may set variables that JAX reads then, as JAX_ENABLE_X64."""
+
+    def __init__(self, explain: bool) -> None:
+        self._explain = explain
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _target: Any = None) -> ModuleSpec | None:
+        if name not in ("jax", "autodiff"):
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = find_spec(name)
+        load = spec.loader.exec_module
+
+        def load_and_install(module: types.ModuleType) -> None:
+            load(module)
+            import_module("autodiff.jax").install()
+            if self._explain:
+                import_module("autodiff.jax.fallback").listeners.append(cache(partial(print, file=sys.stderr)))
+
+        spec.loader.exec_module = load_and_install
+        return spec  # type: ignore[no-any-return]
+
+
+def _run(options: argparse.Namespace) -> None:
+    script = Path(options.target).absolute()
+    if not sys.flags.safe_path:
+        sys.path[0] = os.getcwd() if options.module else str(script.resolve().parent)
+    # An uninstalled clone is found from its own folder only.
+    sys.path.append(str(Path(__file__).parents[1]))
+    sys.meta_path.insert(0, _InstallOnImport(options.explain))
+    if options.module:
+        runpy.run_module(options.target, run_name="__main__", alter_sys=True)
+    elif script.suffix in (".pyc", ".pyz", ".zip") or script.is_dir():
+        runpy.run_path(str(script), run_name="__main__")
+    else:
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        main.__file__ = str(script)
+        exec(compile(script.read_bytes(), script, "exec"), vars(main))
+
+
 def _main() -> None:
-    options = _parse()
-    if options.explain:
-        fallback.listeners.append(cache(lambda text: print(text, file=sys.stderr)))
-    install()
+    if __package__:
+        # Finding this file has imported JAX, too early. So start afresh, with the same flags, from the file alone.
+        flags = sys.orig_argv[1 : -len(sys.argv) - 1]
+        os.execv(sys.executable, [sys.executable, *flags, __file__, *sys.argv[1:]])
     try:
-        if options.module:
-            runpy.run_module(options.target, run_name="__main__", alter_sys=True)
-        else:
-            if not sys.flags.safe_path:
-                sys.path[0] = os.path.dirname(os.path.realpath(options.target))
-            runpy.run_path(options.target, run_name="__main__")
+        _run(_parse())
     except Exception as error:
         frames = error.__traceback__
-        while frames and (is_our_file(file := frames.tb_frame.f_code.co_filename) or file == "<frozen runpy>"):
+        while frames and frames.tb_frame.f_code.co_filename in (__file__, "<frozen runpy>"):
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(1)

@@ -17,6 +17,9 @@ from autodiff.tracing.recording import Function
 from autodiff.transforms.statics import split_static, static_arguments
 from prims.ir.options import current_options
 
+_config: Any = jax.config
+# As a decorator with options, `jit` gets its function later.
+_LATER = object()
 # A function that places its values is left as it is, and each derivative in it is planned by itself.
 _PLACING = {"sharding_constraint", "shard_map", "reshard", "xla_pmap"}
 # With any other option, the step must be the one executable that JAX makes.
@@ -38,7 +41,7 @@ class _Whole:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function = functools.partial(self.__wrapped__, *args, **kwargs)
         try:
-            body, tree = trace_whole(function)
+            body, tree = _trace_whole(function)
             results = self._bind(body)
         except Exception:
             results = None
@@ -64,7 +67,7 @@ class _Whole:
         return list(map(importing.typed_like, nest.bind(operands), [var.aval for var in body.jaxpr.outvars]))
 
 
-def trace_whole(function: Function) -> tuple[Body, Any]:
+def _trace_whole(function: Function) -> tuple[Body, Any]:
     """A function that has closed over its arguments, and the structure of its result."""
     with fallback.nesting():
         jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)()
@@ -102,7 +105,7 @@ class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         jitted = self._jitted
         may_have_threads = self._allows_threads and (self._has_threads or self._nests_seen != self._whole.nests)
-        if may_have_threads and jitted is self._planned and eager.is_eager() and not jax.config.jax_disable_jit:
+        if may_have_threads and jitted is self._planned and eager.is_eager() and not _config.jax_disable_jit:
             traced = jitted.trace(*args, **kwargs)
             body, self._nests_seen = body_of(traced.jaxpr), self._whole.nests
             nests = [equation.params["nest"] for equation in body.jaxpr.eqns if equation.primitive is request]
@@ -143,5 +146,5 @@ class Jitted:
 
 @user_facing
 @functools.wraps(jax_jit, assigned=("__doc__",), updated=())
-def jit(*fun: Function, **options: Any) -> Any:
-    return Jitted(*fun, options=options) if fun else lambda fun: Jitted(fun, options)
+def jit(fun: Any = _LATER, /, **options: Any) -> Any:
+    return functools.partial(jit, **options) if fun is _LATER else Jitted(fun, options)

@@ -72,7 +72,9 @@ def _per_argument(derivatives: tuple[Any, ...], argnums: Argnums) -> Any:
     return derivatives if isinstance(argnums, Sequence) else derivatives[0]
 
 
-def _gradient(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, allow_int: bool) -> Any:
+def _gradient(
+    with_value: bool, args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, allow_int: bool
+) -> Any:
     recording = record("grad", *of_chosen("grad", fun, argnums, args, kwargs), has_aux, requests.REVERSE)
     outputs = recording.outputs
     if not jax.tree_util.treedef_is_leaf(outputs.tree) or outputs.floats != [True] or outputs.types[0].shape:
@@ -80,18 +82,10 @@ def _gradient(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: 
     if not (allow_int or all(recording.arguments.floats)):
         raise TypeError("an argument is no float")
     request = recording.request(requests.gradient, mode=requests.REVERSE)
-    results, count = recording.call(request, [np.ones((), outputs.types[0].dtype)]), len(recording.of)
-    pulled = recording.arguments.derivatives(summed_over_shards(results[count:], recording.arguments))
-    return *recording.unflatten(results[:count]), _per_argument(pulled, argnums)
-
-
-def _value_and_grad(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, allow_int: bool) -> Any:
-    value, aux, gradient = _gradient(args, kwargs, fun, argnums, has_aux, allow_int)
-    return (value, aux) if has_aux else value, gradient
-
-
-def _grad(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, allow_int: bool) -> Any:
-    _, aux, gradient = _gradient(args, kwargs, fun, argnums, has_aux, allow_int)
+    value, aux, pulled = recording.evaluate(request, [np.ones((), outputs.types[0].dtype)], value=with_value)
+    gradient = _per_argument(recording.arguments.derivatives(summed_over_shards(pulled, recording.arguments)), argnums)
+    if with_value:
+        return (value, aux) if has_aux else value, gradient
     return (gradient, aux) if has_aux else gradient
 
 
@@ -100,9 +94,8 @@ def _jvp(fun: Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
         raise TypeError("primals and tangents must be tuples or lists")
     recording = record("jvp", fun, primals, has_aux)
     directions = recording.arguments.matching(tuple(tangents))
-    results, count = recording.call(recording.request(requests.derivative), directions), len(recording.of)
-    value, aux = recording.unflatten(results[:count])
-    return (value, recording.outputs.derivatives(results[count:]), aux)[: 2 + has_aux]
+    value, aux, pushed = recording.evaluate(recording.request(requests.derivative), directions)
+    return (value, recording.outputs.derivatives(pushed), aux)[: 2 + has_aux]
 
 
 @dataclass(frozen=True)
@@ -134,7 +127,7 @@ class _LinearMap:
 def _with_linear_map(recording: Recording, linear_map: _LinearMap, has_aux: bool) -> Any:
     if not fallback.is_nested():
         importing.require_plan(Nest(linear_map.program, current_options()))
-    value, aux = recording.unflatten(recording.call(recording.program))
+    value, aux, _ = recording.evaluate(recording.program)
     return (value, jax.tree_util.Partial(linear_map, recording.operands), aux)[: 2 + has_aux]
 
 
@@ -152,24 +145,24 @@ def _linearize(fun: Function, primals: Any, has_aux: bool) -> Any:
 
 def _jacobian(mode: str, args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool) -> Any:
     recording = record("jacobian", *of_chosen("jacobian", fun, argnums, args, kwargs), has_aux, mode)
-    arguments, outputs, count = recording.arguments, recording.outputs, len(recording.of)
+    arguments, outputs = recording.arguments, recording.outputs
     if not all(arguments.floats + outputs.floats):
         raise TypeError("an argument or an output is no float")
-    results = recording.call(recording.request(requests.jacobian, mode=mode))
-    blocks, width = results[count:], len(arguments.types)
+    _, aux, blocks = recording.evaluate(recording.request(requests.jacobian, mode=mode), value=False)
+    width = len(arguments.types)
     rows = [blocks[at * width :][:width] for at in range(len(outputs.types))]
     if mode == requests.REVERSE:
         rows = [summed_over_shards(row, arguments) for row in rows]
     matrix = outputs.tree.unflatten([_per_argument(arguments.tree.unflatten(row), argnums) for row in rows])
-    return (matrix, recording.unflatten(results[:count])[1]) if has_aux else matrix
+    return (matrix, aux) if has_aux else matrix
 
 
 def _hessian(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool) -> Any:
     return _jacobian(requests.FORWARD, args, kwargs, jacrev(fun, argnums, has_aux), argnums, has_aux)
 
 
-grad = _deferred(jax.grad, _grad)
-value_and_grad = _deferred(jax.value_and_grad, _value_and_grad)
+grad = _deferred(jax.grad, functools.partial(_gradient, False))
+value_and_grad = _deferred(jax.value_and_grad, functools.partial(_gradient, True))
 jacfwd = _deferred(jax.jacfwd, functools.partial(_jacobian, requests.FORWARD))
 jacrev = _deferred(jax.jacrev, functools.partial(_jacobian, requests.REVERSE))
 jacobian = _deferred(jax.jacobian, functools.partial(_jacobian, requests.REVERSE))

@@ -10,7 +10,7 @@ from autodiff.jax import fallback, importing
 from autodiff.jax.recording import of_chosen, record
 from autodiff.tracing.errors import user_facing
 from autodiff.tracing.promotion import as_node
-from autodiff.tracing.recording import Argnums, Function, transformed
+from autodiff.tracing.recording import Argnums, Function, TreeDef, transformed
 from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state, tracing
 
@@ -20,6 +20,8 @@ def _on_jax(name: str, f: Function, primals: Sequence[Any], build: Callable[...,
     recording = record(name, f, primals)
     if not all(recording.arguments.floats):
         raise TypeError(f"{name}: there is no derivative with respect to integers. Pass floats (1.0, not 1)")
+    linear_tree: TreeDef
+    tree: TreeDef
     linear, linear_tree = jax.tree.flatten(directions)
     types = [*recording.program.input_types, *[as_node(importing.as_operand(x)).type for x in linear]]
     count, operands = len(recording.arguments.types), len(recording.operands)
@@ -70,10 +72,10 @@ def derivative(f: Function, *axes: Any, argnums: Argnums = 0) -> Function:
 @user_facing
 def hvp(f: Function, x: Any, v: Any) -> Any:
     """`ad.hvp` of a JAX function."""
-    return _on_jax("hvp", f, (x,), lambda g, point, along: higher_order.hvp(g, *point, along), v)
+    return _on_jax("hvp", f, (x,), lambda g, point, along: higher_order.hvp(g, point[0], along), v)
 
 
 @user_facing
 def taylor(f: Function, x: Any, v: Any, order: int) -> list[Any]:
     """`ad.taylor` of a JAX function."""
-    return list(_on_jax("taylor", f, (x,), lambda g, point, along: higher_order.taylor(g, *point, along, order), v))
+    return list(_on_jax("taylor", f, (x,), lambda g, point, along: higher_order.taylor(g, point[0], along, order), v))

@@ -95,8 +95,10 @@ def transposed(program: Program, linear: Flags, given: Flags) -> Program:
 
 def _lone_jvp(program: Program, linear: Flags) -> Node | None:
     """The request, if the program is `derivatives_only` of a jvp whose tangents are the `linear` inputs."""
-    request, *picks = program.nodes or [None]
-    if request is None or request.op is not requests.derivative or any(y.op is not PICK for y in program.outputs):
+    if not program.nodes:
+        return None
+    request, *picks = program.nodes
+    if request.op is not requests.derivative or any(y.op is not PICK for y in program.outputs):
         return None
     body = request.params["body"]
     primals, tangents = requests.split_operands(request, request.inputs)

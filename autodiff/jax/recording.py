@@ -19,7 +19,7 @@ from autodiff.tracing.recording import Argnums, Function, TreeDef, chosen_positi
 from prims.ir.graph import Op
 from prims.ir.program import Program
 from prims.ir.types import is_float
-from prims.primitives.control import varies_over
+from prims.primitives.control import split, varies_over
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,18 @@ class Recording:
         importing.report(self.body, list(compress(self.operands, self.wrt)))
         return results
 
-    def unflatten(self, results: Sequence[Any]) -> tuple[Any, Any]:
-        """The output and the aux."""
+    def evaluate(
+        self, request: Program, linear: Sequence[Any] = (), *, value: bool = True
+    ) -> tuple[Any, Any, list[Any]]:
+        """The output if its `value` is wanted, the aux, and the flat derivatives."""
         count = len(self.outputs.types)
-        return self.outputs.values(results[:count]), self.with_static_aux(self.aux.values(results[count:]))
+        results = self.call(request if value else Program(request.inputs, request.outputs[count:]), linear)
+        output, aux, derivatives = split(results, count * value, len(self.aux.types))
+        return (
+            self.outputs.values(output) if value else None,
+            self.with_static_aux(self.aux.values(aux)),
+            list(derivatives),
+        )
 
 
 def of_chosen(name: str, fun: Function, argnums: Argnums, args: Any, kwargs: Any) -> tuple[Function, tuple[Any, ...]]:
@@ -103,6 +111,7 @@ def of_chosen(name: str, fun: Function, argnums: Argnums, args: Any, kwargs: Any
 
 def record(name: str, fun: Function, primals: Sequence[Any], has_aux: bool = False, mode: str = FORWARD) -> Recording:
     """`mode` is that of JAX's transform, whose conventions the program gets."""
+    tree: TreeDef
     leaves, tree = jax.tree.flatten(tuple(primals))
     arguments, found = Layout(tree, tuple(map(jax.typeof, leaves))), []
     if any(jax.numpy.issubdtype(type_.dtype, np.complexfloating) for type_ in arguments.types):

@@ -124,6 +124,15 @@ def _split_by_known(trace: Any, *tracers: Any, nest: Nest) -> list[Any]:
     return [next(results[flag]) for flag in late]
 
 
+def _pruned(used: Sequence[bool], equation: Any) -> tuple[list[bool], Any]:
+    """XLA would not drop unread results from within a loop over tiles."""
+    nest, reads = equation.params["nest"], [any(used)] * len(equation.invars)
+    if all(used) or not any(used):
+        return reads, equation if any(used) else None
+    fewer = nest.changed(Program(nest.program.inputs, list(compress(nest.program.outputs, used))))
+    return reads, equation.replace(outvars=list(compress(equation.outvars, used)), params={"nest": fewer})
+
+
 def _batch(operands: Sequence[Any], axes: Sequence[Any], *, nest: Nest) -> tuple[list[Any], list[int | None]]:
     moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(operands, axes)]
     batched = [axis is not None for axis in axes]
@@ -152,6 +161,7 @@ mlir.register_lowering(request, mlir.lower_fun(_lower, multiple_results=True))
 ad.primitive_jvps[request] = _jvp
 ad.primitive_transposes[request] = _transpose
 batching.primitive_batchers[request] = _batch
+partial_eval.dce_rules[request] = _pruned
 partial_eval.custom_partial_eval_rules[request] = _split_by_known
 
 

@@ -61,7 +61,11 @@ def test_the_validator_finds_free_inputs_and_wrong_types():
 
 
 def sources(package, but):
-    return [ast.parse(path.read_text()) for path in Path(package.__file__).parent.rglob("*.py") if path.name not in but]
+    return [
+        ast.parse(path.read_text())
+        for path in Path(package.__file__).parent.rglob("*.py")
+        if not any(map(path.match, but))
+    ]
 
 
 def dotted_names(package, but=()):
@@ -79,5 +83,7 @@ def test_the_layers_keep_to_themselves():
     }
     used = [*dotted_names(prims), *dotted_names(autodiff)]
     assert not [name for name in used if name.startswith(("jax._src", "jax.experimental.jet"))]
-    # A primitive of JAX's own may lend its rule.
-    assert theirs.isdisjoint([*dotted_names(prims), *dotted_names(autodiff, but=("lending.py", "opaque.py"))])
+    # A primitive of JAX's own may lend its rule, and what cannot be planned goes to JAX's own transform.
+    assert theirs.isdisjoint(
+        [*dotted_names(prims), *dotted_names(autodiff, but=("lending.py", "opaque.py", "jax/differentiation.py"))]
+    )

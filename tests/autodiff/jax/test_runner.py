@@ -11,7 +11,8 @@ import pytest
 import autodiff.jax as aj
 
 SCRIPT = """
-import sys
+import os, sys
+os.environ["JAX_ENABLE_X64"] = "1"
 import jax, jax.numpy as jnp
 from jax import grad
 from sibling import START
@@ -20,7 +21,7 @@ f = lambda x: jnp.tanh(jnp.sin(x) * x)
 for _ in range(int(sys.argv[1])):
     f = grad(f)
 if __name__ == "__main__":
-    assert sys.modules["__main__"].f is f
+    assert sys.modules["__main__"].f is f and os.path.isabs(__file__)
     print(jax.jit(f)(START), jax.jit(lambda x: f(x))(START), *sys.argv[2:])
     sys.exit(3)
 """
@@ -38,12 +39,14 @@ def test_runs_an_unchanged_script(tmp_path):
     value, _, *rest = ran.stdout.split()
     with mpmath.workdps(60):
         expected = mpmath.diff(lambda x: mpmath.tanh(mpmath.sin(x) * x), 0.5, 10)
-    np.testing.assert_allclose(float(value), float(expected), rtol=1e-3)
+    np.testing.assert_allclose(float(value), float(expected), rtol=1e-9)
     assert (ran.returncode, rest, ran.stderr.count("nested to order 10")) == (3, ["-m", "--explain", "--"], 1)
 
 
 def test_runs_a_module_and_shows_its_error_as_python_does(tmp_path):
-    (tmp_path / "broken.py").write_text("import sys\nraise ValueError(sys.argv[1:])")
+    (tmp_path / "broken.py").write_text(
+        "import autodiff.jax, jax, sys; assert jax.grad is autodiff.jax.grad\nraise ValueError(sys.argv[1:])"
+    )
     ours = run(tmp_path, "-m", "broken", "-x")
     assert ours.returncode == 1 and ours.stderr.splitlines()[1:] == [
         f'  File "{tmp_path}/broken.py", line 2, in <module>',
