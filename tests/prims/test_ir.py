@@ -85,5 +85,12 @@ def test_the_layers_keep_to_themselves():
     assert not [name for name in used if name.startswith(("jax._src", "jax.experimental.jet"))]
     # A primitive of JAX's own may lend its rule, and what cannot be planned goes to JAX's own transform.
     assert theirs.isdisjoint(
-        [*dotted_names(prims), *dotted_names(autodiff, but=("lending.py", "opaque.py", "jax/differentiation.py"))]
+        [
+            *dotted_names(prims),
+            *dotted_names(autodiff, but=("lending.py", "opaque.py", "familiar.py", "jax/differentiation.py")),
+        ]
     )
+    # `install()` replaces these, so the engine imports them by name.
+    trees = [*sources(prims, ()), *sources(autodiff, ("jax/differentiation.py",))]
+    looked_up = {ast.unparse(node) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    assert looked_up.isdisjoint({"jax.jit", "jax.jvp", "jax.vjp", "jax.linearize", "jax.grad"})
