@@ -154,9 +154,8 @@ class RuleByActivity(CustomRule):
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         if not self._is_backward:
             return super().cotangents(node, cotangents, wanted)
-        return self.rule_for(tuple(wanted), tuple(g is not None for g in cotangents)).cotangents(
-            node, cotangents, wanted
-        )
+        given = tuple(g is not None for g in cotangents)
+        return self.rule_for(tuple(wanted), given).cotangents(node, cotangents, wanted)
 
 
 class _Answers:

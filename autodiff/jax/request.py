@@ -124,8 +124,10 @@ def _split_by_known(trace: Any, *tracers: Any, nest: Nest) -> list[Any]:
     return [next(results[flag]) for flag in late]
 
 
-def _pruned(used: Sequence[bool], equation: Any) -> tuple[list[bool], Any]:
+def _pruned(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Any]:
     """XLA would not drop unread results from within a loop over tiles."""
+    # Newer versions of JAX also say which operands are live.
+    equation = rest[-1]
     nest, reads = equation.params["nest"], [any(used)] * len(equation.invars)
     if all(used) or not any(used):
         return reads, equation if any(used) else None

@@ -19,12 +19,14 @@ from autodiff.jax_import.on_demand import trace_closed
 from autodiff.jax_import.translation import Site, translates, zeros
 from autodiff.numpy.declare import General, pointwise
 from autodiff.tracing.bodies import trace_body
-from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.promotion import apply_pointwise, as_tensor
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import PICK
 from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType, is_float
 from prims.primitives.constants import literal
+from prims.primitives.control import uncompress
+from prims.primitives.elementwise import stop_gradient
 
 Tensors = Sequence[Tensor]
 _NOTHING = ArrayType((), BOOL)
@@ -57,12 +59,18 @@ def _guarded(site: Site, results: Tensors, closed_over: Tensors) -> Tensors:
 
 def _with_zeros(present: Iterable[Tensor], missing: Sequence[bool], variables: Sequence[Any]) -> list[Tensor]:
     """One tangent or cotangent for each variable."""
-    given = iter(present)
-    full = [zeros(type_of(var)) if flag else next(given) for var, flag in zip(variables, missing, strict=True)]
+    found = uncompress(present, [not flag for flag in missing])
     # JAX lets a backward rule answer in another float dtype.
+    filled = lambda x, type_: zeros(type_) if x is None else x.astype(type_.dtype)
+    types = map(type_of, variables)
     return [
-        x.astype(var.aval.dtype) if is_float(var.aval.dtype) else zeros(_NOTHING) for x, var in zip(full, variables)
+        filled(x, type_) if is_float(type_.dtype) else zeros(_NOTHING) for x, type_ in zip(found, types, strict=True)
     ]
+
+
+def _needing(tangent: Tensor, value: Tensor) -> Any:
+    """The tangent times a one that no compiler knows before it has the value."""
+    return tangent * (~((value > 1) & (value < 0))).astype(tangent.dtype)
 
 
 @dataclass
@@ -110,12 +118,16 @@ class _Call:
     def _forward(self, primals: Tensors, tangents: Tensors, active: Flags, _: Flags) -> tuple[Tensors, Tensors]:
         equation, count = self.site.equation, len(self.closed)
         body, missing = jaxprs.forward_rule(equation, active)
-        moving = [
-            t if is_float(t.dtype) else zeros(ArrayType(t.shape, BOOL)) for t in compress(tangents[count:], active)
-        ]
+        given = compress(tangents[count:], active)
+        moving = [t if is_float(t.dtype) else zeros(ArrayType(t.shape, BOOL)) for t in given]
         results = self._replay(body, primals, [*primals[count:], *moving])
         values, pushed = results[: len(missing)], results[len(missing) :]
-        return [*_with_zeros(pushed, missing, equation.outvars), *[zeros(_NOTHING) for _ in self._tokens]], values
+        derivatives = _with_zeros(pushed, missing, equation.outvars)
+        if {t._node for t in pushed} <= {t._node for t in moving} and jaxprs.applies(body.jaxpr, "pure_callback"):
+            # A runtime check: the identity, unless it raises. No derivative is to be had without it.
+            checked = self.function([apply_pointwise(stop_gradient, x) if is_float(x.dtype) else x for x in primals])
+            derivatives = [_needing(t, y) if is_float(y.dtype) else t for t, y in zip(derivatives, checked)]
+        return [*derivatives, *[zeros(_NOTHING) for _ in self._tokens]], values
 
     def _backward(self, primals: Tensors, cotangents: Tensors, active: Flags, given: Flags) -> tuple[Tensors, Tensors]:
         equation, count = self.site.equation, len(self.closed)
@@ -132,9 +144,8 @@ class _Call:
             if (x := scopes.find(tracer)) is None:
                 x = as_tensor(tracer) if jaxprs.is_live(tracer) else _refuse_closure(self.site.line)
             tracers[id(tracer)] = own.get(x._node, x)
-        return self.site.replay(
-            rule._replace(constants=[tracers.get(id(x), x) for x in rule.constants]), arguments, tracers
-        )
+        constants = [tracers.get(id(x), x) for x in rule.constants]
+        return self.site.replay(Body(rule.jaxpr, constants), arguments, tracers)
 
     def _is_called_again(self, primals: Tensors, values: Tensors) -> bool:
         arguments = {x._node for x in primals[len(self.closed) :]}

@@ -64,11 +64,10 @@ def holds_jaxprs(equation: Equation) -> bool:
     return any(True for _ in jaxprs_in_params(equation.params))
 
 
-def can_only_be_transposed(jaxpr: Any) -> bool:
-    """Whether the jaxpr holds what JAX puts in the place of the tangents of a backward rule."""
+def applies(jaxpr: Any, *names: str) -> bool:
+    """Whether the jaxpr, or one inside it, applies one of these primitives."""
     return any(
-        equation.primitive.name in ("call_hi_primitive_linearized", "custom_lin")
-        or any(map(can_only_be_transposed, jaxprs_in_params(equation.params)))
+        equation.primitive.name in names or any(applies(inner, *names) for inner in jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )
 
@@ -177,9 +176,8 @@ def backward_rule(equation: Equation, active: tuple[bool, ...], given: tuple[boo
         returned = iter(saving.jaxpr.outvars)
         variables = [next(returned) if at is None else equation.invars[at] for at in sources]
         known = {at: var.val for at, var in enumerate(variables) if isinstance(var, Literal)}
-        constants = {
-            var: x for var, x in zip(saving.jaxpr.constvars, saving.constants) if not isinstance(x, jax.core.Tracer)
-        }
+        given_to = zip([*saving.jaxpr.constvars, *saving.jaxpr.invars], saving.constants)
+        constants = {var: x for var, x in given_to if not isinstance(x, jax.core.Tracer)}
         known |= {at: constants[var] for at, var in enumerate(variables) if at not in known and var in constants}
         traced[active, given] = BackwardRule(saving, list(sources), *_pulling_rule(equation, variables, known, given))
     return traced[active, given]  # type: ignore[no-any-return]

@@ -7,7 +7,7 @@ holds at every order.
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any
 
@@ -15,7 +15,7 @@ from typing import Any
 from jax import jvp, linear_transpose, vjp
 
 from autodiff.derivatives.cotangents import Cotangents, selected, unmasked
-from autodiff.derivatives.custom import CustomRule, custom_call, is_transposing, note_lent, transposed
+from autodiff.derivatives.custom import CustomRule, custom_call, is_as_written, is_transposing, note_lent, transposed
 from autodiff.derivatives.linearity import LinearMap
 from autodiff.derivatives.rule import Tangents
 from autodiff.jax_import import jaxprs
@@ -28,6 +28,7 @@ from prims.ir.graph import Node, topological
 from prims.ir.operators import x64_enabled
 from prims.ir.program import Program
 from prims.ir.types import is_float
+from prims.primitives.control import uncompress
 
 Tensors = Sequence[Tensor]
 Flags = tuple[bool, ...]
@@ -57,6 +58,26 @@ class _OnlyInReverse(NotImplementedError):
     """JAX's forward rule holds an equation that cannot run, and is there to be transposed."""
 
 
+@dataclass
+class _Imported:
+    """The program takes the operands and `count` derivatives, and gives one for each of the `places`."""
+
+    program: Program
+    count: int
+    places: Flags
+
+    @cached_property
+    def nonzero(self) -> list[bool]:
+        """For each place, whether what is given reaches it."""
+        given = set(self.program.inputs[-self.count :])
+        reached = [not given.isdisjoint(topological([y])) for y in self.program.outputs]
+        return _merged(self.places, reached, self.places)
+
+    @cached_property
+    def linear(self) -> LinearMap:
+        return LinearMap(self.program, self.count)
+
+
 @dataclass(frozen=True)
 class _Lent(CustomRule):
     call: Foreign
@@ -74,55 +95,59 @@ class _Lent(CustomRule):
     def _floats(self) -> Flags:
         return tuple(is_float(y.dtype) for y in self.call.results)
 
-    def _apply(self, mode: Mode, node: Node, active: Flags, results: Flags, given: Tangents) -> Tangents:
-        note_lent(str(self.call))
-        program, nonzero = _imported(self, mode, active, results, x64_enabled())
-        found = [y if flag else None for y, flag in zip(program.inline(*node.inputs, *filter(None, given)), nonzero)]
-        places = results if mode is _forward else active
-        return _merged(places, found, [None] * len(places))
+    def _rule(self, mode: Mode, active: Sequence[Any], results: Flags) -> _Imported:
+        return _imported(self, mode, tuple(map(bool, active)), results, x64_enabled())
 
-    def _succeeds(self, mode: Mode, active: Sequence[bool], results: Flags) -> bool:
+    def _rule_if_any(self, mode: Mode, active: Sequence[Any], results: Flags) -> _Imported | None:
         """For questions that have a safe answer without the rule, which may never be needed."""
         with suppress(Exception):
-            return bool(_imported(self, mode, tuple(active), results, x64_enabled()))
-        return False
+            return self._rule(mode, active, results)
+        return None
+
+    def _apply(self, rule: _Imported, node: Node, given: Tangents) -> Tangents:
+        note_lent(str(self.call))
+        found = rule.program.inline(*node.inputs, *filter(None, given))
+        return uncompress(compress(found, compress(rule.nonzero, rule.places)), rule.nonzero)
+
+    def _require_linear(self, rule: _Imported, which: str, mode: str) -> None:
+        if rule.linear.fault:
+            raise TypeError(
+                f"the {which} rule of {self.call.description} is not linear, since it {rule.linear.fault}. It serves "
+                f"{mode} mode alone"
+            )
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        active = tuple(t is not None for t in tangents)
-        with suppress(_OnlyInReverse):
-            return self._apply(_forward, node, active, self._floats, tangents)
-        backward = LinearMap(_imported(self, _backward, active, self._floats, x64_enabled())[0], sum(self._floats))
-        if backward.fault:
-            raise TypeError(
-                f"forward mode cannot pass {self.call.description}: its backward rule is not linear in the "
-                f"cotangents, since it {backward.fault}. Use reverse mode alone"
-            )
-        linear = lambda slots: self._apply(_backward, node, active, self._floats, slots)
-        return selected(transposed(linear, node.results, unmasked(tangents), self._floats))
+        try:
+            forward = self._rule(_forward, tangents, self._floats)
+        except _OnlyInReverse:
+            backward = self._rule(_backward, tangents, self._floats)
+            self._require_linear(backward, "backward", "reverse")
+            linear = lambda slots: self._apply(backward, node, slots)
+            return selected(transposed(linear, node.results, unmasked(tangents), self._floats))
+        if not (is_as_written() or is_transposing() or self.commutes(node)):
+            self._require_linear(forward, "jvp", "forward")
+        return self._apply(forward, node, tangents)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         given = tuple(g is not None for g in cotangents)
-        if is_transposing():
-            # The gradient of a linear map is its transpose too, and JAX finds that for more kinds of equation.
-            mode = _transpose if self._succeeds(_transpose, wanted, given) else _backward
-        elif self.transposes_its_tangents(wanted):
+        if not is_transposing() and self.transposes_its_tangents(wanted):
             return super().cotangents(node, cotangents, wanted)
-        else:
-            mode = _backward
-        return unmasked(self._apply(mode, node, tuple(wanted), given, selected(cotangents)))
+        # The gradient of a linear map is its transpose too, and JAX finds that for more kinds of equation.
+        rule = self._rule_if_any(_transpose, wanted, given) if is_transposing() else None
+        return unmasked(self._apply(rule or self._rule(_backward, wanted, given), node, selected(cotangents)))
 
     def transposes_its_tangents(self, wanted: Sequence[bool]) -> bool:
         """That way masks pass. But the rule of an equation with bodies may compute values and tangents in one."""
-        return not jaxprs.holds_jaxprs(self.call.equation) and self._succeeds(_forward, wanted, self._floats)
+        equation = self.call.equation
+        forward = None if jaxprs.holds_jaxprs(equation) else self._rule_if_any(_forward, wanted, self._floats)
+        return forward is not None and (jaxprs.has_own_jvp(equation) or forward.linear.affine)
 
     def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
-        if sum(self._floats) == 1 or not self._succeeds(_forward, active, self._floats):
-            return self._floats
-        _, nonzero = _imported(self, _forward, tuple(active), self._floats, x64_enabled())
-        return _merged(self._floats, nonzero, self._floats)
+        forward = self._rule_if_any(_forward, active, self._floats) if sum(self._floats) > 1 else None
+        return self._floats if forward is None else forward.nonzero
 
     def is_linear_in(self, operands: Sequence[bool]) -> bool:
-        return self._succeeds(_transpose, operands, self._floats)
+        return self._rule_if_any(_transpose, operands, self._floats) is not None
 
     def commutes(self, node: Node) -> bool:
         """JAX's own rules are true derivatives. Those of a user's primitive need not be."""
@@ -130,8 +155,8 @@ class _Lent(CustomRule):
 
 
 @lru_cache(maxsize=512)
-def _imported(rule: _Lent, mode: Mode, active: Flags, results: Flags, _x64: bool) -> tuple[Program, list[bool]]:
-    """(operands, tangents of the `active` ones) -> tangents of the `results`, or the reverse; and which are not 0."""
+def _imported(rule: _Lent, mode: Mode, active: Flags, results: Flags, _x64: bool) -> _Imported:
+    """(operands, tangents of the `active` ones) -> tangents of the `results`, or cotangents the other way."""
     call, count = rule.call, len(active)
 
     def in_jax(*arrays: Any) -> Any:
@@ -148,15 +173,17 @@ def _imported(rule: _Lent, mode: Mode, active: Flags, results: Flags, _x64: bool
                 f"from_jax: a derivative reaches JAX's primitive {call.description}, and JAX has no rule for it "
                 f"either ({error}). Give that step a jax.custom_jvp, or apply lax.stop_gradient to its operands"
             ) from error
-        if mode is _forward and jaxprs.can_only_be_transposed(body.jaxpr):
+        except Exception as error:
+            error.add_note(f"A derivative has reached JAX's primitive {call.description}")
+            raise
+        if mode is _forward and jaxprs.applies(body.jaxpr, "call_hi_primitive_linearized", "custom_lin"):
             raise _OnlyInReverse
         with on_tangents(True):
             return rule.site.replay(body, arguments)
 
-    linear = compress(call.operands, active) if mode is _forward else compress(call.results, results)
+    linear = list(compress(call.operands, active) if mode is _forward else compress(call.results, results))
     program = import_rule(rule.site.line, [*call.operands, *linear], replayed)
-    given = set(program.inputs[count:])
-    return program, [not given.isdisjoint(topological([y])) for y in program.outputs]
+    return _Imported(program, len(linear), results if mode is _forward else active)
 
 
 def _lend(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) -> Tensors:

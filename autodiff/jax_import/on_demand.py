@@ -1,12 +1,15 @@
 """Importing a rule of JAX's late: when a derivative asks for it, in the middle of planning."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 
 from autodiff import planner
 from autodiff.derivatives.custom import transposing
 from autodiff.jax_import import effects
+from autodiff.jax_import.jaxprs import trace
+from autodiff.jax_import.translation import replay
 from autodiff.runtime.leaves import value_of
 from autodiff.tracing.bodies import tracing_body
 from autodiff.tracing.tensor import Tensor
@@ -25,15 +28,19 @@ def trace_closed(line: str, types: Sequence[ArrayType], function: OnTensors) -> 
 
     def as_literal(node: Node) -> Node:
         value = value_of(node)
-        if value is None or isinstance(value, jax.core.Tracer) or is_key(node.dtype):
+        if value is None or isinstance(value, jax.core.Tracer):
             raise NotImplementedError(
-                f"from_jax: the rule at {line} closes over a traced value or a random key {node.type} that its "
-                "function does not read. Make that value an argument of the function"
+                f"from_jax: the rule at {line} closes over a traced value {node.type} that its function does not "
+                "read. Make that value an argument of the function"
             )
-        return literal(value)
+        if not is_key(node.dtype):
+            return literal(value)
+        with jax.core.eval_context():
+            bits = [Tensor(literal(jax.random.key_data(value)))]
+        return replay(trace(partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value)), bits), bits)[0]._node
 
-    with state.replaced(traces={}), tracing_body(f"the rule at {line}") as trace, state.replaced(in_operator=True):
-        body = trace.close(effects.tied(lambda: function([trace.input(type_) for type_ in types])))
+    with state.replaced(traces={}), tracing_body(f"the rule at {line}") as open_, state.replaced(in_operator=True):
+        body = open_.close(effects.tied(lambda: function([open_.input(type_) for type_ in types])))
     return Program.build(types, lambda *inputs: body.program.inline(*inputs, *map(as_literal, body.captured)))
 
 

@@ -168,6 +168,14 @@ def test_a_rule_may_close_over_what_is_not_differentiated(how):
     assert_trees_close(mapped(aj)(X), mapped(jax)(X))
 
 
+def test_a_rule_may_draw_with_a_key_that_it_is_given_or_closes_over():
+    key, noisy = jax.random.key(0), jax.custom_vjp(lambda x, y, _: x * y)
+    bwd = lambda given, g: (g * jax.random.normal(given), g * jax.random.normal(key), None)
+    noisy.defvjp(lambda x, y, given: (x.value * y.value, given.value), bwd, symbolic_zeros=True)
+    found = interpreted(ad.grad(ad.from_jax(lambda x, y: noisy(x, y, jax.random.key(1))), (0, 1)), 3.0, 2.0)
+    np.testing.assert_allclose(found, [jax.random.normal(jax.random.key(seed)) for seed in (1, 0)])
+
+
 @pytest.mark.parametrize("flag", ["jax_custom_jvp3", "jax_custom_vjp3", "jax_remat3"])
 def test_rules_and_checkpoints_as_high_level_primitives(flag):
     if flag not in jax.config.values:

@@ -69,9 +69,10 @@ def test_looking_at_a_value_prints_nothing():
     assert not seen
 
 
-def test_a_check_raises_only_where_it_fails():
-    slopes = ad.jit(ad.vmap(ad.grad(ad.from_jax(lambda x: eqx.error_if(x, x < 0, "negative") ** 3))))
-    np.testing.assert_allclose(slopes(X), 3 * X * X)
+@pytest.mark.parametrize("power", [1, 3], ids=["the slope needs no value", "it does"])
+def test_a_check_raises_only_where_it_fails(power):
+    slopes = ad.jit(ad.vmap(ad.grad(ad.from_jax(lambda x: eqx.error_if(x, x < 0, "negative") ** power))))
+    np.testing.assert_allclose(slopes(X), power * X ** (power - 1))
     with pytest.raises(Exception, match="negative"):
         jax.block_until_ready(slopes(X - 0.3))
 

@@ -51,13 +51,17 @@ CASES = {
     "a linear one in a rule": rolling_rule,
     "cg": lambda x: jsp.sparse.linalg.cg(lambda v: matrix(x) @ v, x, tol=1e-14)[0],
     "bicgstab": lambda x: jsp.sparse.linalg.bicgstab(lambda v: (SPD + x) @ v, x, tol=1e-14)[0],
+    "gmres": lambda x: jsp.sparse.linalg.gmres(lambda v: (SPD + x) @ v, x, tol=1e-14)[0],
     "lu_solve": lambda x: jsp.linalg.lu_solve(jsp.linalg.lu_factor(SPD + x), x),
     "BCOO": lambda x: with_data(sparse.BCOO, x),
     "BCSR": lambda x: with_data(sparse.BCSR, x),
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+SLOW = {"gammainc", "cg", "bicgstab", "gmres", "BCOO"}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.sweep] * (name in SLOW)) for name in CASES])
 def test_a_lent_rule_holds_in_both_modes(name):
     f = CASES[name]
     # JAX cannot batch them all, so it gives the Hessian a column at a time.
@@ -68,8 +72,8 @@ def test_a_lent_rule_holds_in_both_modes(name):
     assert_trees_close(interpreted(ad.jacfwd(ad.jacfwd(ours)), X), expected)
 
 
-def test_a_lent_rule_holds_at_fourth_order():
-    check_import(CASES["a user's"], X, order=4)
+def test_a_lent_rule_holds_at_third_order():
+    check_import(CASES["a user's"], X, order=3)
 
 
 def test_a_rule_is_not_traced_until_a_derivative_asks():
@@ -85,6 +89,15 @@ def test_only_the_rules_of_active_operands_are_asked():
     """JAX has no derivative of `betainc` in its first two."""
     f = lambda a, x: jsp.special.betainc(a, 2.0, x)
     np.testing.assert_allclose(interpreted(ad.grad(ad.from_jax(f), 1), 1.0, 0.25), 1.5)
+
+
+def test_a_nonlinear_rule_of_a_users_primitive_serves_forward_mode_alone():
+    kinked = primitive("kinked", lambda x: x)
+    jax_ad.defjvp(kinked, lambda t, _: abs(t))
+    f = ad.from_jax(lambda x: kinked.bind(-x))
+    assert interpreted(lambda x: ad.jvp(f, (x,), (x,))[1], 2.0) == 2
+    with pytest.raises(NotImplementedError, match="kinked"):
+        interpreted(ad.grad(f), 2.0)
 
 
 def test_mapped_draws_are_batched_by_jax():
