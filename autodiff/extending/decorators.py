@@ -267,7 +267,8 @@ def _require_linear(name: str, function: Function, primals: tuple[Any, ...]) -> 
     program = trace_body(name, function, leaves, structure).program
     arguments = [x for x in program.inputs[: len(leaves)] if is_float(x.dtype)]
     others = [x for x in program.inputs if x not in arguments]
-    if fault := LinearMap(planner.plan(Program([*others, *arguments], program.outputs)), len(arguments)).fault:
+    planned = planner.plan(Program([*others, *arguments], program.outputs), len(arguments))
+    if fault := LinearMap(planned, len(arguments)).fault:
         raise TypeError(
             f"{name} has a transpose, so it must be linear in its arguments, but it {fault}. Use defgrad or defjvp"
         )

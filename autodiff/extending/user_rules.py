@@ -104,7 +104,8 @@ class UserRule(CustomRule):
                     "may call its function, but must state the derivative in other terms"
                 )
             with _answering(id(self)), transposing(False):
-                program = planner.plan(self.traced if isinstance(self.traced, Program) else self.traced())
+                traced = self.traced if isinstance(self.traced, Program) else self.traced()
+                program = planner.plan(traced, self._linear_inputs())
             self._planned = LinearMap(self._derivatives_in(program), self._linear_inputs())
         return self._planned
 

@@ -182,7 +182,7 @@ def _imported(rule: _Lent, mode: Mode, active: Flags, results: Flags, _x64: bool
             return rule.site.replay(body, arguments)
 
     linear = list(compress(call.operands, active) if mode is _forward else compress(call.results, results))
-    program = import_rule(rule.site.line, [*call.operands, *linear], replayed)
+    program = import_rule(rule.site.line, call.operands, linear, replayed)
     return _Imported(program, len(linear), results if mode is _forward else active)
 
 

@@ -44,7 +44,7 @@ def trace_closed(line: str, types: Sequence[ArrayType], function: OnTensors) -> 
     return Program.build(types, lambda *inputs: body.program.inline(*inputs, *map(as_literal, body.captured)))
 
 
-def import_rule(line: str, types: Sequence[ArrayType], rule: OnTensors) -> Program:
+def import_rule(line: str, fixed: Sequence[ArrayType], linear: Sequence[ArrayType], rule: OnTensors) -> Program:
     """The planned program of a rule. Any plan needs this work, so it counts against the budget of none."""
     with transposing(False), unmetered():
-        return planner.plan(trace_closed(line, types, rule))
+        return planner.plan(trace_closed(line, [*fixed, *linear], rule), len(linear))

@@ -18,13 +18,14 @@ from prims.ir.options import current_options
 from prims.ir.program import Program
 
 
-def plan(program: Program) -> Program:
+def plan(program: Program, linear: int = 0) -> Program:
+    """A derivative rule is `linear` in that many of its last inputs, and so is its plan."""
     nodes = list(program.walk())
     if any(node.op in requests.DERIVATIVES for node in nodes):
         for node in nodes:
             if isinstance(rule_of(node.op), Custom):
                 node.params["rule"].examine()
-    held = settle_restating_rules(hold_infinities(program), plan)
+    held = settle_restating_rules(hold_infinities(program, linear), plan)
     with as_written(False):
         planned = Planner(held).run() if current_options().planner else expand_plainly(held)
     limits.refuse_huge_jacobians(program, planned)

@@ -38,7 +38,13 @@ class Infinite(NamedTuple):
     signs: Signs
 
 
-def hold_infinities(program: Program) -> Program:
+def hold_infinities(program: Program, linear: int = 0) -> Program:
+    """What reads the last `linear` inputs is left as it is: a test for infinities would not be linear in them."""
+    reads_linear = set(program.inputs[len(program.inputs) - linear :])
+    for node in program.nodes if linear else ():
+        if not reads_linear.isdisjoint(node.inputs):
+            reads_linear.add(node)
+
     @cache
     def has_source(body: Program) -> bool:
         inner = (part for node in body.nodes for part in bodies(node.params))
@@ -57,6 +63,8 @@ def hold_infinities(program: Program) -> Program:
             return x
 
         def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+            if node in reads_linear:
+                return node.rebuild(inputs)
             if not bodies(node.params) or isinstance(rule_of(node.op), Custom):
                 results = node.rebuild(inputs)
                 if signs := _signs_of_source(node):

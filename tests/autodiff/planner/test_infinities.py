@@ -1,5 +1,8 @@
+import math
+
 import numpy as np
 
+import autodiff as ad
 import autodiff.numpy as xp
 from autodiff.planner.infinities import hold_infinities
 from tests.support.printed import assert_prints, names_in, staged
@@ -44,3 +47,9 @@ def test_an_input_is_tested_if_it_is_scaled_into_a_score():
 def test_a_pole_is_no_constant():
     program = staged(lambda w: xp.exp(xp.log(w)), ())
     assert hold_infinities(program) is program
+
+
+def test_a_rule_stays_linear_where_it_meets_what_may_be_infinite():
+    f = ad.custom_jvp(lambda a, h: a * h)
+    f.defjvp(lambda xs, dxs: (f(*xs), xs[0] * xp.erf(xs[0] * xs[1]) * dxs[1]))
+    np.testing.assert_allclose(ad.grad(f, 1)(0.5, 2.0), 0.5 * math.erf(1))
