@@ -18,8 +18,10 @@ from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import stop_gradient
 from prims.ir.graph import Op
+from prims.ir.interpreter import constant_value
 from prims.ir.types import is_float
 from prims.primitives import elementwise as ew
+from prims.primitives.constants import constant, literal
 from prims.primitives.uniform import uniform_value
 
 _SAME_NAME = ("abs", "sign", "floor", "ceil", "sqrt", "square", "exp", "log", "tanh")
@@ -111,7 +113,9 @@ def _add(_site: Site, x: Tensor, y: Tensor) -> Any:
 
 @translates("convert_element_type", ignoring="new_dtype weak_type")
 def _convert(site: Site, x: Tensor) -> Any:
-    return x.astype(site.result.dtype)
+    y = x.astype(site.result.dtype)
+    # The 0 of `where(mask, x, 0)` arrives as an integer, and must still be seen to be zero.
+    return Tensor(literal(constant_value(y._node))) if x._node.op is constant and is_float(y.dtype) else y
 
 
 # Hints about placement and names.

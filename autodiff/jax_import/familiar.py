@@ -26,7 +26,7 @@ InAxes = tuple[int | None, ...]
 Nest = tuple[tuple[InAxes, int], ...]
 
 _ACTIVATIONS = (
-    *("relu", "relu6", "leaky_relu", "elu", "celu", "selu", "hard_tanh", "hard_sigmoid", "hard_silu"),
+    *("relu", "relu6", "leaky_relu", "elu", "selu", "hard_tanh", "hard_sigmoid", "hard_silu"),
     *("softplus", "log_sigmoid", "silu", "mish"),
 )
 

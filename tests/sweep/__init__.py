@@ -1,0 +1,1 @@
+"""Second derivatives of every public function of JAX, through `autodiff.jax` and through JAX."""
