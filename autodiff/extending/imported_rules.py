@@ -1,7 +1,7 @@
 """Rules that were written for JAX, with the meaning that JAX gives them.
 
 Such a rule need be linear only where it is transposed. It may ask which arguments are active. And the value that it
-returns takes the place of its function's, so that is what the next derivative sees.
+returns may take the place of its function's, and is then what the next derivative sees.
 """
 
 from __future__ import annotations

@@ -1,5 +1,7 @@
 """Where JAX's derivative is a convention and not that of the value: at clamped indices, and in half-read matrices.
 
+And JAX applies a custom rule once: the next derivative goes through the value that the rule returned.
+
 `from_jax` gives the derivative of the value. A stand-in for one of JAX's transforms gives JAX's.
 """
 

@@ -96,7 +96,10 @@ class _Call:
 
     @property
     def may_restate(self) -> bool:
-        """A forward rule of JAX's own, or of ours, is the true derivative of the value that it returns."""
+        """Under `from_jax` a rule holds at every order. But a library's loop has no forward mode but its rule's."""
+        if self.site.imitated is None:
+            return self.backward and self.site.equation.params["symbolic_zeros"]
+        # A forward rule of JAX's own, or of ours, is the true derivative of the value that it returns.
         return self.backward or not jaxprs.has_trusted_rule(self.site.equation)
 
     @property

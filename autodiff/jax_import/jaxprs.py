@@ -1,5 +1,6 @@
 """Reading JAX's programs. All that differs between versions of JAX, or leans on its equations' layout, is here."""
 
+import inspect
 import itertools
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -186,16 +187,33 @@ def backward_rule(equation: Equation, active: tuple[bool, ...], given: tuple[boo
 def _saving_rule(equation: Equation, active: Sequence[bool]) -> tuple[Body, Any]:
     global _generation
     before = None
+    saving: Body | None
     with suppress(Exception):
         before = equation.params["out_trees"]()[1]
-    with _outside_our_traces(in_rule=True):
-        jaxpr, constants = equation.params["fwd_jaxpr_thunk"].call_wrapped(*active)
+    try:
+        with _outside_our_traces(in_rule=True):
+            saving = Body(*equation.params["fwd_jaxpr_thunk"].call_wrapped(*active))
+    except jax.errors.UnexpectedTracerError:
+        if (saving := _saving_rule_with_closure(equation, active)) is None:
+            raise
     layout = equation.params["out_trees"]()
     if equation.params["symbolic_zeros"] and before is not None and before is not layout[1]:
         # The residuals depend on `active`, but in JAX 0.10 an equation remembers only the layout that was traced last.
         # So this one must not come out of JAX's caches again.
         _generation = next(_generations)
-    return Body(jaxpr, constants), layout
+    return saving, layout
+
+
+def _saving_rule_with_closure(equation: Equation, active: Sequence[bool]) -> Body | None:
+    """Newer versions refuse a rule that closes over a value of the jaxpr, which `jax.grad` itself never stages."""
+    with suppress(KeyError):
+        traces = inspect.getclosurevars(rule_origin(equation)).nonlocals["fn"]
+        rule = inspect.getclosurevars(traces).nonlocals["fwd"]
+        for store in filter(None, rule.stores):
+            store.reset()
+        types = [(var.aval, var.aval.weak_type) for var in equation.invars[equation.params["num_consts"] :]]
+        return _trace(lambda *primals: rule.call_wrapped(*itertools.chain(*zip(primals, active))), types, True)
+    return None
 
 
 def _pulling_rule(

@@ -134,14 +134,19 @@ AROUND = {
 @pytest.mark.parametrize("around", AROUND)
 def test_the_next_derivative_goes_through_the_value_that_a_rule_gives(kind, around):
     f = lambda x: (AROUND[around](straight_through(kind))(x) ** 2 * x).sum()
-    assert_trees_close(interpreted(ad.hessian(ad.from_jax(f)), X), jax.jit(jax.hessian(f))(X))
+    assert_trees_close(aj.hessian(f)(X), jax.jit(jax.hessian(f))(X))
+
+
+@pytest.mark.parametrize("kind", [jax.custom_jvp, jax.custom_vjp])
+def test_under_from_jax_the_rule_holds_at_every_order(kind):
+    assert interpreted(ad.grad(ad.grad(ad.from_jax(lambda x: straight_through(kind)(x) ** 2))), 0.7) == 2
 
 
 def test_a_rule_that_only_an_outer_derivative_applies_still_holds_there():
     rounded = straight_through(jax.custom_vjp)
     f = lambda w, x: (rounded(w) * rounded(x) ** 2).sum()
     penalty = lambda lib, f: lib.grad(lambda w: (lib.grad(f, 1)(w, X * w) ** 2).sum())
-    assert_trees_close(interpreted(penalty(ad, ad.from_jax(f)), 2 * X), jax.jit(penalty(jax, f))(2 * X))
+    assert_trees_close(penalty(aj, f)(2 * X), jax.jit(penalty(jax, f))(2 * X))
 
 
 def closing_over(kind, value, in_function, symbolic_zeros=False):
@@ -150,14 +155,20 @@ def closing_over(kind, value, in_function, symbolic_zeros=False):
         rule = lambda xs, ts: (f(*xs), value * f(*xs) * ts[0])
         f.defjvp(rule, symbolic_zeros=symbolic_zeros)
     else:
-        f.defvjp(lambda x, y: (jnp.sin(x * y), x), lambda x, g: (value * x * g, None))
+        f.defvjp(lambda x, y: (jnp.sin(x * y) * (value if in_function else 1), x), lambda x, g: (value * x * g, None))
     return lambda x: f(x, 2.0)
 
 
 @pytest.mark.parametrize(
     "how",
-    [(jax.custom_jvp, False), (jax.custom_jvp, True), (jax.custom_jvp, True, True), (jax.custom_vjp, False)],
-    ids=["jvp", "function and jvp", "symbolic zeros", "bwd"],
+    [
+        (jax.custom_jvp, False),
+        (jax.custom_jvp, True),
+        (jax.custom_jvp, True, True),
+        (jax.custom_vjp, False),
+        (jax.custom_vjp, True),
+    ],
+    ids=["jvp", "function and jvp", "symbolic zeros", "bwd", "function, fwd and bwd"],
 )
 def test_a_rule_may_close_over_what_is_not_differentiated(how):
     def of_own(x):

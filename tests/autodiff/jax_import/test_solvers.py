@@ -95,6 +95,19 @@ def test_derivatives_are_those_of_jax(name, way):
     assert_trees_close(WAYS[way](aj, PROBLEMS[name])(X), WAYS[way](jax, PROBLEMS[name])(X), 1e-7)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["checkpointed loop", "root_find"])
+def test_hessians_through_from_jax(name):
+    assert_trees_close(ad.hessian(ad.from_jax(PROBLEMS[name]))(X), WAYS["hessian"](jax, PROBLEMS[name])(X), 1e-7)
+
+
+@pytest.mark.sweep
+def test_a_solve_that_fails_raises():
+    slope = ad.jit(ad.grad(ad.from_jax(solved(ox.root_find, lambda y, a: y**3 - a, ox.Newton, max_steps=1))))
+    with pytest.raises(Exception, match="maximum number of steps"):
+        jax.block_until_ready(slope(X))
+
+
 def test_what_is_declared_nondifferentiable_refuses_only_a_derivative_that_reaches_it():
     f = ad.from_jax(lambda x, y: x * sum(eqxi.nondifferentiable((y, 2 * y))))
     assert ad.grad(f)(*X) == 3 * X[1]
