@@ -71,6 +71,7 @@ def on_both(function, args):
 
 
 @pytest.mark.gpu
+@pytest.mark.full_xla
 @needs_gpu
 def test_operators_agree_with_the_cpu():
     for function, arrays in calls():
@@ -78,6 +79,7 @@ def test_operators_agree_with_the_cpu():
 
 
 @pytest.mark.gpu
+@pytest.mark.full_xla
 @needs_gpu
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workloads_agree_with_the_cpu(name, float32):

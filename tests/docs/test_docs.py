@@ -75,7 +75,7 @@ def test_generated_pages_are_current(name):
     assert read(ROOT / "docs" / name).splitlines() == generate.render(name).splitlines(), remedy
 
 
-def test_no_operator_is_wrongly_listed_as_constant_or_linear():
+def test_no_operator_is_wrongly_listed_as_constant_or_linear(some):
     """The page is made from each record's edge calls, because drawn ones differ between versions of Hypothesis."""
 
     @settings(max_examples=4, phases=[Phase.generate])
@@ -84,7 +84,7 @@ def test_no_operator_is_wrongly_listed_as_constant_or_linear():
         drawn = replace(record, edges=[data.draw(record.calls)])
         assert generate.derivative_kind([record, drawn]) == shown, f"add a call like this to {record.name}'s edges"
 
-    for record in RECORDS:
+    for record in some(RECORDS, 40):
         if (shown := generate.derivative_kind([record])) in ("none", "linear"):
             check(record, shown)
 

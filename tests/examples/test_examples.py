@@ -7,10 +7,17 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.full_xla
 ROOT = Path(__file__).parents[2]
+# Most examples train a network. `make test` runs these, and `make fuzz` all.
+SAMPLE = ("deepxde_beam", "flax_both_ways", "poisson", "stack_double_grad")
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=() if path.stem in SAMPLE else pytest.mark.sweep)
+    for path in sorted((ROOT / "examples").glob("*.py"))
+]
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("example", EXAMPLES)
 def test_short_form_meets_its_target(example, tmp_path):
     run = subprocess.run(
         [sys.executable, example, "--quick"],

@@ -40,13 +40,16 @@ def passes_at_any_size(monkeypatch):
             monkeypatch.setattr(module, name, size)
 
 
+@pytest.mark.full_xla
 @pytest.mark.parametrize("kind", SAMPLE)
-def test_random_programs_agree(kind, request, monkeypatch):
+def test_random_programs_agree(kind, sweeping, request, monkeypatch):
     # On a busy machine only a runaway is surely slow.
     monkeypatch.setattr("tests.fuzzing.planning_time.LEAST_SECONDS", 0.5)
+    count = SAMPLE[kind]
     if kind == "nested":
         request.getfixturevalue("passes_at_any_size")
-    outcomes = [judge(seed, xla_share=0.06, jax_share=0.06) for seed in seeds(kind, SAMPLE[kind])]
+        count = count if sweeping else count // 2
+    outcomes = [judge(seed, xla_share=0.06, jax_share=0.06) for seed in seeds(kind, count)]
     failures = [f"seed {outcome.seed}, {outcome.details}" for outcome in outcomes if outcome.verdict == FAILED]
     assert not failures, "\n".join(failures)
     assert sum(outcome.verdict == UNJUDGED for outcome in outcomes) <= 0.1 * len(outcomes)
@@ -63,8 +66,8 @@ def test_each_pass_acts_on_some_program(name, passes_at_any_size):
     assert any(text(source) != text(source, **{name: True}) for source in map(draw, seeds("rows", 20)))
 
 
-def test_every_operator_can_be_drawn():
-    assert not [name for name in operators.BY_NAME if not operators.uses(name)]
+def test_every_operator_can_be_drawn(some):
+    assert not [name for name in some(operators.BY_NAME, 30) if not operators.uses(name)]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +75,7 @@ def test_every_operator_can_be_drawn():
     [(elementwise.neg, "wrong number"), (lambda y: elementwise.div(y, elementwise.sub(y, y)), "not finite")],
 )
 def test_a_faulty_pass_is_reported(wrong, symptom, monkeypatch):
-    faulty = lambda program, _: Program(program.inputs, map(wrong, program.outputs))
+    faulty = lambda program, target: Program(program.inputs, map(wrong, program.outputs))
     monkeypatch.setattr("autodiff.runtime.stages.optimize", faulty)
     failed = [outcome for outcome in map(judge, seeds("nested", 5)) if outcome.symptom == symptom]
     assert len(failed) >= 3

@@ -9,7 +9,7 @@ import autodiff.numpy as xp
 
 rng = np.random.default_rng(0)
 uniform = lambda *shape: rng.uniform(-1, 1, shape).astype(np.float32)
-pytestmark = pytest.mark.usefixtures("float32")
+pytestmark = [pytest.mark.full_xla, pytest.mark.usefixtures("float32")]
 
 
 @pytest.mark.parametrize("jit", [ad.jit, jax.jit])

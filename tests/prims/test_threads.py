@@ -12,6 +12,7 @@ import autodiff as ad
 import autodiff.numpy as xp
 from prims.runtime import threads
 
+pytestmark = pytest.mark.full_xla
 rng = np.random.default_rng(0)
 WEIGHTS, POINTS = [rng.normal(size=shape) / 4 for shape in [(2, 32), (32, 32), (32,)]], rng.normal(size=(4099, 2))
 

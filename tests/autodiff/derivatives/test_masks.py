@@ -1,5 +1,7 @@
 """What `where` discards reaches no derivative, whatever lies between. The oracle is JAX on harmless data."""
 
+from functools import cache, partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -115,19 +117,23 @@ def two_orders(E, f):
     return lambda w, x: (E.grad(f)(w, x), E.grad(penalty)(w, x))
 
 
+@cache
+def on_harmless_data(program):
+    return jax.jit(two_orders(jax, lambda w, x: program(jax, w, x)))(W, DATA)
+
+
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_padding_reaches_no_derivative(program):
-    expected = jax.jit(two_orders(jax, lambda w, x: program(jax, w, x)))(W, DATA)
     for planner in (True, False):
         with ad.options(planner=planner):
             staged = ad.make_program(two_orders(ad, lambda w, x: program(ad, w, x)))(W, PADDED)
-        assert_same(staged.interpret(W, PADDED), expected)
+        assert_same(staged.interpret(W, PADDED), on_harmless_data(program))
 
 
 @pytest.mark.parametrize("program", [layers, rows_through_a_scan, checkpointed, backward_rule])
 def test_masks_hold_when_jax_differentiates_us(program):
     ours = jax.jit(two_orders(jax, ad.jit(lambda w, x: program(ad, w, x))))
-    assert_same(ours(W, PADDED), jax.jit(two_orders(jax, lambda w, x: program(jax, w, x)))(W, DATA))
+    assert_same(ours(W, PADDED), on_harmless_data(program))
 
 
 def test_masks_hold_under_jax_vmap_and_through_an_import():
@@ -147,7 +153,8 @@ def test_a_padding_edge_of_length_zero_before_a_layer():
         return E.numpy.sum(E.grad(energy)(r) ** 2)
 
     i, j = np.array([0, 1, 3]), np.array([1, 2, 3])
-    assert_same(ad.grad(loss, 3)(ad, i, j, W, DATA), jax.grad(loss, 3)(jax, i[:2], j[:2], W, DATA))
+    expected = jax.jit(jax.grad(partial(loss, jax, i[:2], j[:2])))(W, DATA)
+    assert_same(ad.grad(loss, 3)(ad, i, j, W, DATA), expected)
 
 
 def test_padded_columns_under_a_mask_that_varies_with_the_rows():
@@ -157,7 +164,7 @@ def test_padded_columns_under_a_mask_that_varies_with_the_rows():
         return E.numpy.sum(E.numpy.where(kept & ~dropped, E.numpy.sin(queries @ keys.T), 0))
 
     ours = lambda kept: interpreted(two_orders(ad, lambda q, k: loss(ad, kept, q, k)), queries, PADDED)
-    assert_same(ours(KEPT), two_orders(jax, lambda q, k: loss(jax, KEPT, q, k))(queries, DATA))
+    assert_same(ours(KEPT), jax.jit(two_orders(jax, partial(loss, jax, KEPT)))(queries, DATA))
     linear = ad.grad(lambda q: xp.sum(xp.where(~dropped & (np.arange(5) < 4), q @ PADDED.T, 0)))(queries)
     assert np.array_equal(np.isnan(linear).all(axis=1), ~dropped[:, 1])
 

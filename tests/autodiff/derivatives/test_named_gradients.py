@@ -39,10 +39,11 @@ def test_reverse_over_reverse(name):
     assert f"= {name}_grad[" in str(planned)
     assert f"= {double}" in str(planned)
     assert set(re.findall(r" = (\w+)", str(primitive))) <= PRIMITIVES.keys()
-    expected = penalty_gradient(jax, name)(X)
+    expected = jax.jit(penalty_gradient(jax, name))(X)
     for program in (traced, planned, primitive):
         np.testing.assert_allclose(program.interpret(X), expected, rtol=1e-12)
-        np.testing.assert_allclose(jax.extend.core.jaxpr_as_fun(program.to_jaxpr())(X)[0], expected, rtol=1e-12)
+        lowered = jax.jit(jax.extend.core.jaxpr_as_fun(program.to_jaxpr()))
+        np.testing.assert_allclose(lowered(X)[0], expected, rtol=1e-12)
 
 
 def test_a_missing_cotangent_is_no_operand():

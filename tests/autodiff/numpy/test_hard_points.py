@@ -28,13 +28,16 @@ def by_vjp(f, v):
     return lambda x: xp.sum(ad.vjp(f, x)[1](1.0)[0] * v)
 
 
-def assert_derivatives(f, x, v, expected):
+ROUTES = (by_grad, by_jvp, by_vjp)
+
+
+def assert_derivatives(f, x, v, expected, routes=ROUTES):
     """Each route gives the expected derivatives from order 0 up, and XLA's rewrites do not spoil the last."""
     x, v = np.array(x), np.array(v)
 
     def all_routes(x):
         rows = []
-        for route in (by_grad, by_jvp, by_vjp):
+        for route in routes:
             nested = [f]
             for _ in expected[1:]:
                 nested.append(route(nested[-1], v))
@@ -42,7 +45,7 @@ def assert_derivatives(f, x, v, expected):
         return rows
 
     planned = ad.make_program(all_routes, "planned")(x)
-    np.testing.assert_allclose(planned.interpret(x), [expected] * 3, rtol=1e-11, atol=0)
+    np.testing.assert_allclose(planned.interpret(x), [expected] * len(routes), rtol=1e-11, atol=0)
     highest = reduce(by_grad, [v] * (len(expected) - 1), f)
     np.testing.assert_allclose(ad.jit(highest)(x), expected[-1], rtol=1e-11, atol=0)
 
@@ -115,9 +118,9 @@ OVERFLOWS = [
 
 
 @pytest.mark.parametrize(("f", "x", "v"), TAILS + LOG_DOMAIN + SINGULARITIES + OVERFLOWS)
-def test_relative_accuracy(f, x, v):
+def test_relative_accuracy(f, x, v, some):
     expected = derivatives(lambda x: f(exact, x), x, v, 3, digits=120)
-    assert_derivatives(lambda x: f(xp, x), x, v, expected)
+    assert_derivatives(lambda x: f(xp, x), x, v, expected, some(ROUTES))
 
 
 @pytest.mark.parametrize(
@@ -144,8 +147,8 @@ def test_relative_accuracy(f, x, v):
         (lambda x: xp.softmax(xp.sqrt(x * WEIGHTS), where=WEIGHTS > 2)[2], 3.0, [1, 0, 0]),
     ],
 )
-def test_exact_values(f, x, expected):
-    assert_derivatives(f, x, 1.0, expected)
+def test_exact_values(f, x, expected, some):
+    assert_derivatives(f, x, 1.0, expected, some(ROUTES, 2))
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e-60, 1e60, 1e200])
@@ -172,6 +175,7 @@ def test_single_precision_stays_single_and_accurate(name, float32):
     np.testing.assert_allclose(got, derivatives(lambda x: SMOOTH[name](*x[:arity]), x.tolist(), TWO, 3), rtol=3e-5)
 
 
+@pytest.mark.full_xla
 def test_compiled_quotients_are_not_regrouped():
     assert ad.jit(lambda a, b, c: (a / b / c, a / (b / c)))(*np.full(3, 2.0**-700)) == (2.0**700, 2.0**-700)
 
@@ -181,6 +185,7 @@ def test_the_origin_has_no_derivative(f):
     assert np.isnan(ad.grad(lambda x: f(*x))(np.zeros(2))).all()
 
 
+@pytest.mark.full_xla
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-12), (np.float32, 3e-5)])
 def test_compiled_values_match_numpy_at_the_extremes(dtype, rtol):
     huge = float(np.finfo(dtype).max) / 4
@@ -200,6 +205,7 @@ def test_compiled_values_match_numpy_at_the_extremes(dtype, rtol):
             np.testing.assert_allclose(got, expected, rtol=rtol, atol=np.finfo(dtype).tiny, err_msg=name)
 
 
+@pytest.mark.full_xla
 def test_compiled_results_are_exact_where_numpy_s_are():
     k = np.arange(1.0, 23)
     np.testing.assert_array_equal(xp.log2(2**k), k)

@@ -39,10 +39,10 @@ def nested(f, v, order, route):
     return f
 
 
-def assert_derivatives(f, x, v, expected, routes=ROUTES, rtol=1e-9):
-    """`expected[k]` is the k-th derivative of t -> f(x + t v)."""
+def assert_derivatives(f, x, v, expected, routes=ROUTES, rtol=1e-9, some=iter):
+    """`expected[k]` is the k-th derivative of t -> f(x + t v). Each order is taken in `some` of the ways."""
     for order, value in enumerate(expected):
-        for route, planner in itertools.product(routes, (True, False) if order > 1 else (True,)):
+        for route, planner in some(itertools.product(routes, (True, False) if order > 1 else (True,))):
             with ad.options(planner=planner):
                 got = interpreted(nested(f, v, order, route), x)
             np.testing.assert_allclose(got, float(value), rtol=rtol, err_msg=f"order {order}, {route.__name__}")
@@ -55,21 +55,24 @@ def precise_derivatives(f, x, v, order):
 
 
 def exact_det(rows):
-    result = Fraction(1)
+    """Of integers, by Bareiss's elimination, in which every division is exact."""
+    sign = pivot = 1
     while rows:
         at = next((at for at, row in enumerate(rows) if row[0]), None)
         if at is None:
             return 0
-        top = rows.pop(at)
-        result *= (-1) ** at * top[0]
-        rows = [[entry - row[0] / top[0] * above for entry, above in zip(row[1:], top[1:])] for row in rows]
-    return result
+        first, *top = rows.pop(at)
+        rows = [[(first * entry - row[0] * above) // pivot for entry, above in zip(row[1:], top)] for row in rows]
+        sign, pivot = sign * (-1) ** at, first
+    return sign * pivot
 
 
 def exact_det_derivatives(x, v, order):
     """det(x + t v) is a polynomial of degree n, so Newton's interpolation at 0..n gives it exactly."""
-    x, v = (np.vectorize(Fraction, [object])(a) for a in (x, v))
-    differences = [exact_det((x + t * v).tolist()) for t in range(len(x) + 1)]
+    both = np.vectorize(Fraction, [object])(np.stack([x, v]))
+    scale = math.lcm(*[entry.denominator for entry in both.flat])
+    x, v = np.vectorize(int, [object])(both * scale)
+    differences = [Fraction(exact_det((x + t * v).tolist()), scale ** len(x)) for t in range(len(x) + 1)]
     total, basis = np.zeros(order + 1, object), np.array([Fraction(1)] + [Fraction(0)] * order)
     for k in range(len(x) + 1):
         total += differences[0] * basis
@@ -162,21 +165,24 @@ def precise_norm(p):
 
 
 @pytest.mark.parametrize(("p", "order"), [(2, 4), (4, 5), (6, 3), (3, 2), (5, 4), (2.5, 2), (1.5, 1)])
-def test_p_norms_at_a_zero_entry(p, order):
+def test_p_norms_at_a_zero_entry(p, order, some):
     x, v = np.array([0.0, 1.0, -2.0]), np.array([1.0, -2.0, 0.5])
     expected = precise_derivatives(precise_norm(p), x, v, order)
-    assert_derivatives(lambda x: linalg.norm(x, p), x, v, expected, ROUTES[:2])
+    assert_derivatives(lambda x: linalg.norm(x, p), x, v, expected, ROUTES[:2], some=some)
 
 
 @pytest.mark.parametrize("p", [2, 3, 40, -2])
 @pytest.mark.parametrize("scale", [1e-300, 1e-160, 1e160, 1e300])
-def test_norms_of_huge_and_tiny_vectors(p, scale):
+def test_norms_of_huge_and_tiny_vectors(p, scale, some):
     x, v = np.array([3.0, -4.0, 3.5]), np.array([1.0, -2.0, 0.5])
     unit = precise_derivatives(precise_norm(p), x, v, 2)
-    assert_derivatives(lambda x: linalg.norm(x, p), scale * x, v, [unit[0] * scale, unit[1], unit[2] / scale])
+    assert_derivatives(
+        lambda x: linalg.norm(x, p), scale * x, v, [unit[0] * scale, unit[1], unit[2] / scale], some=some
+    )
     assert_derivatives(lambda x: linalg.norm(scale * x, p), x, v, scale * np.array(unit), [by_jvp])
 
 
+@pytest.mark.full_xla
 def test_the_compiled_norm_has_the_whole_range(float32):
     scales = np.float32([0, 1e-37, 1e-20, 1e-13, 1, 1e19, 6e37, np.inf, np.nan])
     for p, length in ((2, 5), (3, 91 ** (1 / 3))):
@@ -246,11 +252,11 @@ def test_pinv_at_repeated_and_at_truncated_singular_values():
     [np.zeros((2, 2)), [[0, 300], [-300, 0]], [[-1e9, 1], [0, -1]], [[1, 1e10], [0, -1]], [[-200, 9], [3, -150]]],
     ids=["zero", "rotation", "stiff", "far from normal", "decayed"],
 )
-def test_expm_at_any_norm(x):
+def test_expm_at_any_norm(x, some):
     x = np.array(x, float)
     v = uniform(2, 2) * np.where(x[0, 1] > 1e9, np.triu(np.ones((2, 2))), 1)
     expected = precise_derivatives(lambda a: sum(mpmath.expm(a)), x, v, 2)
-    assert_derivatives(lambda a: xp.sum(linalg.expm(a)), x, v, expected, ROUTES[:2])
+    assert_derivatives(lambda a: xp.sum(linalg.expm(a)), x, v, expected, ROUTES[:2], some=some)
 
 
 def test_expm_scales_each_matrix_of_a_batch_by_itself():

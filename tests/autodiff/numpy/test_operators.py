@@ -3,6 +3,8 @@
 import inspect
 import re
 import warnings
+from dataclasses import replace
+from functools import cache
 
 import jax
 import numpy as np
@@ -11,19 +13,44 @@ from hypothesis import example, given, settings
 
 import autodiff as ad
 import autodiff.numpy as xp
+from prims.ir import interpreter
 from tests.records import RECORDS
 from tests.support.comparing import assert_same, interpreted
+from tests.support.counting import planned
 
 ORDER = 4
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 
 
-def for_calls(record, check, count=None):
+@cache
+def sampled_calls(name):
+    """A few seeded calls, the one with the most entries first."""
+    calls, record = [], next(record for record in RECORDS if record.name == name)
+    settings(max_examples=5)(given(record.calls)(lambda call: calls.append(call)))()
+    return sorted(calls, key=lambda call: -sum(x.size for x in call.arrays))
+
+
+def for_a_sample(record, check, count, sampled):
+    for call in [*record.edges, *sampled_calls(record.name)[:sampled]]:
+        try:
+            check(call)
+        except Exception as error:
+            error.add_note(f"in {call}")
+            raise
+
+
+def for_a_sweep(record, check, count, sampled):
     test = given(record.calls)(lambda call: check(call))
     for edge in record.edges:
         test = example(edge)(test)
     scale = settings().max_examples / settings.get_profile("quick").max_examples
-    (settings(max_examples=int(count * scale))(test) if count else test)()
+    settings(max_examples=int(count * scale))(test)()
+
+
+@pytest.fixture
+def for_calls(sweeping):
+    """Checks a record's edges, and `count` drawn calls in a sweep or `sampled` ones otherwise."""
+    return for_a_sweep if sweeping else for_a_sample
 
 
 def test_every_operator_has_a_record():
@@ -39,7 +66,7 @@ def test_every_operator_has_a_record():
 
 
 @each_record
-def test_values_match_the_reference(record):
+def test_values_match_the_reference(record, for_calls):
     def check(call):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -47,23 +74,24 @@ def test_values_match_the_reference(record):
         for stage in ("primitive", "optimized"):
             assert_same(interpreted(call.of_arrays(record.operator), *call.arrays, stage=stage), expected)
 
-    for_calls(record, check, 15)
+    for_calls(record, check, count=15, sampled=3)
 
 
 @each_record
-def test_xla_matches_the_interpreter(record):
+def test_xla_matches_the_interpreter(record, for_calls, some):
     def check(call):
         got = record.operator(*call.args, **call.kwargs)
         assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(got))
         assert_same(got, interpreted(call.of_arrays(record.operator), *call.arrays))
 
-    for_calls(record, check, 3)
+    # Each call is a compilation, and most records have several 0-D and empty ones.
+    bare = [call for call in record.edges if all(x.size <= 1 for x in call.arrays)]
+    others = [call for call in record.edges if any(x.size > 1 for x in call.arrays)]
+    for_calls(replace(record, edges=some(bare) + others), check, count=3, sampled=1)
 
 
 @each_record
-def test_type_rules_match_the_kernels(record, monkeypatch):
-    from prims.ir import interpreter
-
+def test_type_rules_match_the_kernels(record, for_calls):
     def run_and_compare(node, operands):
         results = interpreter.run_equation(node, operands)
         assert [(np.shape(result), result.dtype) for result in results] == list(node.types), node
@@ -75,11 +103,11 @@ def test_type_rules_match_the_kernels(record, monkeypatch):
         avals = program.to_jaxpr().out_avals
         assert [(aval.shape, aval.dtype) for aval in avals] == list(program._ir.output_types)
 
-    for_calls(record, check, 4)
+    for_calls(record, check, count=4, sampled=1)
 
 
 @each_record
-def test_vmap_matches_a_loop(record):
+def test_vmap_matches_a_loop(record, for_calls):
     def check(call):
         function, arrays = call.of_arrays(record.operator), call.arrays
         others = [x * 0.99 if x.dtype.kind == "f" else np.flip(x, 0) if x.ndim else x for x in arrays]
@@ -90,21 +118,30 @@ def test_vmap_matches_a_loop(record):
             rows = [interpreted(function, *map(np.asarray, row)) for row in (arrays, second)]
             assert_same(interpreted(ad.vmap(function, axes), *both), jax.tree.map(lambda *row: np.stack(row), *rows))
 
-    for_calls(record, check, 5)
+    for_calls(record, check, count=5, sampled=1)
+
+
+def order_in_a_sample(record, call):
+    """An operator of many equations takes seconds at the highest order."""
+    if any(call is edge for edge in record.edges):
+        return 2
+    is_long = len(planned(call.of_arrays(record.operator), *call.arrays).nodes) > 10
+    return ORDER - 1 if is_long or record.name.startswith("linalg.") else ORDER
 
 
 @each_record
-def test_derivatives_in_both_modes(record):
-    """Order k is held to a numerical derivative of order k - 1, and order 0 to the reference."""
+def test_derivatives_in_both_modes(record, for_calls, sweeping):
+    """Order k is held to a numerical derivative of order k - 1. Order 0 is held to the reference."""
 
     def check(call):
         function = call.of_arrays(record.operator)
         outputs = [y for y in jax.tree.leaves(interpreted(function, *call.arrays)) if y.dtype.kind == "f"]
         if outputs and all(np.isfinite(y).all() for y in outputs) and any(x.dtype.kind == "f" for x in call.arrays):
             modes = ("forward", "reverse")
-            ad.testing.check_grads(function, call.arrays, ORDER, modes=modes, laws=False, rtol=1e-10, probes=1)
+            order = ORDER if sweeping else order_in_a_sample(record, call)
+            ad.testing.check_grads(function, call.arrays, order, modes=modes, laws=False, rtol=1e-10, probes=1)
 
-    for_calls(record, check, 3)
+    for_calls(record, check, count=3, sampled=1)
 
 
 def test_every_record_has_edges_and_errors_or_a_reason():

@@ -115,8 +115,8 @@ class Maker:
 
 
 @pytest.mark.parametrize("seeds", np.array_split(np.arange(PROGRAMS), 6), ids=lambda seeds: f"from {seeds[0]}")
-def test_planned_equals_plain(seeds):
-    for seed in seeds.tolist():
+def test_planned_equals_plain(seeds, some):
+    for seed in some(seeds.tolist(), 8):
         maker = Maker(seed)
         f, x, y = maker.function(1 + seed % 3), maker.array(), maker.array()
         plain = interpreted(f, x, y, planner=False)
@@ -126,9 +126,9 @@ def test_planned_equals_plain(seeds):
 
 
 @pytest.mark.parametrize("first", [1000, 1030])
-def test_reversing_a_plan_equals_plain(first):
+def test_reversing_a_plan_equals_plain(first, some):
     """A plan that is to be reversed takes shortcuts of its own."""
-    for seed in range(first, first + 30):
+    for seed in some(range(first, first + 30), 10):
         maker = Maker(seed)
         f, x, y = maker.function(1 + seed % 2), maker.array(), maker.array()
         pulled = lambda x, y, f=f: xp.stack(ad.vjp(f, x, y)[1](y))

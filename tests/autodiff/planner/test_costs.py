@@ -187,15 +187,15 @@ def test_separate_arguments_cost_the_same(name):
         assert values_per_layer(of_columns, dimension) == expected
 
 
-@pytest.mark.parametrize("network", [gated, normalised])
 @pytest.mark.parametrize("name", EQUATIONS)
-def test_the_architecture_does_not_matter(name, network):
+def test_the_architecture_does_not_matter(name, some):
     residual, dimension, expected = EQUATIONS[name]
-    f = partial(residual, by_sums, lambda x: network(x)[..., 0])
-    assert values_per_layer(f, dimension) == expected
-    xs = weights(3, dimension)
-    one_row = partial(residual, by_jvp, lambda x: network(x)[0])
-    np.testing.assert_allclose(interpreted(f, xs)[1], interpreted(one_row, xs[1], planner=False), rtol=1e-9)
+    for network in some([gated, normalised]):
+        f = partial(residual, by_sums, lambda x, network=network: network(x)[..., 0])
+        assert values_per_layer(f, dimension) == expected, network.__name__
+        xs = weights(3, dimension)
+        one_row = partial(residual, by_jvp, lambda x, network=network: network(x)[0])
+        np.testing.assert_allclose(interpreted(f, xs)[1], interpreted(one_row, xs[1], planner=False), rtol=1e-9)
 
 
 def along_each(u, x):

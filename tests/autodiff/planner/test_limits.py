@@ -1,4 +1,4 @@
-"""Runaway programs are refused early, at the default limits and under a memory cap, and the error names a way out."""
+"""Runaway programs are refused early and under a memory cap, and the error names a way out."""
 
 import re
 import resource
@@ -11,6 +11,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
+from prims.ir.options import current_options
 
 MEMORY_CAP = 3 * 2**30
 rng = np.random.default_rng(0)
@@ -26,10 +27,14 @@ def network(inputs):
     return lambda x: xp.sum(reduce(lambda x, w: xp.tanh(x @ w), weights, x))
 
 
-def chain(x, steps=2000):
+def chain(x, steps):
     for _ in range(steps):
         x = x + 0.001 * xp.sin(x)
     return x
+
+
+def long_chain(x):
+    return chain(x, current_options().max_equations // 1000)
 
 
 def endless(x):
@@ -60,7 +65,7 @@ RUNAWAYS = {
     "calls that double": (lambda: nest(twice, xp.sin, 40)(1.0), "max_operations"),
     "too deep a nest": (lambda: nest(ad.grad, xp.sin, 100)(1.0), "max_order"),
     "a high order without the planner": (without_the_planner, "Leave the planner on.*max_equations"),
-    "a high order of a long chain": (lambda: nest(ad.grad, chain, 40)(1.0), "order 40.*ad.scan.*max_equations"),
+    "a high order of a long chain": (lambda: nest(ad.grad, long_chain, 40)(1.0), "order 40.*ad.scan.*max_equations"),
     "a high mixed order": (lambda: ad.derivative(network(2), *[0, 1] * 30)(ones(2)), "order 60.*max_equations"),
     "many directions": (
         lambda: nest(along_a_new_direction, network(20), 13)(ones(20)),
@@ -87,8 +92,10 @@ RUNAWAYS = {
 }
 
 
-def test_runaways_are_refused_under_a_memory_cap():
-    result = subprocess.run([sys.executable, __file__], capture_output=True, text=True, timeout=600, check=False)
+def test_runaways_are_refused_under_a_memory_cap(sweeping):
+    """The sweep is at the default limits, and the sample at a tenth of them."""
+    command = [sys.executable, __file__, "1" if sweeping else "10"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
     assert result.stdout.splitlines() == list(RUNAWAYS), result.stderr
 
 
@@ -114,8 +121,11 @@ def test_linear_equations_do_not_count_towards_a_high_order():
 if __name__ == "__main__":
     xp.sin(1.0)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    divisor = int(sys.argv[1])
+    limits = {name: getattr(current_options(), name) // divisor for name in ("max_operations", "max_equations")}
     for name, (call, pattern) in RUNAWAYS.items():
         try:
-            call()
+            with ad.options(**limits):
+                call()
         except ad.LimitError as error:
             print(name if re.search(pattern, str(error)) else error, flush=True)

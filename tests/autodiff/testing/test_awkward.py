@@ -67,8 +67,8 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("name", AWKWARD)
-def test_a_correct_function_passes(name):
-    check_grads(*AWKWARD[name])
+def test_a_correct_function_passes(name, some):
+    check_grads(*AWKWARD[name], modes=some(["forward", "reverse", "mixed"]))
 
 
 UNJUDGEABLE = {

@@ -168,14 +168,17 @@ def test_an_interrupted_trace_leaves_the_next_call_sound(interruption):
 
 
 @pytest.mark.parametrize("planner", [True, False])
-def test_a_long_chain_needs_no_deep_recursion(planner):
+def test_a_long_chain_needs_no_deep_recursion(planner, sweeping):
+    # A step is three equations deep, so even the sample is deeper than Python's stack.
+    steps = 1500 if sweeping else 400
+
     def chain(x):
-        for _ in range(1500):
+        for _ in range(steps):
             x = x + 0.001 * xp.sin(x)
         return x
 
     x, slope, curvature = 0.4, 1.0, 0.0
-    for _ in range(1500):
+    for _ in range(steps):
         growth = 1 + 0.001 * np.cos(x)
         x, slope, curvature = x + 0.001 * np.sin(x), slope * growth, curvature * growth - 0.001 * np.sin(x) * slope**2
     with ad.options(planner=planner):

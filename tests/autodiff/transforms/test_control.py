@@ -1,5 +1,6 @@
 """Control flow, against the same loops and branches written in Python."""
 
+from functools import cache
 from types import SimpleNamespace
 
 import jax
@@ -81,10 +82,14 @@ NESTS = {
 CASES = [(f, name) for f in REVERSIBLE for name in NESTS] + [(until, name) for name in list(NESTS)[:3]]
 
 
+@cache
+def when_unrolled(function, nest):
+    return interpreted(NESTS[nest](lambda x: function(UNROLLED, x)), X, planner=False)
+
+
 @pytest.mark.parametrize(("function", "nest"), CASES)
 def test_agrees_with_python_control_flow(function, nest, either_plan):
-    rolled, unrolled = (NESTS[nest](lambda x, m=m: function(m, x)) for m in (ad, UNROLLED))
-    expected = interpreted(unrolled, X)
+    rolled, expected = NESTS[nest](lambda x: function(ad, x)), when_unrolled(function, nest)
     assert_same(interpreted(rolled, X), expected)
     staged = ad.make_program(rolled, "primitive")(X)
     tidy = tidy_loops(staged._ir)
@@ -179,6 +184,7 @@ def test_a_while_that_no_derivative_enters_is_no_obstacle(either_plan):
     assert interpreted(lambda x: ad.vjp(f, x)[1](1.0), 3.0) == (24.0,)
 
 
+@pytest.mark.full_xla
 def test_checkpoint_computes_again():
     def count(wrap):
         f = lambda x: (lambda y, back: (y, back(y)))(*ad.vjp(wrap(lambda v: xp.sin(xp.exp(v @ v) @ v)), x))

@@ -78,7 +78,8 @@ def assert_trees_close(got, expected):
 
 @pytest.mark.parametrize("name", USES)
 def test_matches_jax(name):
-    expected = USES[name](jax)
+    # Operator by operator, JAX would compile dozens of programs.
+    expected = USES[name](jax) if name == "python control flow" else jax.jit(lambda: USES[name](jax))()
     for planner in (True, False):
         with ad.options(planner=planner):
             assert_trees_close(USES[name](ad), expected)
@@ -86,11 +87,11 @@ def test_matches_jax(name):
 
 def test_higher_order_helpers_match_jax():
     ours, theirs = (lambda x, E=E: model(E, PARAMS, x) for E in (ad, jax))
-    hessians = jax.hessian(theirs)(X)
+    hessians = np.asarray(jax.jit(jax.hessian(theirs))(X))
     assert_trees_close(ad.laplacian(ours)(X), np.trace(hessians, axis1=1, axis2=2))
     assert_trees_close(ad.hessian_diagonal(ours)(X), np.diagonal(hessians, axis1=1, axis2=2))
     assert_trees_close(ad.hvp(lambda x: ours(x)[1], X, V), hessians[1] @ V)
-    assert_trees_close(ad.derivative(ours, 0, 0, -1)(X), jax.jacfwd(jax.hessian(theirs))(X)[:, 0, 0, 2])
+    assert_trees_close(ad.derivative(ours, 0, 0, -1)(X), jax.jit(jax.jacfwd(jax.hessian(theirs)))(X)[:, 0, 0, 2])
     assert_trees_close(ad.taylor(ours, X, V, 2), [theirs(X), jax.jacfwd(theirs)(X) @ V, hessians @ V @ V])
 
 

@@ -5,6 +5,7 @@ from scipy import special
 import autodiff as ad
 import autodiff.numpy as xp
 
+pytestmark = pytest.mark.full_xla
 rng = np.random.default_rng(0)
 X = rng.normal(size=(5, 6, 8))
 

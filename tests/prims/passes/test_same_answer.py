@@ -10,7 +10,7 @@ from prims.ir import interpreter
 from prims.passes import tile_choice
 from prims.primitives import elementwise
 
-pytestmark = pytest.mark.usefixtures("float32")
+pytestmark = [pytest.mark.full_xla, pytest.mark.usefixtures("float32")]
 rng = np.random.default_rng(0)
 
 

@@ -49,18 +49,19 @@ def loops_in(program):
     return [node for node in program._ir.walk() if node.op.name == "scan"]
 
 
-@pytest.mark.parametrize(("rows", "threads"), [(256, 1), (251, 1), (256, 2), (251, 3)])
+@pytest.mark.parametrize("rows", [256, 251])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_tiling_keeps_the_result(name, rows, threads, monkeypatch):
+def test_tiling_keeps_the_result(name, rows, some, monkeypatch):
     monkeypatch.setattr(tile_choice, "_WORK_PER_LAUNCH", 1)
-    f, xs = PROGRAMS[name], rng.uniform(0.5, 1, (rows, 2))
-    with ad.options(memory_budget=2048, threads=threads):
-        program = ad.make_program(f)(PARAMS, xs)
-        compiled = ad.jit(f)(PARAMS, xs) if rows % 2 else program.interpret(PARAMS, xs)
-    assert loops_in(program)
-    assert has_threads(program._ir) == (threads > 1)
-    for got, expected in zip(*map(jax.tree.leaves, (compiled, interpreted(f, PARAMS, xs))), strict=True):
-        np.testing.assert_allclose(got, expected, rtol=1e-10, atol=1e-12 * np.abs(expected).max())
+    for threads in some([1, 2 + rows % 2]):
+        f, xs = PROGRAMS[name], rng.uniform(0.5, 1, (rows, 2))
+        with ad.options(memory_budget=2048, threads=threads):
+            program = ad.make_program(f)(PARAMS, xs)
+            compiled = ad.jit(f)(PARAMS, xs) if rows % 2 else program.interpret(PARAMS, xs)
+        assert loops_in(program)
+        assert has_threads(program._ir) == (threads > 1)
+        for got, expected in zip(*map(jax.tree.leaves, (compiled, interpreted(f, PARAMS, xs))), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-10, atol=1e-12 * np.abs(expected).max())
 
 
 def scratch(f, *args, **options):
