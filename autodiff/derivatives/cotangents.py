@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from autodiff.derivatives import masks
 from prims.ir.graph import Node
 from prims.primitives import build
+
+_clean: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
 
 
 class Cotangent(NamedTuple):
@@ -15,7 +18,16 @@ class Cotangent(NamedTuple):
     mask: Node | None = None
 
     def selected(self) -> Node:
-        return self.value if self.mask is None else build.keep_where(self.mask, self.value)
+        if self.mask is None or _clean.get(self.value) == self.mask.serial:
+            return self.value
+        return build.keep_where(self.mask, self.value)
+
+
+def already_selected(value: Node, mask: Node | None) -> Cotangent:
+    """A value that is zero outside its mask. Unless something else needs that mask, it is never computed."""
+    if mask is not None:
+        _clean[value] = mask.serial
+    return Cotangent(value, mask)
 
 
 Cotangents = Sequence[Cotangent | None]

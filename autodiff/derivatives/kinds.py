@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autodiff.derivatives import masks
-from autodiff.derivatives.cotangents import Cotangent, Cotangents, selected, unmasked
+from autodiff.derivatives.cotangents import Cotangent, Cotangents, already_selected, selected, unmasked
 from autodiff.derivatives.rule import Rule, Tangents
 from prims.ir.graph import Node
 from prims.ir.types import is_float
@@ -42,7 +42,7 @@ class Linear(Rule):
             return [count and masks.from_counts(count) for count in self.transpose(node, *counts)]
 
         found = masks.moved([g and g.mask for g in cotangents], transposed)
-        return [None if value is None else Cotangent(value, mask) for value, mask in zip(values, found)]
+        return [value and already_selected(value, mask) for value, mask in zip(values, found)]
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,25 @@
 """JAX's convolution and pooling."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from autodiff import numpy as xp
+from autodiff.derivatives import masks
+from autodiff.derivatives.kinds import Linear
+from autodiff.derivatives.rule import register_rule
 from autodiff.jax_import.arrays import pad
 from autodiff.jax_import.products import factors
 from autodiff.jax_import.translation import Site, translates, widened, zeros
+from autodiff.numpy.pooling import windows_along
 from autodiff.tracing.tensor import Tensor
+from prims.ir.axes import AxisMap
+from prims.ir.graph import Node
+from prims.ir.operators import composite
+from prims.ir.types import ArrayType, without
+from prims.primitives import build, elementwise
 from prims.primitives.constants import literal
 from prims.primitives.reduction import identity_of
 
@@ -52,8 +61,40 @@ def _convolve(
     return xp.transpose(y, np.argsort([result_axes[0], *result_axes[2:], result_axes[1]]).tolist())
 
 
-def _better(reducer: str, best: Tensor, other: Tensor) -> Any:
-    return xp.where((other > best if reducer == "max" else other < best) | (other != other), other, best)
+def _first_best(reducer: str, windows: Tensor, axis: int) -> Any:
+    """The extreme along an axis. As in JAX, the first of tied entries takes the derivative."""
+    held = elementwise.stop_gradient(windows._node)
+    best, *others = (Tensor(build.take_one(held, axis, at)) for at in range(windows.shape[axis]))
+    winner = xp.zeros(best.shape, np.int32)
+    for at, other in enumerate(others, 1):
+        wins = (other > best if reducer == "max" else other < best) | (other != other)
+        best, winner = xp.where(wins, other, best), xp.where(wins, at, winner)
+    return Tensor(_chosen(windows._node, winner._node, axis=axis))
+
+
+def _select_places(windows: Node, winner: Node, *, axis: int) -> Node:
+    chosen = build.take_one(windows, axis, 0)
+    for at in range(1, windows.shape[axis]):
+        wins = elementwise.eq(winner, build.full(winner.type, at))
+        chosen = elementwise.select(wins, build.take_one(windows, axis, at), chosen)
+    return chosen
+
+
+def _spread_over_places(node: Node, cotangent: Node) -> list[Node | None]:
+    shape, axis = node.inputs[0].shape, node.params["axis"]
+    winner, spread = (build.broadcast(x, shape, [axis]) for x in (node.inputs[1], cotangent))
+    wins = masks.incidental(elementwise.eq(winner, build.positions(shape, axis)))
+    return [build.keep_where(wins, spread), None]
+
+
+def _axes_of_choice(windows: ArrayType, _: ArrayType, *, axis: int) -> AxisMap:
+    kept = without(tuple(range(windows.ndim)), (axis,))
+    return AxisMap(((*kept[:axis], None, *kept[axis:]), kept), kept)
+
+
+# Entry `winner` of each window. Unlike a gather, it and its transpose fuse with the operators around them.
+_chosen = composite("choose_in_window", _select_places, axes=_axes_of_choice)
+register_rule(_chosen, Linear(_spread_over_places, moves=True))
 
 
 @translates("reduce_window_sum", "reduce_window_max", "reduce_window_min")
@@ -73,11 +114,14 @@ def _pool(
     amounts = [(*sides, step - 1) for sides, step in zip(padding, base_dilation)]
     if any(amount != _NO_PADDING for amount in amounts):
         x = pad(x, amounts, Tensor(literal(identity_of(reducer, x.dtype))))
-    x, combine = (widened(x), xp.add) if reducer == "sum" else (x, partial(_better, reducer))
-    layout = zip(site.result.shape, window_dimensions, window_strides, window_dilation)
-    # From the last axis on, so that as in JAX the first of tied entries takes the derivative.
-    for axis, (count, size, stride, gap) in reversed(list(enumerate(layout))):
-        # For each place in the window: what that place holds in every window.
-        places = [slice(place * gap, place * gap + (count - 1) * stride + 1, stride) for place in range(size)]
-        x = reduce(combine, [x[(slice(None),) * axis + (place,)] for place in places])
+    x = widened(x) if reducer == "sum" else x
+    # From the last axis on, so that the first of tied entries is the first in the whole window.
+    for axis, layout in reversed(list(enumerate(zip(window_dimensions, window_strides, window_dilation)))):
+        if layout[:2] != (1, 1):
+            windows = windows_along(x, axis, *layout)
+            x = (
+                reduce(xp.add, xp.unstack(windows, axis=axis + 1))
+                if reducer == "sum"
+                else _first_best(reducer, windows, axis + 1)
+            )
     return x

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.derivatives import gathering, slicing
+from autodiff.derivatives import gathering, masks, slicing
 from autodiff.numpy.arithmetic import add, maximum, minimum, multiply
 from autodiff.numpy.logic import where
 from autodiff.numpy.selection import Selection, coordinates, select, slice_params
@@ -52,7 +52,10 @@ class Places:
     def _where_valid(self, entries: Node, otherwise: Node) -> Node:
         assert self.valid is not None
         axes = [*range(self.batch), *range(self.axis, self.axis + self.valid.ndim - self.batch)]
-        return ew.select(build.broadcast_along(self.valid._node, self.shape, axes), entries, otherwise)
+        # The entries that are not read are no missing data, so the mask need not pass the products before them.
+        return ew.select(
+            masks.incidental(build.broadcast_along(self.valid._node, self.shape, axes)), entries, otherwise
+        )
 
     def read(self, mode: str | None, fill_value: ArrayLike | None) -> Node:
         entries = gathering.gather(self.x, self.index, axis=self.axis, batch=self.batch)

@@ -31,21 +31,22 @@ def _padded(x: Tensor, padding: Padding, fill: Any) -> Array:
     return pad(x, [*[(0, 0)] * (x.ndim - len(padding) - 1), *padding, (0, 0)], constant_values=fill)
 
 
-def _windows(x: Tensor, axis: int, size: int, stride: int) -> Array:
+def windows_along(x: Tensor, axis: int, size: int, stride: int, gap: int = 1) -> Array:
     """`axis` becomes two: the windows, and the places in each."""
-    count, leading = max((x.shape[axis] - size) // stride + 1, 0), (slice(None),) * axis
+    count, leading = max((x.shape[axis] - span(size, gap)) // stride + 1, 0), (slice(None),) * axis
     shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
     if not count:
         return zeros(shape, x.dtype)
-    if size == stride or count == 1:
+    if gap == 1 and (size == stride or count == 1):
         return x[(*leading, slice(count * size))].reshape(shape)
-    return stack([x[(*leading, slice(at, at + span(count, stride), stride))] for at in range(size)], axis + 1)
+    places = [slice(at, at + span(count, stride), stride) for at in range(0, size * gap, gap)]
+    return stack([x[(*leading, place)] for place in places], axis + 1)
 
 
 def _window_sums(x: Tensor, sizes: Ints, strides: Ints, padding: Padding) -> Array:
     x = _padded(x, padding, 0)
     for axis, (size, stride) in enumerate(zip(sizes, strides), x.ndim - len(sizes) - 1):
-        x = _windows(x, axis, size, stride).sum(axis + 1)
+        x = windows_along(x, axis, size, stride).sum(axis + 1)
     return x
 
 
@@ -77,5 +78,5 @@ def max_pool(x: ArrayLike, window: Sequence[int], stride: Steps = 1, padding: An
     first = x.ndim - len(sizes) - 1
     x = _padded(x, sides, identity_of("max", x.dtype))
     for at, (size, step) in enumerate(zip(sizes, strides)):
-        x = _windows(x, first + 2 * at, size, step)
+        x = windows_along(x, first + 2 * at, size, step)
     return largest(x, range(first + 1, x.ndim - 1, 2))

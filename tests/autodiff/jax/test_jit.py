@@ -116,3 +116,18 @@ def test_shardings_and_shard_map_on_two_devices():
         [sys.executable, script], capture_output=True, text=True, env=os.environ | {"JAX_PLATFORMS": "cpu"}
     )
     assert ran.stdout == "agrees\n", ran.stderr
+
+
+def test_a_first_order_step_spends_nothing_on_masks():
+    def loss(weights, images, labels):
+        pooled = jax.lax.reduce_window(
+            jax.nn.relu(images @ weights[0] + weights[2]), -jnp.inf, jax.lax.max, *[(1, 2, 1)] * 2, "VALID"
+        )
+        return jnp.take_along_axis(pooled.sum(1) @ weights[1], labels, 1).sum()
+
+    arguments = WEIGHTS, POINTS[:24].reshape(4, 6, 4), np.arange(4)[:, None]
+    program = ad.make_program(ad.grad(ad.from_jax(loss)), "primitive")(*arguments)
+    assert [node.op.name for node in program._ir.nodes if "reduce" in node.op.name and node.size > 4] == [
+        "reduce_sum"
+    ] * 2
+    assert_same(program.interpret(*arguments), jax.jit(jax.grad(loss))(*arguments))
