@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from autodiff.derivatives.masks import is_incidental
 from prims.ir.graph import Node, copy_equation, fold, interning, next_level, next_serial, placeholder, topological
 from prims.ir.options import LimitError, check_order, current_options
 from prims.ir.program import Program
@@ -54,7 +55,8 @@ class Trace:
         return node
 
     def close(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> tuple[Program, list[Node]]:
-        return close(inputs, outputs, lambda node: node.level >= self.level)
+        # As a bare operand, an incidental mask would pass for one that the user drew.
+        return close(inputs, outputs, lambda node: node.level >= self.level or is_incidental(node))
 
 
 class _State(threading.local):

@@ -127,7 +127,5 @@ def test_a_first_order_step_spends_nothing_on_masks():
 
     arguments = WEIGHTS, POINTS[:24].reshape(4, 6, 4), np.arange(4)[:, None]
     program = ad.make_program(ad.grad(ad.from_jax(loss)), "primitive")(*arguments)
-    assert [node.op.name for node in program._ir.nodes if "reduce" in node.op.name and node.size > 4] == [
-        "reduce_sum"
-    ] * 2
+    assert "reduce_max" not in str(program) and "abs" not in str(program)
     assert_same(program.interpret(*arguments), jax.jit(jax.grad(loss))(*arguments))
