@@ -83,10 +83,10 @@ def test_a_faulty_pass_is_reported(wrong, symptom, monkeypatch):
 
 
 def test_a_planner_that_never_ends_is_stopped(monkeypatch):
-    def endless(program, plan=planner.plan):
+    def endless(*args, plan=planner.plan):
         while current_options().planner:
             pass
-        return plan(program)
+        return plan(*args)
 
     monkeypatch.setattr(planner, "plan", endless)
     monkeypatch.setattr("tests.fuzzing.planning_time.LEAST_SECONDS", 0.002)

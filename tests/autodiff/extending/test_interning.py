@@ -31,7 +31,7 @@ def test_interning_calls_no_rule_and_plans_nothing(change, place, monkeypatch):
     f = with_backward_rule(lambda g: called.append("rule") or change(g))
     program = ad.make_program(PLACES[place](f), "traced")(X)._ir
     called.clear()
-    monkeypatch.setattr(planner, "plan", lambda program, plan=planner.plan: called.append("plan") or plan(program))
+    monkeypatch.setattr(planner, "plan", lambda *args, plan=planner.plan: called.append("plan") or plan(*args))
     with interning():
         first, second = (program.fold(program.inputs, copy_equation) for _ in range(2))
     assert not called
