@@ -145,7 +145,9 @@ class RuleByActivity(CustomRule):
         return next(filter(None, (rule.values(applied) for rule in self.asked.values())), None)
 
     def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
-        return (super() if self._is_backward else self.rule_for(tuple(active))).reaches(node, active)
+        if self._is_backward:
+            return super().reaches(node, active)
+        return self.rule_for(tuple(active)).reaches(node, active)
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         given = tuple(is_float(y.dtype) for y in node.types) if self._is_backward else ()
@@ -170,8 +172,10 @@ class _Answers:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Answers):
             return False
-        rules = self._rule, other._rule
-        spelled = lambda rule, pattern: Describer(unread_rules_alike=True).spelled(rule.rule_for(*pattern))
-        return rules[0].meaning == rules[1].meaning or all(
-            spelled(rules[0], pattern) == spelled(rules[1], pattern) for pattern in rules[0].asked | rules[1].asked
-        )
+        own, theirs = self._rule, other._rule
+        patterns = own.asked | theirs.asked
+        return own.meaning == theirs.meaning or all(_spelled(own, at) == _spelled(theirs, at) for at in patterns)
+
+
+def _spelled(rule: RuleByActivity, pattern: tuple[Flags, Flags]) -> Any:
+    return Describer(unread_rules_alike=True).spelled(rule.rule_for(*pattern))

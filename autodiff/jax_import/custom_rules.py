@@ -15,13 +15,14 @@ from autodiff.jax_import import effects, jaxprs, scopes
 from autodiff.jax_import.exact import on_tangents
 from autodiff.jax_import.familiar import counterpart
 from autodiff.jax_import.jaxprs import Body, body_of, type_of
-from autodiff.jax_import.on_demand import trace_closed
-from autodiff.jax_import.translation import Site, translates, zeros
+from autodiff.jax_import.on_demand import trace_closed, under_a_rule
+from autodiff.jax_import.translation import Site, may_be_active, translates, zeros
 from autodiff.numpy.declare import General, pointwise
 from autodiff.tracing.bodies import trace_body
 from autodiff.tracing.promotion import apply_pointwise, as_tensor
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import PICK
+from prims.ir.options import setting
 from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType, is_float
 from prims.primitives.constants import literal
@@ -59,13 +60,15 @@ def _guarded(site: Site, results: Tensors, closed_over: Tensors) -> Tensors:
 
 def _with_zeros(present: Iterable[Tensor], missing: Sequence[bool], variables: Sequence[Any]) -> list[Tensor]:
     """One tangent or cotangent for each variable."""
+
+    def filled(x: Tensor | None, type_: ArrayType) -> Tensor:
+        if not is_float(type_.dtype):
+            return zeros(_NOTHING)
+        # JAX lets a backward rule answer in another float dtype.
+        return zeros(type_) if x is None else x.astype(type_.dtype)
+
     found = uncompress(present, [not flag for flag in missing])
-    # JAX lets a backward rule answer in another float dtype.
-    filled = lambda x, type_: zeros(type_) if x is None else x.astype(type_.dtype)
-    types = map(type_of, variables)
-    return [
-        filled(x, type_) if is_float(type_.dtype) else zeros(_NOTHING) for x, type_ in zip(found, types, strict=True)
-    ]
+    return [filled(x, type_of(var)) for x, var in zip(found, variables, strict=True)]
 
 
 def _needing(tangent: Tensor, value: Tensor) -> Any:
@@ -107,12 +110,12 @@ class _Call:
         return [Tensor(literal(True))] if self.site.equation.effects else []
 
     def function(self, inputs: Tensors) -> list[Tensor]:
-        with on_tangents(False), effects.chain(self._tokens) as tokens:
+        with on_tangents(False), setting(under_a_rule, True), effects.chain(self._tokens) as tokens:
             return [*self.site.replay(self.body, inputs), *tokens]
 
     def rule(self, primals: Tensors, linear: Tensors, active: Flags, given: Flags) -> list[Tensor]:
         """The derivatives, and then the rule's values unless they are the function's."""
-        with on_tangents(True), scopes.within(self.scope), effects.chain() as tokens:
+        with on_tangents(True), setting(under_a_rule, False), scopes.within(self.scope), effects.chain() as tokens:
             apply = self._backward if self.backward else self._forward
             derivatives, values = apply(primals, linear, active[len(self.closed) :], given)
         restated = [*values, *self._tokens] if self.may_restate and not self._is_called_again(primals, values) else []
@@ -191,9 +194,9 @@ def _with_rule(site: Site, operands: Tensors, num_consts: int, symbolic_zeros: b
     late = symbolic_zeros and (sum(floats[num_consts:]) > 1 or (backward and sum(given) > 1))
     # A rule that is traced late can read only what its function does.
     call = _Call(site, operands[:num_consts], scopes.NONE if late and not num_consts else scopes.current(), backward)
-    signature = _signature(call, floats, given)
-    if not any(floats) or not any(given):
+    if under_a_rule.get() or not any(given) or not any(map(may_be_active, operands)):
         return site.replay(call.body, operands)
+    signature = _signature(call, floats, given)
     if late:
         results = _by_activity(call, signature, operands)
     else:

@@ -91,8 +91,10 @@ def append(call: Foreign, operands: Sequence[Tensor]) -> None:
 
 def after(tokens: Tokens, results: Sequence[Tensor]) -> list[Tensor]:
     """The same values, which cannot be had, nor their derivatives, without the effects of the chain."""
-    tie = lambda y: Tensor(_after(y._node, build.broadcast_to(tokens[0]._node, y.shape)))
-    return [tie(y) if tokens and not is_key(y.dtype) else y for y in results]
+    return [
+        Tensor(_after(y._node, build.broadcast_to(tokens[0]._node, y.shape))) if tokens and not is_key(y.dtype) else y
+        for y in results
+    ]
 
 
 def tied(compute: Callable[[], Sequence[Tensor]]) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Importing a rule of JAX's late: when a derivative asks for it, in the middle of planning."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 
 import jax
@@ -16,11 +17,14 @@ from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state
 from prims.ir.effort import unmetered
 from prims.ir.graph import Node
+from prims.ir.options import setting
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, is_key
 from prims.primitives.constants import literal
 
 OnTensors = Callable[[list[Tensor]], Sequence[Tensor]]
+# Set in the body of a function with a rule. No derivative enters that, so the rules in it are not imported.
+under_a_rule: ContextVar[bool] = ContextVar("under_a_rule", default=False)
 
 
 def trace_closed(line: str, types: Sequence[ArrayType], function: OnTensors) -> Program:
@@ -46,5 +50,5 @@ def trace_closed(line: str, types: Sequence[ArrayType], function: OnTensors) -> 
 
 def import_rule(line: str, fixed: Sequence[ArrayType], linear: Sequence[ArrayType], rule: OnTensors) -> Program:
     """The planned program of a rule. Any plan needs this work, so it counts against the budget of none."""
-    with transposing(False), unmetered():
+    with transposing(False), setting(under_a_rule, False), unmetered():
         return planner.plan(trace_closed(line, [*fixed, *linear], rule), len(linear))

@@ -102,6 +102,13 @@ def test_a_rule_that_cannot_be_transposed_serves_forward_mode(name):
     assert_trees_close(interpreted(lambda x: ad.jvp(ad.from_jax(f), (x,), (3 * x,)), x), jax.jvp(f, (x,), (3 * x,)))
 
 
+def test_a_rule_within_a_function_that_has_one_is_never_traced():
+    calls = []
+    outer = jax.custom_jvp(lambda x: with_tangent(lambda x, t: calls.append(x) or t)(x))
+    outer.defjvp(lambda primals, tangents: (jnp.sin(*primals), 2 * tangents[0]))
+    assert interpreted(ad.grad(ad.from_jax(outer)), 0.5) == 2 and not calls
+
+
 def test_a_nonlinear_rule_has_no_reverse_mode():
     with pytest.raises(TypeError, match="must be linear"):
         interpreted(ad.grad(ad.from_jax(FORWARD_ONLY["nonlinear"])), 0.5)
