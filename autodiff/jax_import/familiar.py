@@ -15,6 +15,7 @@ from jax.scipy import special
 from autodiff import numpy as xp
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.jaxprs import Equation, type_of
+from autodiff.numpy.logic import by_cases
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.mapping import vmap
 from prims.ir.graph import placeholder
@@ -30,6 +31,13 @@ _ACTIVATIONS = (
     *("softplus", "log_sigmoid", "silu", "mish"),
 )
 
+
+def _hypot(x: Tensor, y: Tensor) -> Any:
+    """At the origin it keeps the slopes of JAX's."""
+    origin = (x == 0) & (y == 0)
+    return by_cases(origin, xp.maximum(abs(x), abs(y)), xp.hypot(by_cases(origin, 1, x), y))
+
+
 # The name in a jaxpr: JAX's function, and ours.
 _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
     **{name: (getattr(jax.nn, name), getattr(xp, name)) for name in _ACTIVATIONS},
@@ -39,6 +47,8 @@ _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
     "_softmax": (jax.nn.softmax, xp.softmax),
     "_logsumexp_impl": (jax.nn.logsumexp, xp.logsumexp),
 }
+if jaxprs.HYPOT_SORTS_OPERANDS:
+    _COUNTERPARTS["hypot"] = (jnp.hypot, _hypot)
 
 
 def _options(name: str, rank: int) -> list[dict[str, Any]]:

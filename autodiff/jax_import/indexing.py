@@ -12,11 +12,13 @@ from autodiff.jax_import.conventions import imitated_mode
 from autodiff.jax_import.exact import is_on_tangents
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.numpy.logic import by_cases
+from autodiff.runtime.leaves import find_leaves
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import stop_gradient
 from prims.ir.types import Shape, is_float, without
 from prims.primitives import build
+from prims.primitives.constants import constant
 
 Axes = tuple[int, ...]
 
@@ -62,9 +64,10 @@ def _windows(
 
 
 def _fixed_window(shape: Shape, indices: Tensor, sizes: Sequence[int], mapped: Axes) -> tuple[slice, ...] | None:
-    """A single window as slices, if its place is a constant and it fits."""
-    known = None if indices.size != len(mapped) or indices._node.level else known_value(indices)
-    if known is None:
+    """A single window as slices, if it fits and its place is written in the program. An array may change by call."""
+    if indices.size != len(mapped) or indices._node.level:
+        return None
+    if any(leaf.op is not constant for leaf in find_leaves([indices._node])) or (known := known_value(indices)) is None:
         return None
     starts = dict.fromkeys(range(len(shape)), 0) | dict(zip(mapped, known.ravel().tolist()))
     slices = tuple(slice(start, start + size) for start, size in zip(starts.values(), sizes))

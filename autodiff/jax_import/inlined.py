@@ -59,9 +59,9 @@ def as_one_operator(product: Tensor) -> Any:
 
 
 def steady_if_empty(logarithm: Tensor, shift: Tensor) -> Any:
-    """`logsumexp` ends in `log(abs(total)) + shift`. A group of nothing but `-inf` gets the derivative 0, not 0/0."""
+    """`logsumexp` ends in `log(total) + shift`. A group of nothing but `-inf` gets the derivative 0, not 0/0."""
     log, held = logarithm._node, shift._node
-    if log.op is not ew.log or log.inputs[0].op is not ew.abs_ or held.op is not ew.stop_gradient:
+    if log.op is not ew.log or held.op is not ew.stop_gradient:
         return logarithm
     if held.inputs[0].op is not ew.select or uniform_value(held.inputs[0].inputs[2]) != 0:
         return logarithm

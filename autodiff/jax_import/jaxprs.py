@@ -22,6 +22,9 @@ from prims.ir.types import ArrayType
 
 Equation = Any
 
+# Which makes its second derivatives wrong where they tie.
+HYPOT_SORTS_OPERANDS = jax.__version_info__ < (0, 11)
+
 _JAX = f"{Path(jax.__file__).parent}/"
 _OURS = f"{Path(__file__).parents[1]}/"
 _LIBRARIES = (

@@ -74,6 +74,7 @@ _NUMPY = {
     "gradient": lambda f, x, t: f(x, t),
     "histogram": lambda f, x, y: f(x, 3, weights=y, density=True),
     "histogram2d": lambda f, x, y, z: f(x, y, 2, weights=z, density=True),
+    "hypot": lambda f, x, y: f(x + 2, y + 2),
     "insert": lambda f, x, t: f(x, 1, t),
     "interp": lambda f, x, y, z: f(x, GRID + y / 20, z),
     "intersect1d setdiff1d setxor1d union1d": lambda f, x, y: f(x, jnp.append(y, x[0]), size=3),

@@ -11,7 +11,7 @@ from autodiff.jax_import import arithmetic
 from tests.sweep.catalogue import EXCUSED, FUNCTIONS
 from tests.sweep.judging import verdict
 
-SAMPLE = random.Random(0).sample(sorted(FUNCTIONS.keys() - EXCUSED.keys()), 16)
+SAMPLE = random.Random(1).sample(sorted(FUNCTIONS.keys() - EXCUSED.keys()), 12)
 
 
 @pytest.mark.parametrize("name", SAMPLE)

@@ -1,5 +1,7 @@
 """Where JAX has a convention it is ours, and where JAX is wrong we are not."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,8 +29,8 @@ def out_of_range(x, i):
 
 @pytest.mark.parametrize("transform", ["jacrev", "jacfwd"])
 def test_indices_out_of_range(transform):
-    found, expected = (lib.jit(getattr(lib, transform)(out_of_range))(X, OUTSIDE) for lib in (aj, jax))
-    assert_trees_close(found, expected)
+    found = interpreted(ad.from_jax(getattr(aj, transform)(out_of_range)), X, OUTSIDE)
+    assert_trees_close(found, jax.jit(getattr(jax, transform)(out_of_range))(X, OUTSIDE))
 
 
 def test_from_jax_passes_the_derivative_to_a_clamped_index():
@@ -49,7 +51,12 @@ def test_a_symmetrised_matrix_needs_no_rule_of_jax():
 
 
 def second(f):
-    return aj.jit(aj.grad(aj.grad(f)))
+    return partial(interpreted, ad.grad(ad.grad(ad.from_jax(f))))
+
+
+def test_hypot_on_the_diagonal_and_at_the_origin():
+    np.testing.assert_allclose(second(lambda t: jnp.hypot(t, 1.0))(1.0), 8**-0.5)
+    assert interpreted(ad.grad(ad.from_jax(jnp.hypot)), np.zeros(()), np.zeros(())) == jax.grad(jnp.hypot)(0.0, 0.0)
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])
@@ -64,6 +71,7 @@ ROWS = {
     "where": lambda x: jax.nn.logsumexp(x, 1, where=KEPT, keepdims=True),
     "weights": lambda x: jax.nn.logsumexp(x, 1, 1.0 * KEPT),
     "mapped": lambda x: jax.vmap(jax.nn.logsumexp, 1)((x + np.where(KEPT, 0, -np.inf)).T),
+    "reduce": lambda x: jnp.logaddexp.reduce(x + np.where(KEPT, 0, -np.inf), 1),
     "logaddexp": lambda x: jax.vmap(jnp.logaddexp)(*(x + np.where(KEPT, 0, -np.inf)).T),
 }
 
@@ -75,4 +83,4 @@ def test_logsumexp_of_a_masked_row(name):
 
 def test_mapped_determinants_of_singular_matrices():
     f = lambda t: jax.vmap(jnp.linalg.det, 2)(jnp.diag(jnp.array([t, t, 2, 3]))[..., None] * np.ones(2)).sum()
-    np.testing.assert_allclose(interpreted(ad.grad(ad.grad(ad.from_jax(f))), 0.0), 24)
+    np.testing.assert_allclose(second(f)(0.0), 24)
