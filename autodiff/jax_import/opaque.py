@@ -17,6 +17,7 @@ from autodiff.numpy.declare import General
 from autodiff.tracing.tensor import Tensor
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node, placeholder
+from prims.ir.interpreter import require_a_real_need
 from prims.ir.operators import Primitive
 from prims.ir.types import ArrayType
 
@@ -124,6 +125,8 @@ def _lower(*operands: Any, call: Foreign, mapped: Mapped) -> list[Any]:
 
 
 def _kernel(*operands: Any, call: Foreign, mapped: Mapped) -> list[Any]:
+    if str(call) == "pure_callback":
+        require_a_real_need()
     with jax.core.eval_context():
         return _lower(*map(jnp.asarray, operands), call=call, mapped=mapped)
 

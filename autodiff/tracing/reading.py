@@ -15,7 +15,7 @@ from autodiff.tracing.promotion import as_node
 from autodiff.tracing.tensor import ArrayLike, Tensor
 from autodiff.tracing.traces import VARIABLE, state, variables
 from prims.ir.graph import INPUT, PICK, Node, fold, topological
-from prims.ir.interpreter import interpret, only_looking, run_equation
+from prims.ir.interpreter import if_harmless, interpret, only_looking, run_equation
 from prims.ir.program import alone, bodies
 from prims.ir.types import is_integer
 
@@ -50,7 +50,7 @@ def _on_host(value: Any) -> Any:
 
 def known_value(value: ArrayLike) -> np.ndarray | None:
     """The value of an index or a bound, or `None` if it is traced."""
-    return peek(as_node(value))
+    return if_harmless(lambda: peek(as_node(value)))
 
 
 def _differentiated_by(node: Node, *, by_variables: bool) -> str | None:

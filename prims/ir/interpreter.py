@@ -1,7 +1,7 @@
 """The NumPy interpreter: slow, simple, and the reference for everything else."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,7 +15,25 @@ from prims.ir.program import Program
 from prims.ir.types import is_key
 
 _looking: ContextVar[bool] = ContextVar("looking", default=False)
+_optional: ContextVar[bool] = ContextVar("optional", default=False)
 is_looking = _looking.get
+
+
+class _NotYet(Exception):
+    pass
+
+
+def require_a_real_need() -> None:
+    """For a kernel that calls the user's Python, which may raise in a branch that the program never takes."""
+    if _optional.get():
+        raise _NotYet
+
+
+def if_harmless(compute: Callable[[], np.ndarray | None]) -> np.ndarray | None:
+    """A value that the caller can do without, unless computing it would call the user's Python."""
+    with suppress(_NotYet), only_looking(), setting(_optional, True):
+        return compute()
+    return None
 
 
 def only_looking() -> AbstractContextManager[None]:
@@ -46,5 +64,4 @@ def interpret(program: Program, arguments: Sequence[Any]) -> list[Any]:
 
 def constant_value(node: Node) -> np.ndarray | None:
     """The value of a node that depends on no input."""
-    with only_looking():
-        return None if node.level else fold([node], {}, run_equation)[0]
+    return None if node.level else if_harmless(lambda: fold([node], {}, run_equation)[0])

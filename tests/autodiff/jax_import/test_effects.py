@@ -77,6 +77,15 @@ def test_a_check_raises_only_where_it_fails(power):
         jax.block_until_ready(slopes(X - 0.3))
 
 
+def test_a_callback_on_constants_does_not_run_while_the_program_is_built():
+    calls = []
+    constant = lambda value: jax.pure_callback(lambda: calls.append(value) or value, jax.typeof(value))
+    f = lambda x: lax.dynamic_index_in_dim(x**3, constant(np.int32(2)), keepdims=False) * constant(np.float64(2))
+    program = ad.make_program(ad.hessian(ad.from_jax(f)), "optimized")(X)
+    assert not calls
+    assert program.interpret(X)[2, 2] == 12 * X[2]
+
+
 def writing(x):
     ref = jax.new_ref(x)
     ref[...] += 1
