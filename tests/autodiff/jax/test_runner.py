@@ -72,12 +72,12 @@ def test_the_engine_keeps_jaxs_own_transforms_for_itself(installed):
 
 def test_libraries_get_the_planner(installed, compilations):
     import equinox as eqx
-    from flax import nnx
 
     x = np.array([0.5, -1.0])
     layer = eqx.nn.Linear(2, "scalar", key=jax.random.key(0))
     slope = eqx.filter_jit(eqx.filter_grad(lambda layer: (jax.grad(layer)(x) ** 2).sum()))(layer)
     np.testing.assert_allclose(slope.weight, 2 * layer.weight)
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     model = nnx.Linear(2, 1, rngs=nnx.Rngs(0))
     penalty = lambda model: (jax.grad(lambda y: model(y)[0])(x) ** 2).sum()
     np.testing.assert_allclose(nnx.jit(nnx.grad(penalty))(model)["kernel"][...], 2 * model.kernel[...], rtol=1e-6)

@@ -76,15 +76,16 @@ def test_an_unknown_primitive_off_the_differentiated_path_is_fine():
 @pytest.mark.parametrize("transform", [ad.grad, ad.jacfwd, ad.hessian])
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
 def test_an_unknown_primitive_on_it_is_named_with_the_users_line(transform, wrap):
-    # JAX now remembers this line for the equations inside jnp.nextafter.
-    jax.make_jaxpr(jnp.nextafter)(X, X)
+    zeta = jax.jit(lax.zeta)
+    # JAX now remembers this line for the equations inside zeta.
+    jax.make_jaxpr(zeta)(X, X)
     line = inspect.currentframe().f_lineno + 3
 
     def f(x):
-        y = jnp.nextafter(x, x)
+        y = zeta(x, x)
         return y.sum()
 
-    with pytest.raises(NotImplementedError, match=rf"nextafter, at .*test_function.py:{line},"):
+    with pytest.raises(NotImplementedError, match=rf"zeta, at .*test_function.py:{line},"):
         transform(ad.from_jax(wrap(f)))(X)
 
 
