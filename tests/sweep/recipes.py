@@ -227,6 +227,7 @@ _SCIPY = {
     "special.hyp2f1": lambda f, x: f(1.5, 0.5, 2.5, x),
     "special.logsumexp": lambda f, x, y: f(x, b=y, return_sign=True),
     "special.multigammaln": lambda f, x: f(x + 1, 2),
+    "special.ndtri_exp": lambda f, x: f(-x),
     "special.sph_harm_y": lambda f, x, y: f(PICKS + 1, PICKS, x, y, n_max=3),
     "special.zeta": lambda f, x, y: f(x * x + 2, y),
     "stats.gaussian_kde": lambda f, x, v: f(x).logpdf(v),
