@@ -15,7 +15,7 @@ from autodiff.jax_import.translation import may_be_active
 from autodiff.jax_import.views import Axes, operand_axes, own_axes, source
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Tensor
-from prims.ir.graph import Node, fold
+from prims.ir.graph import Node, Op, fold
 from prims.ir.program import bodies
 from prims.ir.types import is_float, without
 from prims.primitives import build, elementwise as ew
@@ -24,7 +24,7 @@ from prims.primitives.uniform import uniform_value
 # The mask is looked for among so many nested factors, and larger constants are not searched.
 _MOST_FACTORS, _MOST_ENTRIES = 4, 2**24
 # The operands whose zeros are zeros of the result.
-_FACTORS = {ew.mul: (0, 1), ew.div: (0,), ew.neg: (0,)}
+_FACTORS: dict[Op, tuple[int, ...]] = {ew.mul: (0, 1), ew.div: (0,), ew.neg: (0,)}
 
 _reads_requests: Any = WeakKeyDictionary()
 

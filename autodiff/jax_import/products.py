@@ -55,7 +55,8 @@ def _contract(site: Site, x: Tensor, y: Tensor, *, dimension_numbers: Any, preci
 def _along_diagonal(x: Node, left: list[int], y: Node, right: list[int], result: list[int]) -> Node | None:
     """A product such as `einsum("ij,ij", H, eye)`, as the sum that it stands for."""
     names, sizes = list(dict.fromkeys(result + left)), dict(zip(left + right, x.shape + y.shape))
-    spread = lambda z, own: build.broadcast_along(z, [sizes[name] for name in names], list(map(names.index, own)))
     if not is_float(x.dtype) or len(names) > max(x.ndim, y.ndim):
         return None
-    return sum_along_diagonal(ew.mul(spread(x, left), spread(y, right)), tuple(range(len(result), len(names))))
+    shape = [sizes[name] for name in names]
+    spread = [build.broadcast_along(z, shape, list(map(names.index, own))) for z, own in ((x, left), (y, right))]
+    return sum_along_diagonal(ew.mul(*spread), tuple(range(len(result), len(names))))

@@ -1,7 +1,7 @@
 """A sample always runs, and `make fuzz` runs them all. `python -m tests.sweep` counts the verdicts."""
 
-import random
 import re
+import zlib
 
 import pytest
 
@@ -11,7 +11,8 @@ from autodiff.jax_import import arithmetic
 from tests.sweep.catalogue import EXCUSED, FUNCTIONS
 from tests.sweep.judging import verdict
 
-SAMPLE = random.Random(1).sample(sorted(FUNCTIONS.keys() - EXCUSED.keys()), 12)
+# By name, so that a function that JAX adds leaves the rest of the sample as it is.
+SAMPLE = [name for name in FUNCTIONS if name not in EXCUSED and not zlib.crc32(name.encode()) % 50]
 
 
 @pytest.mark.parametrize("name", SAMPLE)

@@ -56,7 +56,8 @@ def second(f):
 
 def test_hypot_on_the_diagonal_and_at_the_origin():
     np.testing.assert_allclose(second(lambda t: jnp.hypot(t, 1.0))(1.0), 8**-0.5)
-    assert interpreted(ad.grad(ad.from_jax(jnp.hypot)), np.zeros(()), np.zeros(())) == jax.grad(jnp.hypot)(0.0, 0.0)
+    slope = interpreted(ad.grad(ad.from_jax(jnp.hypot)), np.zeros(()), np.zeros(()))
+    np.testing.assert_array_equal(slope, jax.grad(jnp.hypot)(0.0, 0.0))
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])
