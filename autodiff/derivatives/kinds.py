@@ -42,7 +42,7 @@ class Linear(Rule):
             return [count and masks.from_counts(count) for count in self.transpose(node, *counts)]
 
         found = masks.moved([g and g.mask for g in cotangents], transposed)
-        return [value and already_selected(value, mask) for value, mask in zip(values, found)]
+        return [None if value is None else already_selected(value, mask) for value, mask in zip(values, found)]
 
 
 @dataclass(frozen=True)
