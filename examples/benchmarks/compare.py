@@ -21,8 +21,6 @@ import jax
 import numpy as np
 from workloads import WORKLOADS
 
-import autodiff as ad
-
 ROUNDS, CALLS = 7, 3
 # With these, glibc keeps freed memory, so that a large scratch buffer is not mapped again on every call.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_ARENA_MAX": "1"}
@@ -47,7 +45,8 @@ def prepared(workload, contender):
     if contender == "pytorch":
         return on_pytorch(load)
     jax.config.update("jax_default_matmul_precision", "highest")
-    step = ad.jit(load.step(ad)) if contender == "autodiff" else jax.jit(load.rewrites.get(contender) or load.step(jax))
+    engine = importlib.import_module(os.environ["ENGINE"]) if contender == "autodiff" else jax
+    step = engine.jit(load.rewrites.get(contender) or load.step(engine))
     args = jax.device_put(load.args)
     return lambda: jax.block_until_ready(step(*args))
 
@@ -109,11 +108,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORKLOADS))
     parser.add_argument("--tuned-allocator", action="store_true", help="have glibc keep freed memory, for everyone")
+    parser.add_argument("--engine", choices=("autodiff", "autodiff.jax"), default="autodiff", help="ours")
     parser.add_argument("--chart", metavar="FILE", help="save a bar chart of the speed-ups")
     options = parser.parse_args()
     if unknown := set(options.names) - WORKLOADS.keys():
         parser.error(f"there is no workload {min(unknown)}")
     os.environ.update(KEEP_FREED_MEMORY if options.tuned_allocator else {}, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    os.environ["ENGINE"] = options.engine
     speedups = {}
     for workload in options.names or WORKLOADS:
         rows = measure(workload)
