@@ -74,6 +74,6 @@ if __name__ == "__main__":
     parser.add_argument("--once", action="store_true", help="train in this process, and print the time and the error")
     options = parser.parse_args()
     if options.once:
-        print(json.dumps(train(250, 32) if options.quick else train(1000, 2048)))
+        print(json.dumps(train(250, 32) if options.quick else train(600, 1024)))
     else:
         sys.exit(0 if both_ways(1e-1 if options.quick else 1e-2) else "missed the target")

@@ -87,14 +87,27 @@ def _spread_over_places(node: Node, cotangent: Node) -> list[Node | None]:
     return [build.keep_where(wins, spread), None]
 
 
-def _axes_of_choice(windows: ArrayType, _: ArrayType, *, axis: int) -> AxisMap:
+def _axes_of_windows(windows: ArrayType, *winner: ArrayType, axis: int) -> AxisMap:
     kept = without(tuple(range(windows.ndim)), (axis,))
-    return AxisMap(((*kept[:axis], None, *kept[axis:]), kept), kept)
+    return AxisMap(((*kept[:axis], None, *kept[axis:]), *[kept] * len(winner)), kept)
 
 
 # Entry `winner` of each window. Unlike a gather, it and its transpose fuse with the operators around them.
-_chosen = composite("choose_in_window", _select_places, axes=_axes_of_choice)
+_chosen = composite("choose_in_window", _select_places, axes=_axes_of_windows)
 register_rule(_chosen, Linear(_spread_over_places, moves=True))
+
+
+def _add_places(windows: Node, *, axis: int) -> Node:
+    return reduce(elementwise.add, [build.take_one(windows, axis, at) for at in range(windows.shape[axis])])
+
+
+def _repeat_over_places(node: Node, cotangent: Node) -> list[Node | None]:
+    return [build.broadcast(cotangent, node.inputs[0].shape, [node.params["axis"]])]
+
+
+# Likewise the sum of each window, unlike a reduction.
+_total = composite("sum_in_window", _add_places, axes=_axes_of_windows)
+register_rule(_total, Linear(_repeat_over_places, moves=True))
 
 
 @translates("reduce_window_sum", "reduce_window_max", "reduce_window_min")
@@ -120,7 +133,7 @@ def _pool(
         if layout[:2] != (1, 1):
             windows = windows_along(x, axis, *layout)
             x = (
-                reduce(xp.add, xp.unstack(windows, axis=axis + 1))
+                Tensor(_total(windows._node, axis=axis + 1))
                 if reducer == "sum"
                 else _first_best(reducer, windows, axis + 1)
             )

@@ -24,6 +24,7 @@ from prims.target import Target
 
 # A product with a shorter side, or fewer multiplications, does not get the fast kernel anyway.
 _LEAST_SIDE, _LEAST_PRODUCT = 16, 2**14
+_FEW_ROWS = 1.5
 _MOST_SLABS, _LEAST_SLAB = 64, 512
 _MOST_FEATURES, _LEAST_ROWS = 16, 128
 
@@ -72,8 +73,12 @@ def _region_to_turn(program: Program) -> set[Node]:
     """The matrices that map over the rows of weight gradients, if all large values there can be computed turned."""
     region: set[Node] = set()
     seen: set[Node] = set()
-    for node in program.nodes:
-        for x in node.inputs if _groups(node) and node.params["spec"] in ("ab,ac->bc", "ab,ac->cb") else ():
+    gradients = [node for node in program.nodes if _groups(node) and node.params["spec"] in ("ab,ac->bc", "ab,ac->cb")]
+    # Turning transposes the weights. With few rows, it is cheaper to transpose those for the gradient alone.
+    if sum(node.size for node in gradients) > _FEW_ROWS * sum(x.size for node in gradients for x in node.inputs):
+        return region
+    for node in gradients:
+        for x in node.inputs:
             if x not in seen:
                 found = find_rows(program, x, 0).axis
                 seen.update(found)
