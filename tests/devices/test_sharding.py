@@ -37,6 +37,7 @@ def host_name_is_loopback():
 
 
 @pytest.mark.skipif(not host_name_is_loopback(), reason="gloo listens on the host name, which is not loopback here")
+@pytest.mark.sweep
 def test_two_processes():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

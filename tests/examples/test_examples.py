@@ -10,7 +10,7 @@ import pytest
 pytestmark = pytest.mark.full_xla
 ROOT = Path(__file__).parents[2]
 # Most examples train a network. `make test` runs these, and `make fuzz` all.
-SAMPLE = ("deepxde_beam", "poisson", "stack_double_grad")
+SAMPLE = ("poisson", "stack_double_grad")
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=() if path.stem in SAMPLE else pytest.mark.sweep)
     for path in sorted((ROOT / "examples").glob("*.py"))
