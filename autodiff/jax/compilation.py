@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 from jax import jit as jax_jit
+from jax.extend.core import Literal
 
 from autodiff.jax import eager, fallback, importing
 from autodiff.jax.request import Nest, request
@@ -74,6 +75,17 @@ def _trace_whole(function: Function) -> tuple[Body, Any]:
     return body_of(jaxpr), jax.tree.structure(shapes)
 
 
+def _evaluate(body: Body, arguments: Sequence[Any]) -> list[Any]:
+    """`eval_jaxpr` enters each equation's context. Our other threads would lack it, and compile their share again."""
+    values = dict(zip([*body.jaxpr.constvars, *body.jaxpr.invars], [*body.constants, *arguments], strict=True))
+    read = lambda var: var.val if isinstance(var, Literal) else values[var]
+    for equation in body.jaxpr.eqns:
+        primitive = equation.primitive
+        results = primitive.bind(*map(read, equation.invars), **primitive.get_bind_params(equation.params))
+        values.update(zip(equation.outvars, results if primitive.multiple_results else [results]))
+    return list(map(read, body.jaxpr.outvars))
+
+
 _wholes: dict[int, _Whole] = {}
 
 
@@ -120,7 +132,7 @@ class Jitted:
             self._function, self._options.get("static_argnums"), self._options.get("static_argnames")
         )
         leaves = jax.tree.leaves(split_static(self._function, *static, args, kwargs)[1:3])
-        results = jax.core.eval_jaxpr(body.jaxpr, body.constants, *leaves)
+        results = _evaluate(body, leaves)
         for at in traced.donate_argnums:
             if isinstance(leaves[at], jax.Array) and not any(leaves[at] is y for y in results):
                 leaves[at].delete()
