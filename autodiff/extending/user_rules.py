@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,6 +18,7 @@ from autodiff.derivatives.linearity import LinearMap
 from autodiff.derivatives.rule import Tangents
 from prims.ir.axes import follow_axis, join_axes
 from prims.ir.graph import Node
+from prims.ir.options import setting
 from prims.ir.program import Program
 from prims.ir.types import is_float
 from prims.primitives import build
@@ -27,13 +28,8 @@ from prims.primitives.control import BatchAxes
 _open: ContextVar[frozenset[Hashable]] = ContextVar("open", default=frozenset())
 
 
-@contextmanager
-def _answering(question: Hashable) -> Iterator[None]:
-    token = _open.set(_open.get() | {question})
-    try:
-        yield
-    finally:
-        _open.reset(token)
+def _answering(question: Hashable) -> AbstractContextManager[None]:
+    return setting(_open, _open.get() | {question})
 
 
 class UserRule(CustomRule):

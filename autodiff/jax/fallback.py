@@ -6,14 +6,15 @@ is raised by JAX, in its own words.
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 
 from autodiff.jax_import.jaxprs import is_tracing_a_rule
+from prims.ir.options import setting
 
 T = TypeVar("T")
 
@@ -43,13 +44,8 @@ is_nested = _nested.get
 listeners: list[Callable[[str], None]] = []
 
 
-@contextmanager
-def nesting(nested: bool = True) -> Iterator[None]:
-    token = _nested.set(nested)
-    try:
-        yield
-    finally:
-        _nested.reset(token)
+def nesting() -> AbstractContextManager[None]:
+    return setting(_nested, True)
 
 
 def all_by_jax() -> bool:

@@ -19,7 +19,7 @@ from autodiff.tracing.recording import Argnums, Function, TreeDef, chosen_positi
 from prims.ir.graph import Op
 from prims.ir.program import Program
 from prims.ir.types import is_float
-from prims.primitives.control import split, varies_over
+from prims.primitives.control import split, uncompress, varies_over
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,7 @@ class Layout:
 
     def derivatives(self, of_floats: Sequence[Any]) -> Any:
         """As in JAX, what is no float has a zero of the dtype float0."""
-        given = iter(of_floats)
-        leaves = [next(given) if flag else None for flag in self.floats]
+        leaves = uncompress(of_floats, self.floats)
         return Layout(self.tree, tuple(type_.to_tangent_aval() for type_ in self.types)).values(leaves)
 
     def matching(self, derivatives: Any) -> list[Any]:

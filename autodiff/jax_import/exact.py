@@ -1,7 +1,7 @@
 """JAX's primitives whose results depend on every bit. JAX computes those, entry by entry."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,20 +17,16 @@ from autodiff.numpy.declare import Pointwise
 from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
 from prims.ir.operators import Primitive
+from prims.ir.options import setting
 from prims.ir.types import ArrayType, is_float
 
 _on_tangents: ContextVar[bool] = ContextVar("on_tangents", default=False)
 is_on_tangents = _on_tangents.get
 
 
-@contextmanager
-def on_tangents(enabled: bool) -> Iterator[None]:
+def on_tangents(enabled: bool) -> AbstractContextManager[None]:
     """While a rule is imported, its equations must be seen to be linear."""
-    token = _on_tangents.set(enabled)
-    try:
-        yield
-    finally:
-        _on_tangents.reset(token)
+    return setting(_on_tangents, enabled)
 
 
 def _declare(

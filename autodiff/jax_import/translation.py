@@ -1,8 +1,8 @@
 """Replaying a jaxpr on tensors, through a table of translations."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from autodiff.tracing.promotion import as_tensor
 from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state
 from prims.ir.graph import Node, topological
+from prims.ir.options import setting
 from prims.ir.types import ArrayType, is_float, is_key
 from prims.primitives import build
 from prims.primitives.constants import literal
@@ -111,13 +112,8 @@ def translates(*names: str, ignoring: str = "") -> Callable[[Translation], Trans
     return register
 
 
-@contextmanager
-def importing(arguments: Sequence[Tensor]) -> Iterator[None]:
-    token = _arguments.set(frozenset(x._node for x in arguments))
-    try:
-        yield
-    finally:
-        _arguments.reset(token)
+def importing(arguments: Sequence[Tensor]) -> AbstractContextManager[None]:
+    return setting(_arguments, frozenset(x._node for x in arguments))
 
 
 def may_be_active(x: Tensor) -> bool:
