@@ -15,7 +15,7 @@ class Workload:
     step: Callable
     args: tuple
     rewrites: dict = field(default_factory=dict)
-    # Plain nesting is out of reach for the other engines at the highest order.
+    # Whether the other engines can run `step` too. Plain nesting is out of their reach at the highest order.
     nests_elsewhere: bool = True
 
 
@@ -28,11 +28,15 @@ def layers(*sizes, seed=0):
     return [(normal((m, n)) / m**0.5, 0.1 * normal(n)) for m, n in pairwise(sizes)]
 
 
-def mlp(E, params, x):
+def outputs(E, params, x):
     for w, b in params[:-1]:
         x = E.numpy.tanh(x @ w + b)
     w, b = params[-1]
-    return (x @ w + b)[..., 0]
+    return x @ w + b
+
+
+def mlp(E, params, x):
+    return outputs(E, params, x)[..., 0]
 
 
 # Physics-informed training. A residual is written with d(f, i, j, ...), that partial derivative of f.
@@ -75,11 +79,12 @@ def forward_laplacian(u):
     return lambda x: folx.forward_laplacian(u)(x).laplacian
 
 
-def series(u, x, order):
+def series(u, x, order, direction=None):
+    """The value, and the derivatives up to `order`. The direction is that of the first axis, unless one is given."""
     from jax.experimental.jet import jet
 
-    direction = jax.numpy.zeros_like(x).at[0].set(1)
-    return jet(u, (x,), ([direction] + [0 * direction] * (order - 1),))[1]
+    direction = jax.numpy.zeros_like(x).at[0].set(1) if direction is None else direction
+    return jet(u, (x,), ([direction] + [0 * direction] * (order - 1),))
 
 
 def poisson(dimension, points):
@@ -93,13 +98,13 @@ def poisson(dimension, points):
     )
 
 
-def kuramoto():
+def kuramoto(points=4096):
     def with_jet(u, x):
-        u_x, u_xx, _, u_xxxx = series(u, x, 4)
+        _, (u_x, u_xx, _, u_xxxx) = series(u, x, 4)
         return by_jvp(u, 1)(x) + u(x) * u_x + u_xx + u_xxxx
 
     residual = lambda d, u, x: d(u, 1)(x) + u(x) * d(u, 0)(x) + d(u, 0, 0)(x) + d(u, 0, 0, 0, 0)(x)
-    return nested(residual, 2, 4096, jet=with_jet)
+    return nested(residual, 2, points, jet=with_jet)
 
 
 def plate(points=4096):
@@ -107,17 +112,17 @@ def plate(points=4096):
     return nested(residual, 2, points, folx=lambda u, x: forward_laplacian(forward_laplacian(u))(x) - 1)
 
 
-def navier_stokes():
+def navier_stokes(points=4096):
     def residual(d, psi, x):
         w = lambda y: -d(psi, 0, 0)(y) - d(psi, 1, 1)(y)
         advection = d(psi, 1)(x) * d(w, 0)(x) - d(psi, 0)(x) * d(w, 1)(x)
         return d(w, 2)(x) + advection - 0.01 * (d(w, 0, 0)(x) + d(w, 1, 1)(x))
 
-    return nested(residual, 3, 4096)
+    return nested(residual, 3, points)
 
 
-def order(k):
-    load = nested(lambda d, u, x: d(u, *[0] * k)(x), 1, 2048, jet=lambda u, x: series(u, x, k)[-1])
+def order(k, points=2048):
+    load = nested(lambda d, u, x: d(u, *[0] * k)(x), 1, points, jet=lambda u, x: series(u, x, k)[1][-1])
     if k > 6:
         load.nests_elsewhere = False
         del load.rewrites["nested jvp"]
@@ -183,8 +188,8 @@ def maml():
 
 
 WORKLOADS = {
-    "poisson_2d": partial(poisson, 2, 4096),
-    "poisson_32d": partial(poisson, 32, 1024),
+    "poisson_2d": partial(poisson, 2, points=4096),
+    "poisson_32d": partial(poisson, 32, points=1024),
     "kuramoto": kuramoto,
     "plate": plate,
     "navier_stokes": navier_stokes,

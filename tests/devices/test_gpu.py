@@ -14,6 +14,8 @@ from prims.ir.operators import PRIMITIVES
 from tests.records import RECORDS
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[2] / "examples/benchmarks/workloads.py"))["WORKLOADS"]
+# So that several processes can share the operators.
+PARTS = 16
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="there is no GPU")
 
 
@@ -25,9 +27,9 @@ def beyond_operators(x):
     return recomputed, fused, ad.grad(xp.linalg.det)(x @ x.T + 1)
 
 
-def calls():
+def calls(records=RECORDS):
     drawn = []
-    for record in RECORDS:
+    for record in records:
         settings(max_examples=3)(given(record.calls)(lambda call: drawn.append(call)))()
         for call in (drawn[-1], *record.edges[:1]):
             yield call.of_arrays(record.operator), call.arrays
@@ -73,8 +75,9 @@ def on_both(function, args):
 @pytest.mark.gpu
 @pytest.mark.full_xla
 @needs_gpu
-def test_operators_agree_with_the_cpu():
-    for function, arrays in calls():
+@pytest.mark.parametrize("part", range(PARTS))
+def test_operators_agree_with_the_cpu(part):
+    for function, arrays in calls(RECORDS[part::PARTS]):
         np.testing.assert_allclose(*on_both(function, arrays), rtol=1e-9, atol=1e-11)
 
 
