@@ -1,6 +1,7 @@
 """The kinds of rule that operators have. Their functions take and give nodes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -198,3 +199,35 @@ class General(Rule):
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         results = self.jvp(node.inputs, tangents, **node.params)
         return results if node.op.multiple else [results]
+
+
+@dataclass(frozen=True)
+class Symmetric(Rule):
+    """`op(x, *directions, powers=)` is the gradient of a polynomial, differentiated along each direction that often.
+
+    So the operator knows its order. Mixed partials commute, so a cotangent is one more direction, as a tangent is.
+    """
+
+    kind = "gradient of a polynomial"
+    degree: Callable[[Node], int]
+
+    def _along(self, node: Node, operand: int, direction: Node) -> Node | None:
+        (x, *directions), powers = node.inputs, node.params["powers"]
+        counts = Counter([direction])
+        for at, (other, power) in enumerate(zip(directions, powers), 1):
+            counts[other] += power - (at == operand)
+        if counts.total() >= self.degree(node):
+            return None
+        # In one order, however they were reached, so that equal terms are one equation.
+        kept = sorted(+counts, key=lambda other: (-counts[other], other.serial))
+        result = node.op(x, *kept, powers=tuple(counts[other] for other in kept))
+        return elementwise.mul(build.full(x.type, powers[operand - 1]), result) if operand else result
+
+    def tangents(self, node: Node, tangents: Tangents) -> Tangents:
+        return [build.add_all(t and self._along(node, at, t) for at, t in enumerate(tangents))]
+
+    def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        value, mask = _through(node, cotangents)
+        mask = mask and masks.projected(mask, masks.axes_in_step(node, 0), node.shape)
+        pulled = [self._along(node, at, value) if flag else None for at, flag in enumerate(wanted)]
+        return [None if g is None else Cotangent(g, mask) for g in pulled]

@@ -19,7 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from autodiff.derivatives.checkpointing import checkpoint
 from autodiff.derivatives.custom import Custom, transposing
 from autodiff.derivatives.forward import jvp_program
-from autodiff.derivatives.kinds import General, Pointwise
+from autodiff.derivatives.kinds import General, Pointwise, Symmetric
 from autodiff.derivatives.reverse import vjp_program
 from autodiff.derivatives.rule import rule_of
 from prims.ir.graph import Node
@@ -72,7 +72,7 @@ def emit_with_rule(node: Node, operands: list[Any]) -> Sequence[Any]:
         return list(jax.checkpoint(lambda *arguments: emit(node.params["body"], arguments))(*operands))
     if isinstance(rule, Custom) and rule.pins and not node.params["rule"].has_forward_mode:
         return _emit_with_vjp(node, operands)
-    if isinstance(rule, Pointwise | General | Custom):
+    if isinstance(rule, Pointwise | General | Symmetric | Custom):
         return _emit_with_jvp(node, operands)
     if isinstance(node.op, Composite):
         return emit(decomposition(node), operands)

@@ -2,54 +2,48 @@
 
 Jacobi's formula, det(a) · trace(a⁻¹ da), fails at a singular matrix and cancels badly near one. So `det` takes its
 derivatives from another expression. Complete pivoting gives constant L, D and U with a = L D U up to permutations,
-and det(a + e) = ± det(D + L⁻¹ e U⁻¹) for every e. The smallest pivots form a block that is expanded in minors, with
-no division; the rest is eliminated. A k-th derivative is a sum of products that each leave out k pivots, so as long
-as k is within the size of the block, no term that is computed exceeds the largest true one. This rests on L and
-U being well conditioned, which fails only for contrived matrices such as Kahan's.
+and det(a + e) = ± det(D + L⁻¹ e U⁻¹) for every e. `minors` has the derivatives at the diagonal D.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from autodiff.derivatives.forward import push_forward
+from autodiff.derivatives.kinds import Symmetric
 from autodiff.derivatives.reverse import vjp_program
 from autodiff.derivatives.rule import NONE, register_rule
 from autodiff.numpy.arithmetic import sign
-from autodiff.numpy.creation import astype, ones, zeros_like
-from autodiff.numpy.declare import General, Pointwise, named, pointwise
-from autodiff.numpy.exponential import exp, log
+from autodiff.numpy.creation import astype, ones
+from autodiff.numpy.declare import General, named
+from autodiff.numpy.exponential import log
+from autodiff.numpy.joining import stack
 from autodiff.numpy.linalg.matrices import (
     as_matrices,
     below_diagonal,
     diagonal_matrix,
     diagonal_of,
-    epsilon,
     factors,
     held,
     identity_like,
-    largest_magnitude,
     put_rows,
     require_matrices,
     take_rows,
 )
+from autodiff.numpy.linalg.minors import Powers, cofactors_along, det_by_minors, product_in_range
 from autodiff.numpy.linalg.solving import inv, solve_triangular
 from autodiff.numpy.logic import where
 from autodiff.tracing.operators import on_nodes, operator
-from autodiff.tracing.promotion import apply_pointwise, as_float
+from autodiff.tracing.promotion import as_float
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
-from prims.ir.operators import composite
+from prims.ir.operators import Composite, composite
+from prims.ir.program import Program
 from prims.ir.types import INT32
-from prims.primitives import linalg
-from prims.primitives.constants import literal
-from prims.primitives.indexing import gather
+from prims.primitives import control, linalg
 
 # Up to this size the written-out polynomial is the fastest way, and has no hard points.
 _WRITTEN_OUT = 3
-# How many pivots are never divided by. Their block costs _BLOCK · 2^(_BLOCK - 1) products.
-_BLOCK = 8
+# Up to this size all minors are affordable, and L and U cannot be badly conditioned.
+_ALL_MINORS = 8
 
 
 class SlogdetResult(NamedTuple):
@@ -61,13 +55,6 @@ def _parity(permutation: Tensor, dtype: Any) -> Any:
     inverted = permutation[..., :, None] < permutation[..., None, :]
     count = (inverted & (below_diagonal(inverted) > 0)).sum((-2, -1), INT32)
     return astype(1 - 2 * (count & 1), dtype)
-
-
-def _product(pivots: Tensor) -> Any:
-    """The product along the last axis. Logarithms take over where a partial product leaves the dtype's range."""
-    direct = pivots.prod(-1)
-    by_logarithms = sign(pivots).prod(-1) * exp(log(abs(pivots)).sum(-1))
-    return where((direct != 0) & (abs(direct) < np.inf), direct, by_logarithms)
 
 
 def _pivots(a: Tensor) -> Any:
@@ -105,72 +92,57 @@ def _written_out(rows: list[list[Tensor]]) -> Any:
     return total
 
 
-def _take(x: Tensor, places: Any) -> Tensor:
-    return Tensor(gather(x._node, literal(np.asarray(places)[..., None], INT32), axis=x.ndim - 1, batch=0))
+def _by_elimination(a: Tensor) -> list[Any]:
+    """With the results, `left @ a @ right.mT` is `diag(pivots)`, and det(a) is `parity * prod(pivots)`."""
+    packed, rows, columns = factors(linalg.ldu, a)
+    left = solve_triangular(packed, take_rows(identity_like(a), rows), lower=True, unit_diagonal=True)
+    right = solve_triangular(packed, take_rows(identity_like(a), columns), trans="T", unit_diagonal=True)
+    return [left, diagonal_of(packed), right, _parity(rows, a.dtype) * _parity(columns, a.dtype)]
 
 
-def _by_minors(a: Tensor) -> Any:
-    """Laplace's expansion: all minors of the last k rows at once, from those of the last k - 1."""
-    n = a.shape[-1]
-    minors = a[..., -1, :]
-    for k in range(2, n + 1):
-        place = {columns: at for at, columns in enumerate(itertools.combinations(range(n), k - 1))}
-        chosen = list(itertools.combinations(range(n), k))
-        rest = [[place[columns[:at] + columns[at + 1 :]] for at in range(k)] for columns in chosen]
-        signs = Tensor(literal((-1) ** np.arange(k), a.dtype))
-        minors = (signs * _take(a[..., -k, :], chosen) * _take(minors, rest)).sum(-1)
-    return minors[..., 0]
+def _by_rotation(packed: Tensor, rows: Tensor, columns: Tensor) -> list[Any]:
+    """The same where L or U hides a small singular value, as in Kahan's matrix. QR moves it between the two."""
+    triangles = where(below_diagonal(packed) > 0, stack([packed, packed.mT]), identity_like(packed))
+    q, r = factors(linalg.qr, triangles, full=False)
+    left, pivots, right, parity = _by_elimination((r[0] * diagonal_of(packed)[..., None, :]) @ r[1].mT)
+    parity *= _parity(rows, q.dtype) * _parity(columns, q.dtype) * Tensor(_det_sign(q._node)).prod(0)
+    return [left @ put_rows(q[0], rows).mT, pivots, right @ put_rows(q[1], columns).mT, parity]
 
 
-def _alarm_value(x: Tensor, spread: Tensor, *, n: int) -> Any:
-    # Each order past the block can lose a factor `spread` to cancellation.
-    return zeros_like(x) if n <= _BLOCK else where(spread ** (n - _BLOCK) > epsilon(x) ** 0.5, zeros_like(x), np.nan)
+def _diagonalise(a: Tensor) -> list[Any]:
+    left, _, right, _ = plain = _by_elimination(a)
+    if a.shape[-1] <= _ALL_MINORS:
+        return plain
+    hidden = abs(left).max((-2, -1)) * abs(right).max((-2, -1)) > 2 * a.shape[-1] ** 0.5
 
+    def mended(hidden: Tensor, *rest: Tensor) -> list[Any]:
+        flags = [hidden.reshape(hidden.shape + (1,) * (x.ndim - hidden.ndim)) for x in plain]
+        return list(map(where, flags, _by_rotation(*rest[:3]), rest[3:]))
 
-def _alarm(x: Tensor, spread: Tensor, n: int = 0) -> Tensor:
-    """Zero, and so are its derivatives in `x`, until the order at which `_around_pivots` fails: those are NaN."""
-    return apply_pointwise(_det_alarm, x, spread, n=n)
-
-
-_det_alarm = pointwise(
-    "det_alarm",
-    _alarm_value,
-    Pointwise(lambda x, spread, n: _alarm(x, spread, n + 1), lambda *_, n: None, family=True),
-)
-
-
-def _eliminating_large_pivots(pivots: Tensor, change: Tensor) -> Any:
-    """det(diag(pivots) + change), by the Schur complement of all but the last `_BLOCK` pivots."""
-    large, small = slice(None, -_BLOCK), slice(-_BLOCK, None)
-    volume = _product(pivots[..., large])
-    # Where the volume is zero so is every derivative up to the block's size, and any divisor will do.
-    divisors = where(volume[..., None] == 0, 1, pivots[..., large])
-    scaled = change[..., large, :] / divisors[..., None]
-    leading = identity_like(scaled[..., large]) + scaled[..., large]
-    coupling = change[..., small, large] @ (inv(leading) @ scaled[..., small])
-    complement = diagonal_matrix(pivots[..., small]) + change[..., small, small] - coupling
-    spread = where(volume == 0, 0, abs(divisors).min(-1) / largest_magnitude(divisors))
-    return volume * exp(slogdet(leading).logabsdet) * _by_minors(complement) + _alarm(change.sum((-2, -1)), spread)
-
-
-def _around_pivots(a: Tensor) -> Any:
-    packed, rows, columns = factors(linalg.ldu, held(a))
-    # Zero in value, with all the derivatives of `a`.
-    change = solve_triangular(packed, take_rows(a - held(a), rows), lower=True, unit_diagonal=True)
-    change = solve_triangular(packed, take_rows(change.mT, columns), trans="T", unit_diagonal=True)
-    pivots, parity = diagonal_of(packed), _parity(rows, a.dtype) * _parity(columns, a.dtype)
-    if a.shape[-1] <= _BLOCK:
-        return parity * _by_minors(diagonal_matrix(pivots) + change)
-    return parity * _eliminating_large_pivots(pivots, change)
+    operands = [x._node for x in (hidden, *factors(linalg.ldu, a), *plain)]
+    branches = [Program.build([x.type for x in operands], f) for f in (lambda *xs: xs[4:], on_nodes(mended))]
+    return list(control.cond.bind([astype(hidden.any(), INT32)._node, *operands], {"branches": tuple(branches)}))
 
 
 register_rule(linalg.ldu, NONE)
+_diagonalised = named("diagonalise", _diagonalise, NONE, axes=linalg.per_matrix(0), multiple=True)
+_small_det = composite("det_by_minors", on_nodes(det_by_minors))
+
+
+def _higher_cofactors_value(diagonal: Tensor, *directions: Tensor, powers: Powers) -> Any:
+    return cofactors_along(diagonal, directions, powers)
+
+
+_higher_cofactors = Composite(
+    "det_grad_at_diagonal", lambda a, *_, **__: a, linalg.per_matrix(2), decompose=on_nodes(_higher_cofactors_value)
+)
+register_rule(_higher_cofactors, Symmetric(degree=lambda node: node.shape[-1]))
 
 
 def _cofactors_value(a: Tensor) -> Any:
     """The gradient of det. This is the commonest order, and it needs no minors: each term leaves out one pivot."""
     packed, rows, columns = factors(linalg.ldu, a)
-    others = _product(where(below_diagonal(a) == 0, 1, diagonal_of(packed)[..., None, :]))
+    others = product_in_range(where(below_diagonal(a) == 0, 1, diagonal_of(packed)[..., None, :]))
     parity = _parity(rows, a.dtype) * _parity(columns, a.dtype)
     half = solve_triangular(packed, diagonal_matrix(parity[..., None] * others), unit_diagonal=True)
     whole = solve_triangular(packed, put_rows(half, columns).mT, trans="T", lower=True, unit_diagonal=True)
@@ -178,17 +150,24 @@ def _cofactors_value(a: Tensor) -> Any:
 
 
 def _cofactors_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
-    a, da = operands[0]._node, tangents[0]._node
-    gradient = vjp_program(_det_around_pivots.body([a.type], {}), [True], [True])
-    _, (_, change) = push_forward(gradient, [a, ones(a.shape[:-2], a.dtype)._node], [da, None])
-    return change
+    (a,), (da,) = operands, tangents
+    left, pivots, right, parity = factors(_diagonalised, held(a))
+    # The second term is zero in value, with all the derivatives of `a`.
+    diagonal = (diagonal_matrix(pivots) + left @ (a - held(a)) @ right.mT)._node
+    direction = (left @ da @ right.mT)._node
+    if a.shape[-1] <= _ALL_MINORS:
+        gradient = vjp_program(_small_det.body([diagonal.type], {}), [True], [True])
+        _, (_, change) = push_forward(gradient, [diagonal, ones(a.shape[:-2], a.dtype)._node], [direction, None])
+    else:
+        change = _higher_cofactors(diagonal, direction, powers=(1,))
+    assert change is not None
+    return (parity[..., None, None] * left).mT @ Tensor(change) @ right
 
 
-_det_around_pivots = composite("det_around_pivots", on_nodes(_around_pivots))
 _cofactors = named("det_grad", _cofactors_value, General(_cofactors_jvp), axes=linalg.per_matrix(2))
 _det = named(
     "det",
-    lambda a: _row_parity(a) * _product(_pivots(a)),
+    lambda a: _row_parity(a) * product_in_range(_pivots(a)),
     General(lambda a, da: (Tensor(_cofactors(a[0]._node)) * da[0]).sum((-2, -1))),
     axes=linalg.per_matrix(0),
 )
@@ -196,11 +175,7 @@ _det = named(
 
 @operator
 def det(a: ArrayLike) -> Array:
-    """The determinant. Its derivatives hold at singular and nearly singular matrices of any rank, at cubic cost.
-
-    Past the eighth order, a matrix with more than 8 singular values near zero gives NaN where half of the digits
-    could be lost.
-    """
+    """The determinant. Its derivatives hold at every order, at singular and nearly singular matrices of any rank."""
     x = as_float(a)
     require_matrices(x, square=True)
     n = x.shape[-1]

@@ -120,11 +120,52 @@ def test_det_keeps_its_relative_accuracy(name):
     assert_derivatives(linalg.det, x, v, exact_det_derivatives(x, v, 3), [by_jvp])
 
 
-@pytest.mark.parametrize(("rank", "order", "computable"), [(2, 8, True), (2, 9, True), (1, 8, True), (1, 9, False)])
-def test_det_at_high_orders_is_right_or_nan(rank, order, computable):
-    x, v = np.diag([2.0] * rank + [0] * (10 - rank)), direction(10)
-    expected = exact_det_derivatives(x, v, order)[order] if computable else np.nan
+@pytest.mark.parametrize(
+    ("pivots", "order"),
+    [([2.0] * 2 + [0] * 8, 8), ([2.0] + [0] * 9, 9), ([0.0] * 9, 9), ([1.0] * 9, 10), (8.0 ** -np.arange(0, 33, 3), 9)],
+)
+def test_det_at_high_orders(pivots, order):
+    x, v = np.diag(pivots), direction(len(pivots))
+    expected = exact_det_derivatives(x, v, order)[order]
     np.testing.assert_allclose(interpreted(nested(linalg.det, v, order, by_jvp), x), expected, rtol=1e-9)
+
+
+def test_det_along_a_curve():
+    x, v = of_rank(9, 7), direction(9)
+    _, _, second, third = exact_det_derivatives(x, v, 3)
+    f = lambda t: linalg.det(x + xp.expm1(t) * v)
+    for route in ROUTES:
+        np.testing.assert_allclose(interpreted(nested(f, 1.0, 3, route), np.array(0.0)), third + 3 * second, rtol=1e-9)
+
+
+def kahan(n, angle=1.2):
+    return np.sin(angle) ** np.arange(n)[:, None] * (np.eye(n) - np.cos(angle) * np.triu(np.ones((n, n)), 1))
+
+
+def by_jacobis_formula(x, v):
+    """The second and third derivatives of the determinant of an upper triangular matrix, with digits to spare."""
+    with mpmath.workdps(120):
+        x, ratio = (np.vectorize(mpmath.mpf, [object])(a) for a in (x, v))
+        for row in reversed(range(len(x))):
+            ratio[row] = (ratio[row] - x[row, row + 1 :] @ ratio[row + 1 :]) / x[row, row]
+        a, b, c = ratio.trace(), (ratio * ratio.T).sum(), (ratio @ ratio * ratio.T).sum()
+        return [float(x.diagonal().prod() * d) for d in (a * a - b, a**3 - 3 * a * b + 2 * c)]
+
+
+def test_det_where_pivoting_hides_the_rank():
+    x = np.stack([kahan(48, 0.85), scipy.linalg.block_diag(*[kahan(24, 0.85)] * 2), np.eye(48)])
+    v = direction(48)
+    expected = np.array([by_jacobis_formula(a, v) for a in x])
+    for order, arrange in ((2, np.asarray), (3, np.matrix_transpose)):
+        got = interpreted(ad.vmap(nested(linalg.det, arrange(v), order, by_jvp)), arrange(x))
+        np.testing.assert_allclose(got, expected[:, order - 2], rtol=1e-11)
+
+
+def test_a_discarded_det_reaches_no_derivative():
+    x, v = np.stack([of_rank(9, 8), np.full((9, 9), np.nan)]), direction(9)
+    f = lambda t: xp.sum(xp.where(np.array([True, False]), linalg.det(x + t * v), 0))
+    got = interpreted(nested(f, 1.0, 3, by_vjp), np.array(0.0))
+    np.testing.assert_allclose(got, exact_det_derivatives(x[0], v, 3)[3], rtol=1e-9)
 
 
 def test_det_compiled_at_a_singular_matrix():
