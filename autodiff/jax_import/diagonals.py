@@ -12,7 +12,6 @@ import numpy as np
 
 from autodiff.derivatives import requests, slicing
 from autodiff.jax_import.translation import may_be_active
-from autodiff.jax_import.views import Axes, operand_axes, own_axes, source
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, Op, fold
@@ -20,6 +19,7 @@ from prims.ir.program import bodies
 from prims.ir.types import is_float, without
 from prims.primitives import build, elementwise as ew
 from prims.primitives.uniform import uniform_value
+from prims.primitives.views import Axes, operand_axes, own_axes, source
 
 # The mask is looked for among so many nested factors, and larger constants are not searched.
 _MOST_FACTORS, _MOST_ENTRIES = 4, 2**24

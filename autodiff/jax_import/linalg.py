@@ -4,11 +4,11 @@ from typing import Any
 
 from autodiff.jax_import.conventions import imitated_mode
 from autodiff.jax_import.translation import Site, translates
-from autodiff.jax_import.views import source
 from autodiff.numpy import linalg
 from autodiff.tracing.tensor import Tensor
 from prims.primitives import elementwise as ew
 from prims.primitives.uniform import uniform_value
+from prims.primitives.views import source
 
 
 def _is_symmetrised(a: Tensor) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 
 from autodiff import numpy as xp
 from autodiff.jax_import.translation import may_be_active
-from autodiff.jax_import.views import source
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.types import float_limits
 from prims.primitives import elementwise as ew
 from prims.primitives.uniform import uniform_value
+from prims.primitives.views import source
 
 
 def _is_nonzero(condition: Node, weight: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Looking through the broadcasts, transposes and unit axes with which JAX lines up operands."""
+"""Looking through the broadcasts, transposes and unit axes with which operands are lined up."""
 
 from prims.ir.graph import Node
 from prims.ir.types import without
