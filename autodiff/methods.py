@@ -14,12 +14,12 @@ from autodiff.tracing.arrays import PYTHON_SCALARS
 from autodiff.tracing.errors import user_facing
 from autodiff.tracing.tensor import Array, Tensor
 
-_OPERANDS = (Tensor, *PYTHON_SCALARS, complex, np.ndarray, np.generic, jax.Array, list, tuple)
+_OPERANDS = (Tensor, *PYTHON_SCALARS, np.ndarray, np.generic, jax.Array, list, tuple)
 
 
 def _counterpart(function: Any) -> Callable[..., Any]:
     name, module = function.__name__, getattr(function, "__module__", "numpy")
-    ours = xp.linalg if module == "numpy.linalg" else xp
+    ours = {"numpy.linalg": xp.linalg, "numpy.fft": xp.fft}.get(module, xp)
     if name == "put_along_axis":
         raise TypeError("np.put_along_axis works in place, but tensors are immutable: write x = xp.put_along_axis(...)")
     if name not in getattr(ours, "__all__", ()):
@@ -65,6 +65,8 @@ class _Methods:
 
     T = property(_method("transpose"), doc="The axes in reverse order.")
     mT = property(_method("matrix_transpose"), doc="The last two axes swapped.")
+    real = property(_method("real"), doc="The real part.")
+    imag = property(_method("imag"), doc="The imaginary part.")
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", reflected=True)
@@ -92,11 +94,13 @@ class _Methods:
     ravel, flatten, squeeze = _method("ravel"), _method("ravel"), _method("squeeze")
     swapaxes, repeat, searchsorted = _method("swapaxes"), _method("repeat"), _method("searchsorted")
     diagonal, trace = _method("diagonal"), _method("trace")
+    conj, conjugate = _method("conj"), _method("conjugate")
 
     __bool__ = _conversion("bool(tensor), as in `if tensor:`,", bool, detaches=False)
     __int__ = _conversion("int(tensor)", int, detaches=False)
     __index__ = _conversion("using a tensor as a Python index", operator.index, detaches=False)
     __float__ = _conversion("float(tensor)", float, detaches=True)
+    __complex__ = _conversion("complex(tensor)", complex, detaches=True)
 
     @user_facing
     def item(self: Any) -> Any:

@@ -22,12 +22,12 @@ from prims.ir.graph import Node
 from prims.ir.operators import decomposition
 from prims.ir.options import Options
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from tests.records import RECORDS
 from tests.support.records import Record
 
 NOTICE = "<!-- Written by `python -m docs.generate`. Edit the docstrings, not this page. -->"
-OPERATOR_MODULES = {"xp": xp, "xp.linalg": xp.linalg}
+OPERATOR_MODULES = {"xp": xp, "xp.linalg": xp.linalg, "xp.fft": xp.fft}
 API_MODULES = {"ad": ad, "ad.rules": ad.rules, "ad.nn": ad.nn, "ad.testing": ad.testing}
 API_MODULES["ad.testing.strategies"] = strategies
 
@@ -121,7 +121,7 @@ def _kinds_reaching(program: Program, arguments: list[frozenset[str]]) -> list[f
         if rule_of(node.op) is INLINED:
             return _kinds_reaching(decomposition(node), operands)
         found = frozenset({_kind(node, list(map(bool, operands)))}).union(*operands)
-        return [found if is_float(type_.dtype) else frozenset() for type_ in node.types]
+        return [found if has_tangent(type_.dtype) else frozenset() for type_ in node.types]
 
     return program.fold(arguments, visit)
 
@@ -144,7 +144,7 @@ def derivative_kind(records: list[Record]) -> str:
     found: set[str] = set()
     for record in records:
         for program in _traces(record):
-            arguments = [frozenset({kinds.Linear.kind} if is_float(x.dtype) else ()) for x in program.inputs]
+            arguments = [frozenset({kinds.Linear.kind} if has_tangent(x.dtype) else ()) for x in program.inputs]
             found.update(*_kinds_reaching(program, arguments))
     return ", ".join(sorted(found - {kinds.Linear.kind} or found)) or NONE.kind
 

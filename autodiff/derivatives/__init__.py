@@ -3,8 +3,10 @@
 from autodiff.derivatives import (  # noqa: F401
     arithmetic,
     checkpointing,
+    complex_numbers,
     control,
     convolution,
+    fourier,
     gathering,
     joining,
     movement,

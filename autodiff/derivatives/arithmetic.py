@@ -7,7 +7,7 @@ from autodiff.derivatives.cotangents import Cotangent, Cotangents
 from autodiff.derivatives.kinds import Bilinear, Inverse, Linear
 from autodiff.derivatives.rule import NONE, Tangents, register_rule
 from prims.ir.graph import Node
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build, elementwise as ew
 
 
@@ -40,7 +40,7 @@ def _select_transpose(node: Node, cotangent: Node) -> Tangents:
 
 def _convert_transpose(node: Node, cotangent: Node) -> Tangents:
     dtype = node.inputs[0].dtype
-    return [build.convert(cotangent, dtype) if is_float(dtype) else None]
+    return [build.convert(cotangent, dtype) if has_tangent(dtype) else None]
 
 
 register_rule(ew.add, _Add(lambda node, g: [g, g]))

@@ -27,7 +27,7 @@ from prims.ir.graph import Node, Params, placeholder
 from prims.ir.operators import Composite
 from prims.ir.options import setting
 from prims.ir.program import Program, alone, with_bodies
-from prims.ir.types import ArrayType, is_float
+from prims.ir.types import ArrayType, has_tangent
 from prims.primitives import build
 from prims.primitives.batching import batch_all, batch_program
 from prims.primitives.control import BatchAxes, call_types, split, uncompress
@@ -166,7 +166,7 @@ class Custom(Rule):
 
     def acts_on_one_number(self, node: Node) -> bool:
         """Whether the rule is a slope for each entry, and so as good in one mode as in the other."""
-        floats = [x for x in node.inputs if is_float(x.dtype)]
+        floats = [x for x in node.inputs if has_tangent(x.dtype)]
         return len(floats) == 1 and node.types == floats[0].types and self.commutes(node)
 
     def is_steep(self, node: Node, active: Sequence[bool]) -> bool:

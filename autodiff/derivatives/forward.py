@@ -7,7 +7,7 @@ from autodiff.derivatives.support import as_variable, cleared
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.operators import decomposition
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build
 from prims.primitives.control import uncompress
 
@@ -23,7 +23,7 @@ def tangents_of(node: Node, tangents: Tangents, clear: bool = True) -> Tangents:
         results = rule.tangents(node, tangents)
     if clear and rule.is_steep(node, [tangent is not None for tangent in tangents]):
         results = [tangent and cleared(tangent) for tangent in results]
-    return [tangent if is_float(type_.dtype) else None for tangent, type_ in zip(results, node.types, strict=True)]
+    return [tangent if has_tangent(type_.dtype) else None for tangent, type_ in zip(results, node.types, strict=True)]
 
 
 def push_forward(program: Program, arguments: Sequence[Node], tangents: Tangents) -> tuple[list[Node], Tangents]:

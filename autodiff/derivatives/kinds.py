@@ -10,13 +10,15 @@ from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangent, Cotangents, already_selected, selected, unmasked
 from autodiff.derivatives.rule import Rule, Tangents
 from prims.ir.graph import Node
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build, elementwise
 
 
 @dataclass(frozen=True)
 class Linear(Rule):
-    """Linear in its float operands together. `transpose(node, *cotangents)` gives a node or `None` per operand.
+    """Linear over the reals in its operands that have tangents, together.
+
+    `transpose(node, *cotangents)` gives a node or `None` per operand.
 
     With `moves`, each result entry is a plain sum of operand entries, so a mask can be transposed as well. With
     `fills`, some of those sums are empty.
@@ -28,7 +30,7 @@ class Linear(Rule):
     fills: bool = False
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        inputs = [build.or_zeros(t, x.type) if is_float(x.dtype) else x for x, t in zip(node.inputs, tangents)]
+        inputs = [build.or_zeros(t, x.type) if has_tangent(x.dtype) else x for x, t in zip(node.inputs, tangents)]
         return node.rebuild(inputs)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
@@ -73,7 +75,7 @@ class Bilinear(Rule):
                 kept = self.entries_read(node, other, mask)
             else:
                 # A reduction over the rows of a batch would stop tiling, and only entries that are not finite matter.
-                kept = elementwise.lt(elementwise.abs_(inputs[other]), build.full(inputs[other].type, math.inf))
+                kept = build.is_finite(inputs[other])
                 spoiled = self._spoiled(node, other, elementwise.not_(kept), mask)
             inputs[other] = build.keep_where(kept, inputs[other])
         pulled = self.transposes[operand](node.rebuild(inputs)[0], value)
@@ -145,7 +147,7 @@ class Pointwise(Rule):
 
     In a family, the partials are the same operator at the next order. `varies_like`, with
     the same arguments, may give an expression that differs from the result by a constant and is cheaper to expand.
-    `steep(**params)` says whether a partial can be infinite.
+    `steep(**params)` says whether a partial can be infinite. Of complex operands it must be a holomorphic function.
     """
 
     kind = "pointwise"

@@ -13,7 +13,7 @@ from prims.ir.graph import Node, Op, fold
 from prims.ir.operators import Composite, decomposition
 from prims.ir.options import setting
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build
 from prims.primitives.constants import constant
 from prims.primitives.control import barrier, cond, fixed_point, scan, split, while_
@@ -63,10 +63,10 @@ def _through_control(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
 
 def _through_algebra(node: Node, operands: list[Verdict]) -> Verdict:
     rule, active = rule_of(node.op), [x for x, degree in zip(node.inputs, operands) if degree is LINEAR]
-    if active and not is_float(node.dtype):
+    if active and not has_tangent(node.dtype):
         return f"applies {node.op.name} to them"
     if isinstance(rule, Linear):
-        floats = [degree for x, degree in zip(node.inputs, operands) if is_float(x.dtype)]
+        floats = [degree for x, degree in zip(node.inputs, operands) if has_tangent(x.dtype)]
         return reduce(_join, floats or operands)
     if isinstance(rule, Bilinear):
         return "multiplies them by each other" if len(active) > 1 else ZERO if ZERO in operands else LINEAR
@@ -89,7 +89,7 @@ def _judge(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
         if any(flags) and (linear := node.params["rule"].is_linear_in(flags)) is not None:
             fault = f"applies {node.params['rule']} to them"
             whole = next((x for x in operands if isinstance(x, str)), LINEAR if linear else fault)
-            return [whole if is_float(y.dtype) else fault for y in node.types]
+            return [whole if has_tangent(y.dtype) else fault for y in node.types]
         # Even where such a function is zero, its rule may give it a derivative.
         at_zero = LINEAR if LINEAR in operands else FIXED
         return [at_zero if verdict is ZERO else verdict for verdict in node.params["body"].fold(operands, _judge)]
@@ -108,12 +108,12 @@ class LinearMap:
         self.program, self._count = program, count
         fixed, linear = split(program.inputs, len(program.inputs) - count)
         self._verdicts: dict[Node, Any] = dict.fromkeys(fixed, FIXED)
-        self._verdicts |= {x: LINEAR if is_float(x.dtype) else ZERO for x in linear}
+        self._verdicts |= {x: LINEAR if has_tangent(x.dtype) else ZERO for x in linear}
         verdicts = fold(program.outputs, self._verdicts, _judge, program.nodes)
         faults = [
             "returns a value that does not depend on them" if verdict is FIXED else verdict
             for y, verdict in zip(program.outputs, verdicts)
-            if is_float(y.dtype) and verdict not in (ZERO, LINEAR)
+            if has_tangent(y.dtype) and verdict not in (ZERO, LINEAR)
         ]
         self.fault = str(faults[0]) if faults else None
 
@@ -128,11 +128,11 @@ class LinearMap:
         """Whether it is linear but for side effects and terms without the linear inputs, which a transpose drops."""
         with setting(_ignoring_offsets, True):
             verdicts = LinearMap(self.program, self._count)._verdicts
-        return not any(is_float(y.dtype) and isinstance(verdicts[y], str) for y in self.program.outputs)
+        return not any(has_tangent(y.dtype) and isinstance(verdicts[y], str) for y in self.program.outputs)
 
     @property
     def nonzero(self) -> list[bool]:
-        return [is_float(y.dtype) and self._verdicts[y] is not ZERO for y in self.program.outputs]
+        return [has_tangent(y.dtype) and self._verdicts[y] is not ZERO for y in self.program.outputs]
 
     def apply(self, arguments: Tangents) -> Tangents:
         """The outputs, where `None` is zero. A term whose tangent is zero is left out, even if its factor is NaN."""

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from prims.ir.axes import axis_map
 from prims.ir.graph import Node, behind, fold
 from prims.ir.operators import Composite, composite, decomposition
-from prims.ir.types import Shape, is_float, without
+from prims.ir.types import Shape, has_tangent, without
 from prims.primitives import build, elementwise as ew, reduction, shape
 
 Mask = Node | None
@@ -119,7 +119,7 @@ def from_counts(counts: Node) -> Node:
 
 def through(node: Node, inputs: Sequence[Node], given: Sequence[Mask], otherwise: int = 1) -> list[Node]:
     """Where a linear equation on `inputs` puts the entries within their masks."""
-    counts = [as_counts(mask, x, otherwise) if mask or is_float(x.dtype) else x for x, mask in zip(inputs, given)]
+    counts = [as_counts(mask, x, otherwise) if mask or has_tangent(x.dtype) else x for x, mask in zip(inputs, given)]
     return list(map(from_counts, node.rebuild(counts)))
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 from autodiff.derivatives.cotangents import Cotangents
 from prims.ir.graph import Node, Op
 from prims.ir.operators import Composite, decomposition
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 
 # `None` is a zero that costs nothing.
 Tangents = Sequence[Node | None]
@@ -81,4 +81,4 @@ def commutes(node: Node) -> bool:
 
 def passes_derivatives(node: Node) -> bool:
     """Whether a derivative can reach the node from its operands."""
-    return RULES.get(node.op) is not NONE and any(is_float(type_.dtype) for type_ in node.types)
+    return RULES.get(node.op) is not NONE and any(has_tangent(type_.dtype) for type_ in node.types)

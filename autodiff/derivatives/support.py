@@ -19,7 +19,7 @@ from prims.ir.graph import Node, Op, fold, placeholder
 from prims.ir.interpreter import run_equation
 from prims.ir.operators import Composite, composite
 from prims.ir.program import Program
-from prims.ir.types import BOOL, ArrayType, DType, is_float
+from prims.ir.types import BOOL, ArrayType, DType, has_tangent
 from prims.primitives import build, elementwise as ew
 from prims.primitives.uniform import uniform_value
 
@@ -79,7 +79,7 @@ def _is_zero(node: Node) -> bool:
 
 def _derive(node: Node, operands: list[Mask]) -> Sequence[Mask]:
     rule, unknown = rule_of(node.op), [None] * len(node.types)
-    if node.op is _VARIABLE or not all(is_float(type_.dtype) for type_ in node.types):
+    if node.op is _VARIABLE or not all(has_tangent(type_.dtype) for type_ in node.types):
         return unknown
     if not node.op.multiple and _is_zero(node):
         return [_nowhere(node)]

@@ -14,13 +14,13 @@ from autodiff.extending.calls import Signature, call_with_rule, static_key
 from autodiff.tracing.bodies import trace_body, tracing_body
 from autodiff.tracing.errors import user_facing
 from autodiff.tracing.operators import deliver
-from autodiff.tracing.promotion import as_float, as_tensor, int_tuple
+from autodiff.tracing.promotion import as_inexact, as_tensor, int_tuple
 from autodiff.tracing.recording import Argnums, Function, as_argument, flatten, matching, transformed
 from autodiff.tracing.sources import defined_at
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build
 from prims.primitives.constants import literal
 from prims.primitives.control import call
@@ -36,8 +36,8 @@ def _derivatives(rule: str, what: str, given: Any, like: Any) -> list[Node]:
     """What a rule returned for the values `like`. `None` is zero, and what is given for an integer is not read."""
 
     def filled(derivative: Any, value: Any) -> Any:
-        if derivative is None or (isinstance(value, Tensor) and not is_float(value.dtype)):
-            return jax.tree.map(lambda x: Tensor(build.zeros(x._node.type)) if is_float(x.dtype) else x, value)
+        if derivative is None or (isinstance(value, Tensor) and not has_tangent(value.dtype)):
+            return jax.tree.map(lambda x: Tensor(build.zeros(x._node.type)) if has_tangent(x.dtype) else x, value)
         return derivative
 
     leaves, structure = jax.tree.flatten(like)
@@ -48,7 +48,7 @@ def _derivatives(rule: str, what: str, given: Any, like: Any) -> list[Node]:
             f"{rule}: the {what} has the structure {jax.tree.structure(given)}; give it the structure {structure}"
         ) from None
     checked = matching(rule, what, given, leaves, structure)
-    return [node if is_float(node.dtype) else literal(False) for node in checked]
+    return [node if has_tangent(node.dtype) else literal(False) for node in checked]
 
 
 def _second_of_pair(rule: str, second: str, returned: Any, outputs: Any) -> Any:
@@ -265,7 +265,7 @@ class composite(_Decorator):
 def _require_linear(name: str, function: Function, primals: tuple[Any, ...]) -> None:
     leaves, structure = jax.tree.flatten((primals,))
     program = trace_body(name, function, leaves, structure).program
-    arguments = [x for x in program.inputs[: len(leaves)] if is_float(x.dtype)]
+    arguments = [x for x in program.inputs[: len(leaves)] if has_tangent(x.dtype)]
     others = [x for x in program.inputs if x not in arguments]
     planned = planner.plan(Program([*others, *arguments], program.outputs), len(arguments))
     if fault := LinearMap(planned, len(arguments)).fault:
@@ -278,7 +278,7 @@ def elementwise(value: Function, derivative: Function) -> Function:
     """A function of one array that acts entry by entry, from its `value` and its first `derivative`.
 
     All higher orders follow, at polynomial cost. `derivative` may call the new function, and `value` is never
-    differentiated. Integers are taken as floats.
+    differentiated. Integers are taken as floats. If it is given complex numbers, `value` must be holomorphic.
     """
     name = _name_of(value)
 
@@ -300,4 +300,6 @@ def elementwise(value: Function, derivative: Function) -> Function:
         custom_call("elementwise"), name, checked, checked, jvp, exact=True, source=defined_at(derivative)
     )
     one_array = jax.tree.structure((0,))
-    return transformed(value, "elementwise", lambda x: call_with_rule(signature, [as_float(as_argument(x))], one_array))
+    return transformed(
+        value, "elementwise", lambda x: call_with_rule(signature, [as_inexact(as_argument(x))], one_array)
+    )

@@ -19,7 +19,7 @@ from autodiff.runtime.caching import Describer
 from prims.ir.effort import unmetered
 from prims.ir.graph import Node
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build
 
 Flags = tuple[bool, ...]
@@ -74,7 +74,7 @@ class ImportedForwardRule(_Imported, ForwardRule):
         note_applied(self)
         if not rule.fault or not is_as_written() or (is_transposing() and not rule.affine):
             return super().tangents(node, tangents)
-        filled = [build.or_zeros(t, x.type) if is_float(x.dtype) else x for t, x in zip(tangents, node.inputs)]
+        filled = [build.or_zeros(t, x.type) if has_tangent(x.dtype) else x for t, x in zip(tangents, node.inputs)]
         results = rule.program.inline(*node.inputs, *filled[: self.arguments])
         return [y if flag else None for y, flag in zip(results, rule.nonzero)]
 
@@ -150,7 +150,7 @@ class RuleByActivity(CustomRule):
         return self.rule_for(tuple(active)).reaches(node, active)
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        given = tuple(is_float(y.dtype) for y in node.types) if self._is_backward else ()
+        given = tuple(has_tangent(y.dtype) for y in node.types) if self._is_backward else ()
         return self.rule_for(tuple(t is not None for t in tangents), given).tangents(node, tangents)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:

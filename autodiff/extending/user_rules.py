@@ -20,7 +20,7 @@ from prims.ir.axes import follow_axis, join_axes
 from prims.ir.graph import Node
 from prims.ir.options import setting
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent, is_complex
 from prims.primitives import build
 from prims.primitives.control import BatchAxes
 
@@ -130,9 +130,10 @@ class UserRule(CustomRule):
                 )
 
     def commutes(self, node: Node) -> bool:
-        """Any linear rule for a function of one number is the derivative of something."""
-        floats = [at for at, x in enumerate(node.inputs[: self.arguments]) if is_float(x.dtype)]
-        if self.exact or self.reads_own_tensors or len(floats) != 1 or not self.has_forward_mode:
+        """Any linear rule for a function of one real number is the derivative of something."""
+        floats = [at for at, x in enumerate(node.inputs[: self.arguments]) if has_tangent(x.dtype)]
+        one_number = len(floats) == 1 and not is_complex(node.inputs[floats[0]].dtype)
+        if self.exact or self.reads_own_tensors or not one_number or not self.has_forward_mode:
             return self.exact and not self.reads_own_tensors
         shape = node.inputs[floats[0]].shape
         each_axis = [[axis if at in floats else None for at in range(len(node.inputs))] for axis in range(len(shape))]
@@ -231,6 +232,6 @@ class BackwardRule(UserRule):
                 f"forward mode cannot pass {self.name}: its backward rule is not linear in the cotangents, since it "
                 f"{fault}. Use reverse mode alone (ad.grad, ad.vjp), or give a linear rule with ad.custom_jvp"
             )
-        floats = [is_float(y.dtype) for y in node.types]
+        floats = [has_tangent(y.dtype) for y in node.types]
         given = unmasked(tangents[: self.arguments])
         return selected(transposed(lambda slots: self._pull(node, slots), node.results, given, floats))

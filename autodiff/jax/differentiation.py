@@ -16,7 +16,7 @@ from autodiff.jax.programs import derivatives_only
 from autodiff.jax.recording import Layout, Recording, of_chosen, record, summed_over_shards
 from autodiff.jax.request import Nest
 from autodiff.tracing.errors import user_facing
-from autodiff.tracing.recording import Argnums, Function
+from autodiff.tracing.recording import Argnums, Function, require_dtypes
 from prims.ir.options import current_options
 from prims.ir.program import Program
 
@@ -73,12 +73,20 @@ def _per_argument(derivatives: tuple[Any, ...], argnums: Argnums) -> Any:
 
 
 def _gradient(
-    with_value: bool, args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, allow_int: bool
+    with_value: bool,
+    args: Any,
+    kwargs: Any,
+    fun: Function,
+    argnums: Argnums,
+    has_aux: bool,
+    holomorphic: bool,
+    allow_int: bool,
 ) -> Any:
     recording = record("grad", *of_chosen("grad", fun, argnums, args, kwargs), has_aux, requests.REVERSE)
     outputs = recording.outputs
     if not jax.tree_util.treedef_is_leaf(outputs.tree) or outputs.floats != [True] or outputs.types[0].shape:
-        raise TypeError("the function must return one real scalar")
+        raise TypeError("the function must return one scalar")
+    require_dtypes("grad", requests.REVERSE, recording.arguments.types, outputs.types, holomorphic)
     if not (allow_int or all(recording.arguments.floats)):
         raise TypeError("an argument is no float")
     request = recording.request(requests.gradient, mode=requests.REVERSE)
@@ -143,11 +151,14 @@ def _linearize(fun: Function, primals: Any, has_aux: bool) -> Any:
     return _with_linear_map(recording, _LinearMap(forward, recording.arguments, recording.outputs, False), has_aux)
 
 
-def _jacobian(mode: str, args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool) -> Any:
+def _jacobian(
+    mode: str, args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, holomorphic: bool
+) -> Any:
     recording = record("jacobian", *of_chosen("jacobian", fun, argnums, args, kwargs), has_aux, mode)
     arguments, outputs = recording.arguments, recording.outputs
     if not all(arguments.floats + outputs.floats):
         raise TypeError("an argument or an output is no float")
+    require_dtypes("jacobian", mode, arguments.types, outputs.types, holomorphic)
     _, aux, blocks = recording.evaluate(recording.request(requests.jacobian, mode=mode), value=False)
     width = len(arguments.types)
     rows = [blocks[at * width :][:width] for at in range(len(outputs.types))]
@@ -157,8 +168,10 @@ def _jacobian(mode: str, args: Any, kwargs: Any, fun: Function, argnums: Argnums
     return (matrix, aux) if has_aux else matrix
 
 
-def _hessian(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool) -> Any:
-    return _jacobian(requests.FORWARD, args, kwargs, jacrev(fun, argnums, has_aux), argnums, has_aux)
+def _hessian(args: Any, kwargs: Any, fun: Function, argnums: Argnums, has_aux: bool, holomorphic: bool) -> Any:
+    return _jacobian(
+        requests.FORWARD, args, kwargs, jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic
+    )
 
 
 grad = _deferred(jax.grad, functools.partial(_gradient, False))

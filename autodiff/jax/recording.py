@@ -6,7 +6,6 @@ from itertools import compress
 from typing import Any
 
 import jax
-import numpy as np
 from jax import lax
 
 from autodiff.derivatives.requests import FORWARD
@@ -18,7 +17,7 @@ from autodiff.jax_import.jaxprs import Body
 from autodiff.tracing.recording import Argnums, Function, TreeDef, chosen_positions
 from prims.ir.graph import Op
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives.control import split, uncompress, varies_over
 
 
@@ -31,7 +30,7 @@ class Layout:
 
     @property
     def floats(self) -> list[bool]:
-        return [is_float(type_.dtype) for type_ in self.types]
+        return [has_tangent(type_.dtype) for type_ in self.types]
 
     def values(self, leaves: Sequence[Any]) -> Any:
         return self.tree.unflatten(list(map(importing.typed_like, leaves, self.types)))
@@ -113,8 +112,6 @@ def record(name: str, fun: Function, primals: Sequence[Any], has_aux: bool = Fal
     tree: TreeDef
     leaves, tree = jax.tree.flatten(tuple(primals))
     arguments, found = Layout(tree, tuple(map(jax.typeof, leaves))), []
-    if any(jax.numpy.issubdtype(type_.dtype, np.complexfloating) for type_ in arguments.types):
-        raise NotImplementedError("complex numbers are not supported")
 
     def on_floats(*floats: Any) -> list[Any]:
         given = iter(floats)

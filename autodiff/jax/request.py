@@ -27,7 +27,7 @@ from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import interning
 from prims.ir.options import Options, using
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives.control import varying_alike
 
 # A batch whose size is symbolic runs this many rows at a time.
@@ -91,8 +91,8 @@ def _types(*operands: Any, nest: Nest) -> Sequence[Any]:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, nest: Nest) -> tuple[list[Any], list[Any]]:
     """The tangents are a call of their own, which JAX can put off and transpose."""
     program, values = nest.program, nest.bind(primals)
-    wrt = [is_float(x.dtype) and type(t) is not ad.Zero for x, t in zip(program.inputs, tangents)]
-    of = [flag and is_float(y.dtype) for y, flag in zip(program.outputs, programs.reached(program, wrt))]
+    wrt = [has_tangent(x.dtype) and type(t) is not ad.Zero for x, t in zip(program.inputs, tangents)]
+    of = [flag and has_tangent(y.dtype) for y, flag in zip(program.outputs, programs.reached(program, wrt))]
     linear = programs.derivatives_only(programs.requested(requests.derivative, program, wrt, of), of)
     found = iter(nest.changed(linear).bind([*primals, *compress(tangents, wrt)]))
     return values, [next(found) if flag else ad.Zero(jax.typeof(y).to_tangent_aval()) for y, flag in zip(values, of)]

@@ -8,9 +8,11 @@ import numpy as np
 from jax import lax
 
 from autodiff import numpy as xp
+from autodiff.jax_import.conventions import imitated_mode
 from autodiff.jax_import.inlined import as_one_operator, steady_if_empty
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.jax_import.weights import revived
+from autodiff.numpy.complex_numbers import from_parts
 from autodiff.numpy.declare import General, pointwise
 from autodiff.numpy.families import horner
 from autodiff.numpy.powers import one_minus_square
@@ -19,12 +21,12 @@ from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import stop_gradient
 from prims.ir.graph import Op
 from prims.ir.interpreter import constant_value
-from prims.ir.types import is_float
-from prims.primitives import elementwise as ew
+from prims.ir.types import has_tangent, is_complex
+from prims.primitives import build, elementwise as ew
 from prims.primitives.constants import constant, literal
 from prims.primitives.uniform import uniform_value
 
-_SAME_NAME = ("abs", "sign", "floor", "ceil", "sqrt", "square", "exp", "log", "tanh")
+_SAME_NAME = ("abs", "floor", "ceil", "sqrt", "square", "exp", "log", "tanh", "real", "imag")
 # Each of these is several steps here, or its derivative is.
 _IN_STEPS = (
     *("rsqrt", "cbrt", "exp2", "expm1", "log2", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
@@ -37,7 +39,7 @@ def _rounded_once(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _divide(x: Tensor, y: Tensor) -> Any:
-    if is_float(x.dtype):
+    if has_tangent(x.dtype):
         return x / y
     # An integer divided by zero has every bit set in XLA, and is 0 in NumPy.
     return xp.where(y == 0, np.invert(np.zeros((), x.dtype)), apply_pointwise(ew.quotient, x, y))
@@ -45,13 +47,18 @@ def _divide(x: Tensor, y: Tensor) -> Any:
 
 def _remainder(x: Tensor, y: Tensor) -> Any:
     rest = apply_pointwise(ew.rem, x, y)
-    return rest if is_float(x.dtype) else xp.where(y == 0, x, rest)
+    return rest if has_tangent(x.dtype) else xp.where(y == 0, x, rest)
+
+
+def _sign(x: Tensor) -> Any:
+    """JAX gives the phase of a complex number no derivative."""
+    return stop_gradient(xp.sign(x)) if is_complex(x.dtype) and imitated_mode() else xp.sign(x)
 
 
 def _clamp(low: Tensor, x: Tensor, high: Tensor) -> Any:
     """As in JAX, nothing has a derivative at a bound."""
     fixed = stop_gradient(xp.clip(x, low, high))
-    if not is_float(x.dtype):
+    if not has_tangent(x.dtype):
         return fixed
     inside = xp.where((low < x) & (x < high), x, xp.where((x < low) & (low < high), low, fixed))
     return xp.where((high < x) & (low == low), high, inside)
@@ -67,6 +74,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(xp, name) for name in _SAME_NAME},
     **{name: _rounded_once(getattr(xp, name)) for name in _IN_STEPS},
     "add_any": xp.add,
+    "complex": from_parts,
+    "sign": _sign,
     "sub": xp.subtract,
     "neg": xp.negative,
     "max": xp.maximum,
@@ -99,6 +108,11 @@ def _function(site: Site, *operands: Tensor) -> Any:
     return _FUNCTIONS[site.name](*operands)
 
 
+@translates("conj", ignoring="input_dtype")
+def _conjugate(_site: Site, x: Tensor) -> Any:
+    return xp.conj(x)
+
+
 @translates("mul", ignoring="out_dtype")
 def _multiply(site: Site, x: Tensor, y: Tensor) -> Any:
     # The result may be asked for in another dtype. JAX converts the operands to it first.
@@ -113,9 +127,9 @@ def _add(_site: Site, x: Tensor, y: Tensor) -> Any:
 
 @translates("convert_element_type", ignoring="new_dtype weak_type")
 def _convert(site: Site, x: Tensor) -> Any:
-    y = x.astype(site.result.dtype)
+    y = Tensor(build.convert(x._node, site.result.dtype))
     # The 0 of `where(mask, x, 0)` arrives as an integer, and must still be seen to be zero.
-    return Tensor(literal(constant_value(y._node))) if x._node.op is constant and is_float(y.dtype) else y
+    return Tensor(literal(constant_value(y._node))) if x._node.op is constant and has_tangent(y.dtype) else y
 
 
 # Hints about placement and names.
@@ -131,7 +145,7 @@ def _unchanged(_site: Site, *operands: Tensor) -> Sequence[Tensor]:
 
 @translates("integer_pow")
 def _integer_power(_site: Site, x: Tensor, *, y: int) -> Any:
-    if not is_float(x.dtype) and y > np.iinfo(x.dtype).max:
+    if not has_tangent(x.dtype) and y > np.iinfo(x.dtype).max:
         return NotImplemented
     return xp.power(x if y in (0, 1, 2) else widened(x), y)
 
@@ -147,8 +161,9 @@ _half_power: Op = pointwise(
 @translates("pow")
 def _power(_site: Site, x: Tensor, y: Tensor) -> Any:
     fixed = uniform_value(y._node)
-    if fixed is not None and math.isfinite(fixed) and not y.ndim:
-        return apply_pointwise(_half_power, widened(x)) if fixed == 0.5 else xp.power(widened(x), float(fixed))
+    if fixed is not None and not fixed.imag and math.isfinite(fixed := float(fixed.real)) and not y.ndim:
+        is_real_root = fixed == 0.5 and not is_complex(x.dtype)
+        return apply_pointwise(_half_power, widened(x)) if is_real_root else xp.power(widened(x), fixed)
     return xp.power(widened(x), widened(y.astype(x.dtype)))
 
 

@@ -1,6 +1,5 @@
 """JAX's primitives that move, reduce, order and contract arrays."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from autodiff.tracing.tensor import Tensor
 from prims.ir.types import BOOL
 from prims.primitives import build
 from prims.primitives.reduction import identity_of
-from prims.primitives.uniform import uniform_value
+from prims.primitives.uniform import is_zero
 
 Axes = Sequence[int]
 
@@ -54,7 +53,7 @@ for _name, _move in _MOVES.items():
 
 def pad(x: Tensor, amounts: Sequence[Axes], fill: Tensor | None = None) -> Any:
     """XLA's padding: (before, after, between) for each axis, where a negative amount cuts. `None` fills with zeros."""
-    if fill is not None and ((fixed := uniform_value(fill._node)) != 0 or math.copysign(1, fixed) < 0):
+    if fill is not None and not is_zero(fill._node, negative=False):
         return xp.where(pad(xp.ones(x.shape, BOOL), amounts), pad(x, amounts), fill)
     node = x._node
     for axis, (before, after, between) in enumerate(amounts):
@@ -121,6 +120,11 @@ _CUMULATIVE = {
 def _accumulate(site: Site, x: Tensor, *, axis: int, reverse: bool) -> Any:
     accumulate, x = _CUMULATIVE[site.name], widened(x)
     return xp.flip(accumulate(xp.flip(x, axis), axis), axis) if reverse else accumulate(x, axis)
+
+
+@translates("fft")
+def _fourier(_site: Site, x: Tensor, *, fft_type: Any, fft_lengths: Axes) -> Any:
+    return getattr(xp.fft, f"{fft_type.name.lower()}n")(x, fft_lengths)
 
 
 @translates("sort", ignoring="is_stable")

@@ -24,7 +24,7 @@ from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import PICK
 from prims.ir.options import setting
 from prims.ir.program import Program
-from prims.ir.types import BOOL, ArrayType, is_float
+from prims.ir.types import BOOL, ArrayType, has_tangent
 from prims.primitives.constants import literal
 from prims.primitives.control import uncompress
 from prims.primitives.elementwise import stop_gradient
@@ -49,20 +49,20 @@ _guard = pointwise("closure_guard", lambda result, _, *, line: result, General(_
 
 def _guarded(site: Site, results: Tensors, closed_over: Tensors) -> Tensors:
     """A rule would drop the derivatives of what its function closed over, so the results refuse to have any."""
-    totals = [x.sum() for x in closed_over if is_float(x.dtype)]
+    totals = [x.sum().real for x in closed_over if has_tangent(x.dtype)]
 
     def guard(y: Tensor) -> Tensor:
         witness = xp.full_like(y, sum(total.astype(y.dtype) for total in totals))
         return Tensor(_guard(y._node, witness._node, line=site.line))
 
-    return [guard(y) if totals and is_float(y.dtype) else y for y in results]
+    return [guard(y) if totals and has_tangent(y.dtype) else y for y in results]
 
 
 def _with_zeros(present: Iterable[Tensor], missing: Sequence[bool], variables: Sequence[Any]) -> list[Tensor]:
     """One tangent or cotangent for each variable."""
 
     def filled(x: Tensor | None, type_: ArrayType) -> Tensor:
-        if not is_float(type_.dtype):
+        if not has_tangent(type_.dtype):
             return zeros(_NOTHING)
         # JAX lets a backward rule answer in another float dtype.
         return zeros(type_) if x is None else x.astype(type_.dtype)
@@ -125,14 +125,14 @@ class _Call:
         equation, count = self.site.equation, len(self.closed)
         body, missing = jaxprs.forward_rule(equation, active)
         given = compress(tangents[count:], active)
-        moving = [t if is_float(t.dtype) else zeros(ArrayType(t.shape, BOOL)) for t in given]
+        moving = [t if has_tangent(t.dtype) else zeros(ArrayType(t.shape, BOOL)) for t in given]
         results = self._replay(body, primals, [*primals[count:], *moving])
         values, pushed = results[: len(missing)], results[len(missing) :]
         derivatives = _with_zeros(pushed, missing, equation.outvars)
         if {t._node for t in pushed} <= {t._node for t in moving} and jaxprs.applies(body.jaxpr, "pure_callback"):
             # A runtime check: the identity, unless it raises. No derivative is to be had without it.
-            checked = self.function([apply_pointwise(stop_gradient, x) if is_float(x.dtype) else x for x in primals])
-            derivatives = [_needing(t, y) if is_float(y.dtype) else t for t, y in zip(derivatives, checked)]
+            checked = self.function([apply_pointwise(stop_gradient, x) if has_tangent(x.dtype) else x for x in primals])
+            derivatives = [_needing(t, y) if has_tangent(y.dtype) else t for t, y in zip(derivatives, checked)]
         return [*derivatives, *[zeros(_NOTHING) for _ in self._tokens]], values
 
     def _backward(self, primals: Tensors, cotangents: Tensors, active: Flags, given: Flags) -> tuple[Tensors, Tensors]:
@@ -162,7 +162,7 @@ class _Call:
             rule, inputs = y._node.inputs[0].params.get("rule"), y._node.inputs[0].inputs
             return rule is not None and (str(rule), rule.source) == (self.name, self.source) and arguments <= {*inputs}
 
-        return all(is_result(index, y) for index, y in enumerate(values) if is_float(y.dtype))
+        return all(is_result(index, y) for index, y in enumerate(values) if has_tangent(y.dtype))
 
 
 def _signature(call: _Call, floats: Flags, given: Flags) -> Signature:
@@ -189,8 +189,8 @@ def _by_activity(call: _Call, signature: Signature, operands: Tensors) -> list[T
 
 
 def _with_rule(site: Site, operands: Tensors, num_consts: int, symbolic_zeros: bool, backward: bool) -> Tensors:
-    floats = tuple(is_float(x.dtype) for x in operands)
-    given = tuple(is_float(var.aval.dtype) for var in site.equation.outvars)
+    floats = tuple(has_tangent(x.dtype) for x in operands)
+    given = tuple(has_tangent(var.aval.dtype) for var in site.equation.outvars)
     late = symbolic_zeros and (sum(floats[num_consts:]) > 1 or (backward and sum(given) > 1))
     # A rule that is traced late can read only what its function does.
     call = _Call(site, operands[:num_consts], scopes.NONE if late and not num_consts else scopes.current(), backward)

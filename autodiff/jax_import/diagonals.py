@@ -16,7 +16,7 @@ from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, Op, fold
 from prims.ir.program import bodies
-from prims.ir.types import is_float, without
+from prims.ir.types import has_tangent, without
 from prims.primitives import build, elementwise as ew
 from prims.primitives.uniform import uniform_value
 from prims.primitives.views import Axes, operand_axes, own_axes, source
@@ -43,7 +43,7 @@ class _Diagonal(NamedTuple):
 
 def sum_along_diagonal(x: Node, summed: tuple[int, ...]) -> Node | None:
     """The sum of `x` over those axes, if it holds a derivative and is zero off a diagonal that the sum crosses."""
-    if not is_float(x.dtype) or x.ndim < 2 or not x.size or not fold([x], _reads_requests, _reads_request)[0]:
+    if not has_tangent(x.dtype) or x.ndim < 2 or not x.size or not fold([x], _reads_requests, _reads_request)[0]:
         return None
     if (found := _unmasked(x, own_axes(x), _MOST_FACTORS)) is None or set(found[1].axes).isdisjoint(summed):
         return None

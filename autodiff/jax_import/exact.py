@@ -18,7 +18,7 @@ from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
 from prims.ir.operators import Primitive
 from prims.ir.options import setting
-from prims.ir.types import ArrayType, is_float
+from prims.ir.types import ArrayType, has_tangent, is_float
 
 _on_tangents: ContextVar[bool] = ContextVar("on_tangents", default=False)
 is_on_tangents = _on_tangents.get
@@ -77,7 +77,7 @@ def total_order(x: Tensor) -> Tensor:
 
 @translates("optimization_barrier")
 def _keep_apart(_site: Site, *operands: Tensor) -> Sequence[Tensor]:
-    return [apply_pointwise(_barrier, x) if is_float(x.dtype) else x for x in operands]
+    return [apply_pointwise(_barrier, x) if has_tangent(x.dtype) else x for x in operands]
 
 
 @translates("reduce_precision")

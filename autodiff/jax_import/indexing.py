@@ -16,7 +16,7 @@ from autodiff.runtime.leaves import find_leaves
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import stop_gradient
-from prims.ir.types import Shape, is_float, without
+from prims.ir.types import Shape, has_tangent, without
 from prims.primitives import build
 from prims.primitives.constants import constant
 
@@ -91,7 +91,7 @@ def _fixed_diagonal(x: Tensor, picks: Sequence[Tensor]) -> Any:
 
 def _held_outside(picked: Tensor, outside: Tensor) -> Any:
     """JAX's reverse mode gives no derivative to an entry that was read through a clamped index."""
-    if not is_float(picked.dtype) or is_on_tangents():
+    if not has_tangent(picked.dtype) or is_on_tangents():
         return picked
     if not outside._node.level and (known := known_value(outside)) is not None and not known.any():
         return picked

@@ -27,7 +27,7 @@ from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, topological
 from prims.ir.operators import x64_enabled
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives.control import uncompress
 
 Tensors = Sequence[Tensor]
@@ -93,7 +93,7 @@ class _Lent(CustomRule):
 
     @property
     def _floats(self) -> Flags:
-        return tuple(is_float(y.dtype) for y in self.call.results)
+        return tuple(has_tangent(y.dtype) for y in self.call.results)
 
     def _rule(self, mode: Mode, active: Sequence[Any], results: Flags) -> _Imported:
         return _imported(self, mode, tuple(map(bool, active)), results, x64_enabled())
@@ -187,7 +187,7 @@ def _imported(rule: _Lent, mode: Mode, active: Flags, results: Flags, _x64: bool
 
 
 def _lend(site: Site, value: Callable[[Tensors], Tensors], operands: Tensors) -> Tensors:
-    if not any(is_float(var.aval.dtype) for var in site.equation.outvars) or not any(map(may_be_active, operands)):
+    if not any(has_tangent(var.aval.dtype) for var in site.equation.outvars) or not any(map(may_be_active, operands)):
         return value(operands)
     with on_tangents(False):
         body = trace_closed(site.line, [x._node.type for x in operands], value)

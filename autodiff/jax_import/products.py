@@ -11,7 +11,7 @@ from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.numpy.products import contract
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent, is_float
 from prims.primitives import build, elementwise as ew
 
 
@@ -55,7 +55,7 @@ def _contract(site: Site, x: Tensor, y: Tensor, *, dimension_numbers: Any, preci
 def _along_diagonal(x: Node, left: list[int], y: Node, right: list[int], result: list[int]) -> Node | None:
     """A product such as `einsum("ij,ij", H, eye)`, as the sum that it stands for."""
     names, sizes = list(dict.fromkeys(result + left)), dict(zip(left + right, x.shape + y.shape))
-    if not is_float(x.dtype) or len(names) > max(x.ndim, y.ndim):
+    if not has_tangent(x.dtype) or len(names) > max(x.ndim, y.ndim):
         return None
     shape = [sizes[name] for name in names]
     spread = [build.broadcast_along(z, shape, list(map(names.index, own))) for z, own in ((x, left), (y, right))]

@@ -19,7 +19,7 @@ from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state
 from prims.ir.graph import Node, topological
 from prims.ir.options import setting
-from prims.ir.types import ArrayType, is_float, is_key
+from prims.ir.types import ArrayType, has_tangent, is_complex, is_float, is_key
 from prims.primitives import build
 from prims.primitives.constants import literal
 
@@ -84,6 +84,18 @@ Translation = Callable[..., Any]
 _PLACEMENT = frozenset({"sharding", "out_sharding"})
 # Our operators cannot compute on random keys. The translations of these only hand them on.
 _TAKE_KEYS = frozenset({"autodiff_request", "call_hi_primitive", "random_gamma"})
+# The translations that are right for complex numbers. On those, any other primitive lends its own rule.
+_TAKE_COMPLEX = frozenset(
+    """
+    autodiff_request autodiff_call call_hi_primitive real imag conj complex fft convert_element_type stop_gradient
+    add add_any sub neg mul div pow integer_pow square sqrt rsqrt abs sign eq ne select_n polynomial one_minus_square
+    exp exp2 expm1 log log2 log1p logistic sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
+    copy stage pvary reshard name device_put sharding_constraint optimization_barrier iota
+    reshape squeeze broadcast_in_dim transpose rev concatenate stack unstack split tile slice pad sort
+    gather scatter scatter-add scatter-sub scatter-mul scatter_add scatter_sub scatter_mul dynamic_slice
+    dynamic_update_slice reduce_sum reduce_prod cumsum cumprod dot_general conv_general_dilated reduce_window_sum
+    """.split()  # noqa: SIM905
+)
 
 
 class _Entry(NamedTuple):
@@ -118,8 +130,8 @@ def importing(arguments: Sequence[Tensor]) -> AbstractContextManager[None]:
 
 def may_be_active(x: Tensor) -> bool:
     """False for the imported function's own constants, which no transform can differentiate."""
-    if not is_float(x.dtype) or x._node.level:
-        return is_float(x.dtype)
+    if not has_tangent(x.dtype) or x._node.level:
+        return has_tangent(x.dtype)
     # `gradients` may be taken in an argument that depends on no input.
     return any(node in _arguments.get() or isinstance(node.known, jax.core.Tracer) for node in topological([x._node]))
 
@@ -170,12 +182,15 @@ def _constant(value: Any) -> Tensor:
 def _translate(site: Site, operands: list[Tensor]) -> list[Tensor]:
     equation = site.equation
     holds_jaxprs = jaxprs.holds_jaxprs(equation)
-    _check(site, holds_jaxprs)
+    if not holds_jaxprs:
+        _refuse_effects(site)
     types = [type_of(var) for var in equation.outvars]
-    on_keys = any(is_key(x.dtype) for x in [*map(type_of, equation.invars), *types])
+    dtypes = [x.dtype for x in [*map(type_of, equation.invars), *types]]
+    on_keys, on_complex = any(map(is_key, dtypes)), any(map(is_complex, dtypes))
+    fits = (not on_keys or site.name in _TAKE_KEYS) and (not on_complex or site.name in _TAKE_COMPLEX)
     results: Any = NotImplemented
     entry = _TRANSLATIONS.get(site.name)
-    if entry and (holds_jaxprs or not on_keys or site.name in _TAKE_KEYS) and not site.unknown_params:
+    if entry and (holds_jaxprs or fits) and not site.unknown_params:
         params = {name: value for name, value in equation.params.items() if name in entry.read}
         results = entry.translation(site, *operands, **params)
     if results is NotImplemented:
@@ -184,18 +199,6 @@ def _translate(site: Site, operands: list[Tensor]) -> list[Tensor]:
     if [y.shape for y in listed] != [type_.shape for type_ in types]:
         raise NotImplementedError(f"from_jax: this form of JAX's {site.name}, at {site.line}, cannot be imported")
     return [Tensor(build.convert(y._node, type_.dtype)) for y, type_ in zip(listed, types)]
-
-
-def _check(site: Site, holds_jaxprs: bool) -> None:
-    if not holds_jaxprs:
-        _refuse_effects(site)
-    for var in (*site.equation.invars, *site.equation.outvars):
-        # Derivatives pass through floats alone, so one would vanish in a complex intermediate.
-        if jax.numpy.issubdtype(var.aval.dtype, np.complexfloating):
-            raise TypeError(
-                f"from_jax: {site.name}, at {site.line}, works on complex numbers, which are not supported; carry "
-                "the real and imaginary parts as two real arrays"
-            )
 
 
 def _refuse_effects(site: Site) -> None:

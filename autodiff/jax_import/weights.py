@@ -34,5 +34,5 @@ def revived(factor: Tensor, weight: Tensor) -> Any:
     if not _is_nonzero(masked.inputs[0], weight._node) or not may_be_active(weight):
         return factor
     nonzero, a = map(Tensor, masked.inputs[:2])
-    finite = xp.isfinite(a) & (a - Tensor(peak) < math.floor(math.log(float_limits(a.dtype).max)))
+    finite = xp.isfinite(a) & (xp.real(a - Tensor(peak)) < math.floor(math.log(float_limits(a.dtype).max)))
     return xp.exp(xp.where(nonzero | finite, a, -math.inf) - Tensor(peak))

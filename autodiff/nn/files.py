@@ -33,6 +33,8 @@ DTYPES = {
     "F8_E8M0": np.dtype(jnp.float8_e8m0fnu),
 }
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
+# safetensors lacks it, so it is written as float64, with the two parts along one more axis.
+IN_PARTS = np.dtype(np.complex128)
 
 
 class Saved(NamedTuple):
@@ -62,15 +64,18 @@ def _checksum(arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> str:
 
 
 def write(path: Path, saved: Saved) -> None:
+    parts = {name: np.stack([z.real, z.imag], -1).copy("C") for name, z in saved.arrays.items() if z.dtype == IN_PARTS}
+    arrays, contents = (
+        saved.arrays | parts,
+        {name: getattr(saved, name) for name in ("values", "keys", "classes", "fixed")},
+    )
     metadata = {
         _VERSION: str(saved.version),
         _SETTINGS: json.dumps(saved.settings, sort_keys=True),
-        _CONTENTS: json.dumps(
-            {name: getattr(saved, name) for name in ("values", "keys", "classes", "fixed")}, sort_keys=True
-        ),
+        _CONTENTS: json.dumps(contents | ({"in parts": sorted(parts)} if parts else {}), sort_keys=True),
     }
-    metadata[_CHECKSUM] = _checksum(saved.arrays, metadata)
-    _replace_atomically(path.resolve(), safetensors.numpy.save(saved.arrays, metadata))
+    metadata[_CHECKSUM] = _checksum(arrays, metadata)
+    _replace_atomically(path.resolve(), safetensors.numpy.save(arrays, metadata))
 
 
 def _replace_atomically(path: Path, content: bytes) -> None:
@@ -117,7 +122,9 @@ def read(path: Path) -> Saved:
     if version == "2":
         if _checksum(arrays, metadata) != metadata[_CHECKSUM]:
             raise damaged("its checksum differs")
-        return Saved(arrays, json.loads(metadata[_SETTINGS]), **json.loads(metadata[_CONTENTS]))
+        contents = json.loads(metadata[_CONTENTS])
+        arrays |= {name: arrays[name].view(IN_PARTS)[..., 0] for name in contents.pop("in parts", ())}
+        return Saved(arrays, json.loads(metadata[_SETTINGS]), **contents)
     try:
         settings = json.loads(metadata[_SETTINGS])
     except ValueError as error:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.nn.files import DTYPES
+from autodiff.nn.files import DTYPES, IN_PARTS
 from autodiff.nn.layout import ARRAYS
 from autodiff.tracing.arrays import PYTHON_SCALARS
 from autodiff.tracing.tensor import Tensor
@@ -62,7 +62,7 @@ def as_array(name: str, leaf: Any) -> np.ndarray:
         raise TypeError(f"save: {name} would lose its mask; save its data and its mask as two arrays")
     array = np.asarray(jax.random.key_data(leaf) if holds_keys(leaf) else leaf)
     dtype = _native(array.dtype)
-    if dtype not in DTYPES.values():
+    if dtype not in (*DTYPES.values(), IN_PARTS):
         raise TypeError(f"save: {name} is an array of {dtype}, which safetensors cannot hold; convert it with astype")
     return np.asarray(array, dtype, order="C")
 

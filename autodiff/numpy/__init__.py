@@ -3,9 +3,10 @@
 # ruff: noqa: F403
 from types import ModuleType as _Module
 
-from autodiff.numpy import indexing as indexing, linalg as linalg
+from autodiff.numpy import fft as fft, indexing as indexing, linalg as linalg
 from autodiff.numpy.activations import *
 from autodiff.numpy.arithmetic import *
+from autodiff.numpy.complex_numbers import *
 from autodiff.numpy.constants import *
 from autodiff.numpy.convolution import *
 from autodiff.numpy.creation import *

@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autodiff.derivatives.rule import register_rule
+from autodiff.numpy.complex_numbers import conj, from_parts, imag, real
 from autodiff.numpy.declare import General, Pointwise
-from autodiff.numpy.logic import not_equal, where
+from autodiff.numpy.logic import by_cases, not_equal, where
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import apply_pointwise, as_tensor, broadcast_all, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
-from prims.ir.types import BOOL
+from prims.ir.types import BOOL, is_complex
 from prims.primitives import elementwise as ew
+from prims.primitives.complex_numbers import modulus
 
 __all__ = [
     "abs",
@@ -74,8 +76,12 @@ def positive(x: ArrayLike) -> Array:
 
 @operator
 def abs(x: ArrayLike) -> Array:
-    """The magnitude. Its derivative at 0 is 1, as in JAX, so that `abs(x) ** 4` is right there at every order."""
-    return x if (x := as_tensor(x)).dtype == BOOL else apply_pointwise(ew.abs_, x)
+    """The magnitude. Its derivative at 0 is 1, as in JAX, so that `abs(x) ** 4` is right there at every order.
+
+    At a complex 0 it is 0, as in JAX too.
+    """
+    x = as_tensor(x)
+    return x if x.dtype == BOOL else apply_pointwise(modulus if is_complex(x.dtype) else ew.abs_, x)
 
 
 @operator
@@ -86,8 +92,12 @@ def fabs(x: ArrayLike) -> Array:
 
 @operator
 def sign(x: ArrayLike) -> Array:
-    """-1, 0 or 1. Its derivative is 0 everywhere."""
-    return apply_pointwise(ew.sign, x)
+    """-1, 0 or 1. Its derivative is 0 everywhere. Of a complex number it is `x / abs(x)`, which has one."""
+    x = as_tensor(x)
+    if not is_complex(x.dtype):
+        return apply_pointwise(ew.sign, x)
+    size = by_cases(x == 0, 1, abs(x))
+    return from_parts(real(x) / size, imag(x) / size)
 
 
 @operator
@@ -134,5 +144,6 @@ def _winner_takes_it(loses: Callable[[Tensor, Tensor], Any]) -> General:
 
 
 register_rule(ew.abs_, Pointwise(lambda x: where(x == 0, 1, sign(x))))
+register_rule(modulus, General(lambda z, dz: real(conj(sign(z[0])) * dz[0]), steep=False))
 register_rule(ew.maximum, _winner_takes_it(lambda own, other: own < other))
 register_rule(ew.minimum, _winner_takes_it(lambda own, other: own > other))

@@ -4,6 +4,8 @@ from jax.dtypes import bfloat16
 from numpy import (
     bool,
     bool_,
+    complex64,
+    complex128,
     e,
     float16,
     float32,
@@ -26,6 +28,8 @@ __all__ = [
     "bfloat16",
     "bool",
     "bool_",
+    "complex64",
+    "complex128",
     "e",
     "float16",
     "float32",

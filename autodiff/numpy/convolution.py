@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.numpy.complex_numbers import conj
 from autodiff.numpy.creation import astype
 from autodiff.numpy.reshaping import atleast_1d, flip, moveaxis
 from autodiff.tracing.operators import operator
@@ -146,10 +147,15 @@ def _vectors(*arrays: ArrayLike) -> list[Tensor]:
 
 @operator
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
-    """The dot products of `v` with `a` as it slides along: where it fits, at the "same" length, or in "full"."""
-    signal, taps = _vectors(a, v)
-    if signal.size < taps.size:
-        return flip(correlate(taps, signal, mode))
+    """The dot products of `v` with `a` as it slides along: where it fits, at the "same" length, or in "full".
+
+    A complex `v` is conjugated.
+    """
+    signal, taps = _vectors(a, conj(v))
+    return flip(_slide(taps, signal, mode)) if signal.size < taps.size else _slide(signal, taps, mode)
+
+
+def _slide(signal: Tensor, taps: Tensor, mode: str) -> Array:
     sides = {"valid": (0, 0), "same": (taps.size // 2, (taps.size - 1) // 2), "full": (taps.size - 1, taps.size - 1)}
     if mode not in sides:
         raise ValueError(f"there is no mode {mode!r}; use 'valid', 'same' or 'full'")
@@ -158,6 +164,6 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
 
 @operator
 def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
-    """The convolution of two vectors: `correlate` with the shorter one reversed."""
+    """The convolution of two vectors: `correlate` with the shorter one reversed, and not conjugated."""
     signal, taps = sorted(_vectors(a, v), key=lambda vector: -vector.size)
-    return correlate(signal, flip(taps), mode)
+    return _slide(signal, flip(taps), mode)

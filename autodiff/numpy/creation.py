@@ -1,11 +1,12 @@
 """Making and converting arrays."""
 
 import operator as python
+import warnings
 from typing import Any
 
 import numpy as np
 
-from autodiff.tracing.arrays import PYTHON_SCALARS, canonical_dtype, capture, cast_on_host, requested_dtype
+from autodiff.tracing.arrays import canonical_dtype, capture, cast_on_host, requested_dtype
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import (
     as_node,
@@ -19,7 +20,7 @@ from autodiff.tracing.promotion import (
 )
 from autodiff.tracing.reading import read
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
-from prims.ir.types import Shape
+from prims.ir.types import BOOL, Shape, is_complex
 from prims.primitives import build, elementwise
 
 __all__ = [
@@ -55,11 +56,11 @@ def asarray(a: ArrayLike, dtype: Any = None) -> Array:
     if dtype is None:
         return as_tensor(a)
     wanted = requested_dtype(dtype)
-    if type(a) in PYTHON_SCALARS:
+    if type(a) in (bool, int, float) or (type(a) is complex and is_complex(wanted)):
         return Tensor(scalar(a, wanted))
     if isinstance(a, np.ndarray) and a.dtype.kind in "biuf":
         return Tensor(capture(cast_on_host(a, wanted)))
-    return Tensor(build.convert(as_node(a), wanted))
+    return astype(a, wanted)
 
 
 @operator
@@ -76,8 +77,14 @@ def copy(a: ArrayLike) -> Array:
 
 @operator
 def astype(x: ArrayLike, dtype: Any) -> Array:
-    """`x` in another dtype. A result that is not float has no derivative."""
-    return Tensor(build.convert(as_node(x), requested_dtype(dtype)))
+    """`x` in another dtype. A result that is neither float nor complex has no derivative."""
+    node, wanted = as_node(x), requested_dtype(dtype)
+    if is_complex(node.dtype) and not is_complex(wanted) and wanted != BOOL:
+        message = (
+            f"converting {node.dtype} to {wanted} discards the imaginary part; if that is meant, take xp.real first"
+        )
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+    return Tensor(build.convert(node, wanted))
 
 
 @operator
@@ -144,7 +151,7 @@ def linspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
-    first, last = map(Tensor, broadcast_all(promote(start, stop, floating=True)[0]))
+    first, last = map(Tensor, broadcast_all(promote(start, stop, inexact=True)[0]))
     weights = np.linspace(0, 1, as_shape(num)[0], endpoint=endpoint).reshape((-1,) + (1,) * first.ndim)
     values = first * asarray(1 - weights, first.dtype) + last * asarray(weights, first.dtype)
     if dtype is not None and np.issubdtype(dtype, np.integer):

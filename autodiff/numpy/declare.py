@@ -6,7 +6,11 @@ from typing import Any
 from autodiff.derivatives import kinds
 from autodiff.derivatives.rule import NONE, Rule, register_rule
 from autodiff.tracing.operators import on_nodes
+from autodiff.tracing.promotion import apply_pointwise, as_inexact
+from autodiff.tracing.tensor import ArrayLike, Tensor
+from prims.ir.graph import Op
 from prims.ir.operators import Composite, composite
+from prims.ir.types import ArrayType, is_complex, require_real
 
 OnTensors = Callable[..., Any]
 
@@ -21,17 +25,37 @@ class General(kinds.General):
         super().__init__(on_nodes(jvp), steep)
 
 
-def pointwise(name: str, value: OnTensors, rule: Rule) -> Composite:
-    """A named equation on operands of one type, which is the result's too."""
-    op = Composite(name, lambda first, *_, **__: first, pointwise=True, decompose=on_nodes(value))
+def pointwise(name: str, value: OnTensors, rule: Rule, *, takes_complex: bool = False) -> Composite:
+    """A named equation on operands of one type, which is the result's too.
+
+    It refuses complex numbers, unless `takes_complex` says that the value and the rule are right for them.
+    """
+
+    def infer(first: ArrayType, *_: ArrayType, **__: Any) -> ArrayType:
+        if not takes_complex:
+            require_real(first.dtype)
+        return first
+
+    op = Composite(name, infer, pointwise=True, decompose=on_nodes(value))
     register_rule(op, rule)
     return op
 
 
-def named(name: str, value: OnTensors, rule: Rule, **traits: Any) -> Composite:
+def named(name: str, value: OnTensors, rule: Rule, *, takes_complex: bool = False, **traits: Any) -> Composite:
     """Any other named equation."""
     if rule is not NONE and not traits.keys() & {"axes", "batch", "pointwise"}:
         raise TypeError(f"{name} has a derivative, so it needs `axes` or `batch`, or vmap would drop its rule")
-    op = composite(name, on_nodes(value), **traits)
+
+    def checked(*operands: Tensor, **params: Any) -> Any:
+        require_real(*[x.dtype for x in operands])
+        return value(*operands, **params)
+
+    op = composite(name, on_nodes(value if takes_complex else checked), **traits)
     register_rule(op, rule)
     return op
+
+
+def real_or_complex(of_reals: Op, of_complex: Op, x: ArrayLike) -> Tensor:
+    """Apply whichever of two pointwise operators is for the dtype of `x`."""
+    x = as_inexact(x)
+    return apply_pointwise(of_complex if is_complex(x.dtype) else of_reals, x)

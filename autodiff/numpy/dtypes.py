@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autodiff.tracing.arrays import canonical_dtype
+from autodiff.tracing.arrays import canonical_dtype, weak_example
 from autodiff.tracing.tensor import Tensor
-from prims.ir.types import DType, is_float
+from prims.ir.types import DType
 
 __all__ = ["can_cast", "finfo", "iinfo", "isdtype", "issubdtype", "promote_types", "result_type"]
 
@@ -19,7 +19,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     def example(item: Any) -> Any:
         if not isinstance(item, Tensor):
             return item
-        return (0.0 if is_float(item.dtype) else 0) if item._weak else item.dtype
+        return weak_example(item.dtype) if item._weak else item.dtype
 
     return canonical_dtype(jax.dtypes.result_type(*map(example, arrays_and_dtypes)))
 
@@ -35,10 +35,10 @@ def can_cast(from_: Any, to: Any) -> bool:
 
 
 def _named(dtype: Any) -> DType:
-    """An array stands for its dtype, and `int` and `float` for the default ones."""
+    """An array stands for its dtype, and `int`, `float` and `complex` for the default ones."""
     if isinstance(dtype, Tensor | jax.Array | np.ndarray):
         return dtype.dtype
-    return canonical_dtype(dtype) if dtype is int or dtype is float else dtype
+    return canonical_dtype(dtype) if dtype is int or dtype is float or dtype is complex else dtype
 
 
 def finfo(dtype: Any) -> Any:

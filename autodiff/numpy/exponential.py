@@ -8,9 +8,10 @@ from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.logic import where
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import apply_pointwise, as_float, promote
+from autodiff.tracing.promotion import apply_pointwise, as_inexact, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
+from prims.ir.types import is_complex
 from prims.primitives import elementwise as ew
 
 __all__ = ["exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "xlog1py", "xlogy"]
@@ -50,28 +51,34 @@ register_rule(ew.exp, Pointwise(exp))
 register_rule(ew.expm1, Pointwise(exp))
 register_rule(ew.log, General(lambda x, dx: dx[0] / x[0]))
 register_rule(ew.log1p, General(lambda x, dx: dx[0] / (1 + x[0])))
-_exp2 = pointwise("exp2", lambda x: apply_pointwise(ew.pow_, 2, x), Pointwise(lambda x: math.log(2) * exp2(x)))
+_exp2 = pointwise(
+    "exp2", lambda x: apply_pointwise(ew.pow_, 2, x), Pointwise(lambda x: math.log(2) * exp2(x)), takes_complex=True
+)
 
 
 def _in_base(x: Tensor, *, base: int) -> Any:
     estimate = log(x) / math.log(base)
+    if is_complex(x.dtype):
+        return estimate
     whole = apply_pointwise(ew.round_, estimate)
     return where(apply_pointwise(ew.pow_, base, whole) == x, whole, estimate)
 
 
-_log_base = pointwise("log_base", _in_base, General(lambda x, dx, base: dx[0] / x[0] / math.log(base)))
+_log_base = pointwise(
+    "log_base", _in_base, General(lambda x, dx, base: dx[0] / x[0] / math.log(base)), takes_complex=True
+)
 
 
 @operator
 def log2(x: ArrayLike) -> Array:
     """The logarithm in base 2, exact at powers of 2."""
-    return apply_pointwise(_log_base, as_float(x), base=2)
+    return apply_pointwise(_log_base, as_inexact(x), base=2)
 
 
 @operator
 def log10(x: ArrayLike) -> Array:
     """The logarithm in base 10, exact at powers of 10."""
-    return apply_pointwise(_log_base, as_float(x), base=10)
+    return apply_pointwise(_log_base, as_inexact(x), base=10)
 
 
 def _times_logarithm(name: str, logarithm: Callable[[Tensor], Any], argument: Callable[[Tensor], Any]) -> Op:

@@ -11,7 +11,9 @@ from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import ArrayLike, Tensor
 
 
-def family(name: str, formula: Callable[[Tensor, int], Any]) -> Callable[[ArrayLike, int], Tensor]:
+def family(
+    name: str, formula: Callable[[Tensor, int], Any], *, takes_complex: bool = False
+) -> Callable[[ArrayLike, int], Tensor]:
     """The operator `name[n]`, whose value is `formula(x, n)` and whose derivative is `name[n + 1]`."""
 
     def value(x: Tensor, *, n: int) -> Any:
@@ -21,7 +23,7 @@ def family(name: str, formula: Callable[[Tensor, int], Any]) -> Callable[[ArrayL
     def member(x: ArrayLike, n: int) -> Tensor:
         return apply_pointwise(op, x, floating=True, n=n)
 
-    op = pointwise(name, value, Pointwise(lambda x, n: member(x, n + 1), family=True))
+    op = pointwise(name, value, Pointwise(lambda x, n: member(x, n + 1), family=True), takes_complex=takes_complex)
     return member
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from autodiff.numpy.declare import General, Pointwise, pointwise
+from autodiff.derivatives.rule import register_rule
+from autodiff.numpy.declare import General, Pointwise, pointwise, real_or_complex
 from autodiff.numpy.exponential import exp, expm1, log, log1p
 from autodiff.numpy.logic import where
 from autodiff.numpy.polar import hypot
@@ -12,6 +13,7 @@ from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
+from prims.primitives import complex_numbers
 
 __all__ = ["acosh", "asinh", "atanh", "cosh", "logit", "sinh"]
 
@@ -64,34 +66,42 @@ _logit = pointwise("logit", _logit_value, General(lambda p, dp: dp[0] / (p[0] * 
 @operator
 def sinh(x: ArrayLike) -> Array:
     """The hyperbolic sine."""
-    return apply_pointwise(_sinh, x, floating=True)
+    return real_or_complex(_sinh, complex_numbers.sinh, x)
 
 
 @operator
 def cosh(x: ArrayLike) -> Array:
     """The hyperbolic cosine."""
-    return apply_pointwise(_cosh, x, floating=True)
+    return real_or_complex(_cosh, complex_numbers.cosh, x)
 
 
 @operator
 def asinh(x: ArrayLike) -> Array:
     """The inverse hyperbolic sine. No derivative squares `x`, so none overflows."""
-    return apply_pointwise(_asinh, x, floating=True)
+    return real_or_complex(_asinh, complex_numbers.asinh, x)
 
 
 @operator
 def acosh(x: ArrayLike) -> Array:
     """The inverse hyperbolic cosine. At 1 its derivative is infinite; none overflows for large `x`."""
-    return apply_pointwise(_acosh, x, floating=True)
+    return real_or_complex(_acosh, complex_numbers.acosh, x)
 
 
 @operator
 def atanh(x: ArrayLike) -> Array:
     """The inverse hyperbolic tangent."""
-    return apply_pointwise(_atanh, x, floating=True)
+    return real_or_complex(_atanh, complex_numbers.atanh, x)
 
 
 @operator
 def logit(x: ArrayLike) -> Array:
     """`log(x / (1 - x))`, the inverse of `sigmoid`."""
     return apply_pointwise(_logit, x, floating=True)
+
+
+register_rule(complex_numbers.sinh, Pointwise(cosh))
+register_rule(complex_numbers.cosh, Pointwise(sinh))
+# On a branch cut, these are the slopes on the side that the value is on. A square root could take the other.
+register_rule(complex_numbers.asinh, General(lambda z, dz: dz[0] / cosh(asinh(z[0]))))
+register_rule(complex_numbers.acosh, General(lambda z, dz: dz[0] / sinh(acosh(z[0]))))
+register_rule(complex_numbers.atanh, General(lambda z, dz: dz[0] / one_minus_square(z[0])))

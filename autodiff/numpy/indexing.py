@@ -19,7 +19,7 @@ from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import as_node, as_tensor, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
-from prims.ir.types import BOOL, ArrayType, Shape, is_float, without
+from prims.ir.types import BOOL, ArrayType, Shape, has_tangent, is_complex, without
 from prims.primitives import build, elementwise as ew
 from prims.primitives.indexing import gather_type
 
@@ -109,15 +109,17 @@ def getitem(x: ArrayLike, index: Any, mode: str | None = None, fill_value: Array
 
 def _default_fill(dtype: Any) -> Any:
     """As in JAX: a value that stands out."""
-    if dtype == BOOL or is_float(dtype):
-        return np.nan if is_float(dtype) else True
+    if dtype == BOOL or has_tangent(dtype):
+        return np.nan if has_tangent(dtype) else True
     return np.asarray(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
 
 
 def fitted_updates(values: ArrayLike, x: Tensor, shape: Shape) -> Node:
     """`values` in the dtype of `x`, broadcast to `shape`."""
     (_, node), _ = promote(x, values)
-    if is_float(node.dtype) and not is_float(x.dtype):
+    if is_complex(node.dtype) and not is_complex(x.dtype):
+        raise TypeError(f"writing complex numbers into {x.dtype} would cut them off; convert one side with astype")
+    if has_tangent(node.dtype) and not has_tangent(x.dtype):
         raise TypeError(f"writing floats into {x.dtype} would cut them off; convert one side with astype")
     extra = max(node.ndim - len(shape), 0)
     sizes = node.shape[extra:]

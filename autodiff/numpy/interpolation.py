@@ -1,6 +1,7 @@
 """Interpolation and polynomials."""
 
 from autodiff.numpy.arithmetic import clip
+from autodiff.numpy.complex_numbers import from_parts, imag, iscomplexobj, real
 from autodiff.numpy.creation import zeros
 from autodiff.numpy.discrete import searchsorted
 from autodiff.numpy.families import horner
@@ -47,6 +48,10 @@ def interp(
     Outside, the result is `left` or `right`, by default the end values, unless the table repeats with `period`.
     At a knot the slope is that of the segment to its right, and at the last knot that of the last segment.
     """
+    if iscomplexobj(fp):
+        given = (fp, left, right)
+        parts = ([None if y is None else part(y) for y in given] for part in (real, imag))
+        return from_parts(*[interp(x, xp, values, low, high, period) for values, low, high in parts])
     x, knots, values = map(Tensor, promote(x, xp, fp, floating=True)[0])
     if knots.ndim != 1 or knots.shape != values.shape or not knots.size:
         raise ValueError("xp and fp must be 1-D, of one length, and not empty")

@@ -10,6 +10,7 @@ from typing import Any
 
 from autodiff.numpy import logic
 from autodiff.numpy.arithmetic import maximum, sign
+from autodiff.numpy.complex_numbers import iscomplexobj, real
 from autodiff.numpy.creation import astype
 from autodiff.numpy.declare import General, Pointwise, named, pointwise
 from autodiff.numpy.exponential import exp, exp2, log, log1p
@@ -157,6 +158,15 @@ def _weighted(a: Tensor, b: Tensor, axes: Axes) -> tuple[Any, Any]:
     return where(peak == -math.inf, -math.inf, pivot + log(abs(total))), sign(total)
 
 
+def _of_complex(a: Tensor, b: ArrayLike, axes: Axes, return_sign: bool) -> list[Any]:
+    """Shifted by the largest real part among the entries that have a weight."""
+    sizes = where(b == 0, -math.inf, real(apply_pointwise(ew.stop_gradient, a)))
+    peak = max(sizes, axes, keepdims=True) if a.size else sum(sizes, axes, keepdims=True)
+    peak = where(isfinite(peak), peak, 0)
+    total = sum(where((b == 0) & ~isfinite(exp(a - peak)), 0, b * exp(a - peak)), axes, keepdims=True)
+    return [peak + log(abs(total)), sign(total)] if return_sign else [peak + log(total)]
+
+
 @operator
 def logsumexp(
     a: ArrayLike,
@@ -170,8 +180,16 @@ def logsumexp(
 
     Entries that are `-inf` or outside `where` add nothing; a group of nothing else gives `-inf`, with derivative 0.
     A weight of zero has its derivative, unless its entry is not finite or that derivative overflows: then it is 0.
-    A negative sum gives NaN, unless `return_sign` asks for the logarithm of its magnitude and its sign.
+    A negative sum gives NaN, unless `return_sign` asks for the logarithm of its magnitude and its sign. A complex
+    sum gives its principal logarithm.
     """
+    if iscomplexobj(a) or (b is not None and iscomplexobj(b)):
+        x, b = map(Tensor, broadcast_all(promote(a, 1 if b is None else b)[0]))
+        if where is not None:
+            x, b = logic.where(where, x, 0), logic.where(where, b, 0)
+        axes = normal_axes(axis, x.ndim)
+        parts = [part if keepdims else squeeze(part, axes) for part in _of_complex(x, b, axes, return_sign)]
+        return tuple(parts) if return_sign else parts[0]
     x = _masked(a, where)
     if b is not None:
         weights = b if where is None else logic.where(where, b, 0)

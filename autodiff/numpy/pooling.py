@@ -11,7 +11,7 @@ from autodiff.numpy.creation import astype, ones, zeros
 from autodiff.numpy.joining import pad, stack
 from autodiff.numpy.reductions import max as largest
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import as_float, as_tensor
+from autodiff.tracing.promotion import as_inexact, as_tensor
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.primitives.convolution import Ints, span
 from prims.primitives.reduction import identity_of
@@ -58,7 +58,7 @@ def avg_pool(
 
     The padding counts as zeros, or with `count_include_pad=False` not at all.
     """
-    x = as_float(x)
+    x = as_inexact(x)
     sizes, strides, sides = _geometry(x, window, stride, padding)
     sums = _window_sums(astype(x, np.float32) if x.dtype.itemsize < 4 else x, sizes, strides, sides)
     if count_include_pad:

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives.rule import register_rule
+from autodiff.numpy.complex_numbers import iscomplexobj
 from autodiff.numpy.creation import astype, ones_like
 from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.logic import where
 from autodiff.runtime.scalars import GENERAL_FORMS, GeneralForm
 from autodiff.tracing.arrays import canonical_dtype
 from autodiff.tracing.operators import on_nodes, operator
-from autodiff.tracing.promotion import apply_pointwise, as_float, broadcast_all, promote
+from autodiff.tracing.promotion import apply_pointwise, as_inexact, broadcast_all, promote
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
-from prims.ir.types import BOOL, is_float
+from prims.ir.types import BOOL, has_tangent, is_complex
 from prims.primitives import elementwise as ew
 
 __all__ = ["cbrt", "float_power", "power", "reciprocal", "rsqrt", "sqrt", "square"]
@@ -25,7 +26,7 @@ _MOST_FACTORS = 64
 
 
 def _to_fixed_power(x: Tensor, *, exponent: float) -> Any:
-    if exponent != int(exponent) or (abs(exponent) > _MOST_FACTORS and is_float(x.dtype)):
+    if exponent != int(exponent) or (abs(exponent) > _MOST_FACTORS and has_tangent(x.dtype)):
         return apply_pointwise(ew.pow_, x, exponent)
     if exponent < 0:
         return _to_fixed_power(1 / x, exponent=-exponent)
@@ -50,12 +51,14 @@ _power = pointwise(
     "power",
     _to_fixed_power,
     Pointwise(_fixed_power_partial, family=True, steep=lambda exponent: exponent != int(exponent)),
+    takes_complex=True,
 )
 # A negative power has no derivative at 0 to preserve, and dividing the tangent first keeps x^(p-n) from overflowing.
 _negative_power = pointwise(
     "negative_power",
     _to_fixed_power,
     General(lambda x, dx, exponent: exponent * _fixed_power(x[0], exponent) * (dx[0] / x[0])),
+    takes_complex=True,
 )
 
 
@@ -70,7 +73,8 @@ def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int) -> Any:
     for j, coefficient in enumerate(falling):
         term = math.comb(m, j) * coefficient * raised
         if j < m:
-            term = where((raised == 0) & (x >= 0), 0, term * apply_pointwise(ew.log, x) ** (m - j))
+            vanishes = raised == 0 if is_complex(x.dtype) else (raised == 0) & (x >= 0)
+            term = where(vanishes, 0, term * apply_pointwise(ew.log, x) ** (m - j))
         total = total + where(coefficient == 0, 0, term)
     return total
 
@@ -81,7 +85,7 @@ _power_partials = Pointwise(
     family=True,
     steep=lambda **_: True,
 )
-_power_grad: Any = pointwise("power_grad", _mixed_partial, _power_partials)
+_power_grad: Any = pointwise("power_grad", _mixed_partial, _power_partials, takes_complex=True)
 register_rule(ew.pow_, _power_partials)
 
 
@@ -107,6 +111,7 @@ _any_negative_power: Any = pointwise(
     "any_negative_power",
     lambda x, exponent: apply_pointwise(ew.pow_, x, exponent),
     General(lambda x, dx: x[1] * apply_pointwise(_any_negative_power, *x) * (dx[0] / x[0])),
+    takes_complex=True,
 )
 GENERAL_FORMS[_power] = GeneralForm("exponent", on_nodes(_to_any_power))
 GENERAL_FORMS[_negative_power] = GeneralForm("exponent", on_nodes(_to_any_negative_power))
@@ -118,12 +123,16 @@ def power(x1: ArrayLike, x2: ArrayLike) -> Array:
     (base, exponent), weak = promote(x1, x2)
     if base.dtype == BOOL:
         return power(astype(Tensor(base), np.int32), x2)
-    if isinstance(x2, int | float | np.number) and math.isfinite(x2) and (is_float(base.dtype) or x2 >= 0):
+    if (
+        isinstance(x2, int | float | np.integer | np.floating)
+        and math.isfinite(x2)
+        and (has_tangent(base.dtype) or x2 >= 0)
+    ):
         return _fixed_power(Tensor(base, weak), x2.item() if isinstance(x2, np.number) else x2)
     base, exponent = broadcast_all([base, exponent])
     return (
         Tensor(ew.pow_(base, exponent), weak)
-        if is_float(base.dtype)
+        if has_tangent(base.dtype)
         else _integer_power(Tensor(base), Tensor(exponent))
     )
 
@@ -161,17 +170,19 @@ register_rule(ew.cbrt, General(lambda x, dx: dx[0] / (3 * cbrt(x[0]) ** 2)))
 @operator
 def reciprocal(x: ArrayLike) -> Array:
     """`1 / x`. Integers give floats."""
-    return 1 / as_float(x)
+    return 1 / as_inexact(x)
 
 
 @operator
 def float_power(x1: ArrayLike, x2: ArrayLike) -> Array:
     """`power`, in the widest float that is enabled."""
-    return power(astype(x1, canonical_dtype(float)), x2)
+    return power(astype(x1, canonical_dtype(complex if iscomplexobj(x1) else float)), x2)
 
 
 # The product is accurate near ±1, but its derivative would cancel near 0.
-_one_minus_square = pointwise("one_minus_square", lambda x: (1 - x) * (1 + x), Pointwise(lambda x: -2 * x))
+_one_minus_square = pointwise(
+    "one_minus_square", lambda x: (1 - x) * (1 + x), Pointwise(lambda x: -2 * x), takes_complex=True
+)
 
 
 def one_minus_square(x: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ import math
 from autodiff.numpy import reductions
 from autodiff.numpy.creation import zeros
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import apply_pointwise, as_float, as_tensor, promote
+from autodiff.tracing.promotion import apply_pointwise, as_float, as_inexact, as_tensor, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import BOOL
-from prims.primitives import elementwise as ew
+from prims.primitives import build, elementwise as ew
 
 __all__ = ["allclose", "array_equal", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "signbit"]
 
@@ -23,7 +23,7 @@ def isnan(x: ArrayLike) -> Array:
 @operator
 def isinf(x: ArrayLike) -> Array:
     """Whether `x` is an infinity of either sign."""
-    return abs(as_float(x)) == math.inf
+    return Tensor(build.is_infinite(as_inexact(x)._node))
 
 
 @operator
@@ -41,7 +41,7 @@ def isneginf(x: ArrayLike) -> Array:
 @operator
 def isfinite(x: ArrayLike) -> Array:
     """Whether `x` is neither an infinity nor NaN."""
-    return abs(as_float(x)) < math.inf
+    return Tensor(build.is_finite(as_inexact(x)._node))
 
 
 @operator
@@ -55,7 +55,7 @@ def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
 ) -> Array:
     """Whether `|a - b| <= atol + rtol * |b|`. An infinity is close to itself alone."""
-    a, b = map(Tensor, promote(a, b, floating=True)[0])
+    a, b = map(Tensor, promote(a, b, inexact=True)[0])
     close = (a == b) | ((abs(a - b) <= abs(b) * rtol + atol) & isfinite(b))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives import products
+from autodiff.numpy.complex_numbers import conj
 from autodiff.numpy.joining import stack, unstack
 from autodiff.numpy.reshaping import expand_dims, moveaxis, ravel, with_rank
 from autodiff.tracing.operators import operator
@@ -105,13 +106,17 @@ def outer(a: ArrayLike, b: ArrayLike) -> Array:
 
 @operator
 def vdot(a: ArrayLike, b: ArrayLike) -> Array:
-    """The dot product of the flattened operands."""
-    return inner(ravel(a), ravel(b))
+    """The dot product of the flattened operands, with the first one conjugated."""
+    return inner(conj(ravel(a)), ravel(b))
 
 
 @operator
 def vecdot(x1: ArrayLike, x2: ArrayLike, *, axis: int = -1) -> Array:
-    """The dot products along `axis`. The other axes broadcast."""
+    """The dot products along `axis`, with `x1` conjugated. The other axes broadcast."""
+    return _vector_products(conj(x1), x2, axis)
+
+
+def _vector_products(x1: ArrayLike, x2: ArrayLike, axis: int) -> Tensor:
     (x, y), _ = promote(moveaxis(x1, axis, -1), moveaxis(x2, axis, -1))
     if x.shape[-1] != y.shape[-1]:
         raise ValueError(f"the vectors have the lengths {x.shape[-1]} and {y.shape[-1]}; they must match")
@@ -121,12 +126,12 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, *, axis: int = -1) -> Array:
 @operator
 def matvec(x1: ArrayLike, x2: ArrayLike) -> Array:
     """Matrices times vectors. The leading axes broadcast."""
-    return vecdot(_matrices(x1), expand_dims(x2, -2))
+    return _vector_products(_matrices(x1), expand_dims(x2, -2), -1)
 
 
 @operator
 def vecmat(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """Vectors times matrices. The leading axes broadcast."""
+    """Conjugated vectors times matrices. The leading axes broadcast."""
     return vecdot(expand_dims(x1, -1), _matrices(x2), axis=-2)
 
 

@@ -13,10 +13,10 @@ from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import diagonal
 from autodiff.tracing.arrays import canonical_dtype
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import Axis, as_float, as_node, as_tensor, normal_axes
+from autodiff.tracing.promotion import Axis, as_inexact, as_node, as_tensor, normal_axes
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node, Op
-from prims.ir.types import ArrayType, is_float, replaced, without
+from prims.ir.types import ArrayType, has_tangent, is_float, replaced, without
 from prims.primitives import build, reduction
 
 __all__ = ["max", "mean", "min", "prod", "sum", "trace"]
@@ -34,7 +34,7 @@ def reduce_with(op: Callable[..., Node], x: Tensor, axis: Axis, keepdims: bool) 
 def accumulator(a: ArrayLike, dtype: Any) -> Tensor:
     """`a` in the dtype that it is summed in: as in NumPy, small integers and booleans are widened."""
     x = as_tensor(a)
-    if dtype is None and not is_float(x.dtype):
+    if dtype is None and not has_tangent(x.dtype):
         dtype = canonical_dtype(np.uint64 if x.dtype.kind == "u" else np.int64)
     return x if dtype is None else astype(x, dtype)
 
@@ -51,7 +51,7 @@ def sum(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool = 
 @operator
 def mean(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """The average over `axis`. The mean of nothing is NaN."""
-    x = as_float(a) if dtype is None else astype(a, dtype)
+    x = as_inexact(a) if dtype is None else astype(a, dtype)
     count = math.prod(x.shape[at] for at in normal_axes(axis, x.ndim))
     return astype(sum(x, axis, np.float32 if x.dtype.itemsize < 4 else None, keepdims=keepdims) / count, x.dtype)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives.rule import NONE, register_rule
+from autodiff.numpy.complex_numbers import from_parts, imag, iscomplexobj, real
 from autodiff.numpy.creation import astype, zeros_like
 from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.logic import where
@@ -15,7 +16,7 @@ from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import apply_pointwise, as_float, as_tensor, broadcast_all, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
-from prims.ir.types import BOOL, INT32, float_limits, is_float
+from prims.ir.types import BOOL, INT32, float_limits, has_tangent, is_complex, is_float
 from prims.primitives import build, elementwise as ew
 
 __all__ = [
@@ -37,13 +38,13 @@ __all__ = [
 @operator
 def floor(x: ArrayLike) -> Array:
     """The largest whole number not above `x`, in its dtype. Its derivative is 0 everywhere."""
-    return apply_pointwise(ew.floor, x) if is_float((x := as_tensor(x)).dtype) else x
+    return apply_pointwise(ew.floor, x) if has_tangent((x := as_tensor(x)).dtype) else x
 
 
 @operator
 def ceil(x: ArrayLike) -> Array:
     """The smallest whole number not below `x`, in its dtype. Its derivative is 0 everywhere."""
-    return -floor(-x) if is_float((x := as_tensor(x)).dtype) else x
+    return -floor(-x) if has_tangent((x := as_tensor(x)).dtype) else x
 
 
 @operator
@@ -55,7 +56,7 @@ def trunc(x: ArrayLike) -> Array:
 @operator
 def rint(x: ArrayLike) -> Array:
     """The nearest whole number, as a float; halves go to the even one. Its derivative is 0 everywhere."""
-    return apply_pointwise(ew.round_, x, floating=True)
+    return from_parts(rint(real(x)), rint(imag(x))) if iscomplexobj(x) else apply_pointwise(ew.round_, x, floating=True)
 
 
 def _to_decimals(x: Tensor, *, decimals: int) -> Any:
@@ -78,6 +79,8 @@ _round = pointwise("round_decimals", _to_decimals, NONE)
 def round(a: ArrayLike, decimals: int = 0) -> Array:
     """`a` rounded to `decimals` places, in its dtype; halves go to even. Its derivative is 0 everywhere."""
     a, decimals = as_tensor(a), index(decimals)
+    if is_complex(a.dtype):
+        return from_parts(round(real(a), decimals), round(imag(a), decimals))
     if a.dtype == BOOL or (decimals >= 0 and not is_float(a.dtype)):
         return a
     return apply_pointwise(_round, a, decimals=decimals) if decimals else rint(a)
@@ -167,6 +170,8 @@ def nan_to_num(
     Whatever produced a replaced entry reaches no derivative. `copy` has no effect: arrays are immutable.
     """
     x = result = as_tensor(x)
+    if is_complex(x.dtype):
+        return from_parts(*[nan_to_num(part(x), copy, nan, posinf, neginf) for part in (real, imag)])
     if is_float(x.dtype):
         largest = float(float_limits(x.dtype).max)
         for found, replacement in (

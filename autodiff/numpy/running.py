@@ -8,7 +8,7 @@ from autodiff.numpy.joining import concatenate, pad
 from autodiff.numpy.reductions import accumulator, neighbour_products, sum
 from autodiff.numpy.reshaping import broadcast_to, moveaxis, ravel, with_rank
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import as_float, as_node, as_tensor, normal_axis
+from autodiff.tracing.promotion import as_inexact, as_node, as_tensor, normal_axis
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, is_float, replaced
@@ -105,7 +105,7 @@ def diff(
 @operator
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """The integral by the trapezoidal rule, over the points `x` or at the spacing `dx`."""
-    heights = as_float(y)
+    heights = as_inexact(y)
     if x is not None:
         points = as_tensor(x)
         if points.ndim == 1:

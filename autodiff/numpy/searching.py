@@ -97,7 +97,7 @@ def _order(x: Tensor, *, axis: int, descending: bool, dtype: Any) -> Array:
     return astype(Tensor(reduction.argsort(x._node, axis=axis)), dtype)
 
 
-_argsort = named("argsort", _order, NONE)
+_argsort = named("argsort", _order, NONE, takes_complex=True)
 
 
 def _sorted_along(a: ArrayLike, axis: int | None) -> tuple[Node, int]:
@@ -109,7 +109,10 @@ def _sorted_along(a: ArrayLike, axis: int | None) -> tuple[Node, int]:
 def argsort(
     a: ArrayLike, axis: int | None = -1, kind: Any = None, *, stable: bool = True, descending: bool = False
 ) -> Array:
-    """The positions that sort `a`, with NaN as the largest. It is always stable, whatever `kind` and `stable` say."""
+    """The positions that sort `a`, with NaN as the largest. It is always stable, whatever `kind` and `stable` say.
+
+    Complex numbers go by their real parts, and then by their imaginary ones.
+    """
     x, axis = _sorted_along(with_rank(a, 1), axis)
     return Tensor(_argsort(x, axis=axis, descending=bool(descending), dtype=canonical_dtype(int)))
 

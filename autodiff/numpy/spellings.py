@@ -2,6 +2,7 @@
 
 from autodiff.numpy.activations import hard_silu as hard_swish, silu as swish, soft_sign as softsign
 from autodiff.numpy.arithmetic import abs as absolute, divide as true_divide
+from autodiff.numpy.complex_numbers import conj as conjugate
 from autodiff.numpy.hyperbolic import acosh as arccosh, asinh as arcsinh, atanh as arctanh
 from autodiff.numpy.joining import concatenate as concat
 from autodiff.numpy.logic import (
@@ -41,6 +42,7 @@ __all__ = [
     "bitwise_not",
     "bitwise_right_shift",
     "concat",
+    "conjugate",
     "degrees",
     "expit",
     "fix",

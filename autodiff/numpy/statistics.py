@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.numpy.complex_numbers import conj, squared_magnitude
 from autodiff.numpy.creation import astype, full
 from autodiff.numpy.joining import concatenate
 from autodiff.numpy.logic import where
@@ -14,9 +15,9 @@ from autodiff.numpy.reductions import max, mean, min, sum
 from autodiff.numpy.reshaping import atleast_2d, broadcast_to, expand_dims, moveaxis, squeeze
 from autodiff.numpy.searching import sort
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import Axis, as_float, as_tensor, normal_axes
+from autodiff.tracing.promotion import Axis, as_float, as_inexact, as_tensor, normal_axes
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
-from prims.ir.types import without
+from prims.ir.types import real_dtype, without
 from prims.primitives import build
 
 __all__ = ["average", "cov", "median", "nanmean", "nansum", "ptp", "std", "var"]
@@ -35,11 +36,12 @@ def var(
     """The squared deviations from the mean, summed and divided by `count - ddof`. `correction` is `ddof` too."""
     if correction is not None and ddof:
         raise ValueError("ddof and correction mean the same; give one of them")
-    x = as_float(a if dtype is None else astype(a, dtype))
+    x = as_inexact(a if dtype is None else astype(a, dtype))
     wide = astype(x, np.float32) if x.dtype.itemsize < 4 else x
     freedom = math.prod(x.shape[at] for at in normal_axes(axis, x.ndim)) - (correction or ddof)
     deviations = wide - mean(wide, axis, keepdims=True)
-    return astype(sum(deviations * deviations, axis, keepdims=keepdims) / float(builtins.max(freedom, 0)), x.dtype)
+    squares = sum(squared_magnitude(deviations), axis, keepdims=keepdims)
+    return astype(squares / float(builtins.max(freedom, 0)), real_dtype(x.dtype))
 
 
 @operator
@@ -53,9 +55,9 @@ def std(
     correction: float | None = None,
 ) -> Array:
     """The square root of `var`. Where that is 0 no derivative exists, and it is NaN; use `sqrt(var(x) + epsilon)`."""
-    x = as_float(a if dtype is None else astype(a, dtype))
+    x = as_inexact(a if dtype is None else astype(a, dtype))
     wide = np.float32 if x.dtype.itemsize < 4 else None
-    return astype(sqrt(var(x, axis, wide, ddof=ddof, keepdims=keepdims, correction=correction)), x.dtype)
+    return astype(sqrt(var(x, axis, wide, ddof=ddof, keepdims=keepdims, correction=correction)), real_dtype(x.dtype))
 
 
 @operator
@@ -63,7 +65,7 @@ def average(
     a: ArrayLike, axis: Axis = None, weights: ArrayLike | None = None, returned: bool = False, *, keepdims: bool = False
 ) -> Array:
     """The weighted mean; with `returned`, also the sum of the weights. They have the shape of `a`, or of its `axis`."""
-    x = as_float(a)
+    x = as_inexact(a)
     axes = normal_axes(axis, x.ndim)
     if weights is None:
         result = mean(x, axes, keepdims=keepdims)
@@ -102,13 +104,13 @@ def cov(
     m: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Array:
     """The covariance matrix of the rows of `m` and `y`, or of their columns. It divides by `count - 1` by default."""
-    given = [as_float(part) for part in (m, y) if part is not None]
+    given = [as_inexact(part) for part in (m, y) if part is not None]
     if any(part.ndim > 2 for part in given):
         raise ValueError("the observations must be a vector or a matrix; use vmap for a stack of them")
     x = concatenate([atleast_2d(part if rowvar else part.T) for part in given])
     freedom = x.shape[1] - (int(not bias) if ddof is None else ddof)
     deviations = x - mean(x, 1, keepdims=True)
-    return squeeze(deviations @ deviations.T / float(builtins.max(freedom, 0)))
+    return squeeze(deviations @ conj(deviations.T) / float(builtins.max(freedom, 0)))
 
 
 @operator
@@ -121,6 +123,6 @@ def nansum(a: ArrayLike, axis: Axis = None, dtype: Any = None, *, keepdims: bool
 @operator
 def nanmean(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The mean of the entries that are not NaN. The others get a zero derivative."""
-    x = as_float(a)
+    x = as_inexact(a)
     wide = np.float32 if x.dtype.itemsize < 4 else x.dtype
     return astype(nansum(x, axis, wide, keepdims=keepdims) / sum(x == x, axis, wide, keepdims=keepdims), x.dtype)

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives.rule import register_rule
-from autodiff.numpy.declare import General, Pointwise, pointwise
+from autodiff.numpy.declare import General, Pointwise, pointwise, real_or_complex
 from autodiff.numpy.families import family, horner
 from autodiff.numpy.logic import where
 from autodiff.numpy.polar import atan2
 from autodiff.numpy.powers import one_minus_square, sqrt
 from autodiff.numpy.rounding import rint
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import apply_pointwise, as_float
+from autodiff.tracing.promotion import apply_pointwise, as_float, as_tensor
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
-from prims.primitives import elementwise as ew
+from prims.ir.types import is_complex
+from prims.primitives import complex_numbers, elementwise as ew
 
 __all__ = ["acos", "asin", "atan", "cos", "deg2rad", "rad2deg", "sin", "sinc", "tan"]
 
@@ -54,19 +55,26 @@ _acos = pointwise("acos", lambda x: atan2(_other_leg(x), x), General(lambda x, d
 @operator
 def asin(x: ArrayLike) -> Array:
     """The inverse sine. At ±1 its derivative is infinite."""
-    return apply_pointwise(_asin, x, floating=True)
+    return real_or_complex(_asin, complex_numbers.asin, x)
 
 
 @operator
 def acos(x: ArrayLike) -> Array:
     """The inverse cosine. At ±1 its derivative is infinite."""
-    return apply_pointwise(_acos, x, floating=True)
+    return real_or_complex(_acos, complex_numbers.acos, x)
 
 
 @operator
 def atan(x: ArrayLike) -> Array:
     """The inverse tangent. No derivative squares `x`, so none overflows."""
-    return atan2(x, 1)
+    x = as_tensor(x)
+    return apply_pointwise(complex_numbers.atan, x) if is_complex(x.dtype) else atan2(x, 1)
+
+
+# On a branch cut, these are the slopes on the side that the value is on. A square root could take the other.
+register_rule(complex_numbers.asin, General(lambda z, dz: dz[0] / cos(asin(z[0]))))
+register_rule(complex_numbers.acos, General(lambda z, dz: -dz[0] / sin(acos(z[0]))))
+register_rule(complex_numbers.atan, General(lambda z, dz: dz[0] / one_minus_square(1j * z[0])))
 
 
 @operator
@@ -83,6 +91,8 @@ def rad2deg(x: ArrayLike) -> Array:
 
 def sin_cos_pi(x: Tensor) -> tuple[Any, Any]:
     """sin(πx) and cos(πx), with exact zeros and at full accuracy for large x."""
+    if is_complex(x.dtype):
+        return sin(math.pi * x), cos(math.pi * x)
     whole = rint(x)
     rest, sign = x - whole, where(2 * rint(whole / 2) == whole, 1.0, -1.0)
     return sign * sin(math.pi * rest), sign * sin(math.pi * (0.5 - abs(rest)))
@@ -105,7 +115,7 @@ def _sinc_derivative(x: Tensor, n: int) -> Any:
     return math.pi**n * where(abs(t) < 1, near * t if n % 2 else near, far)
 
 
-_sinc = family("sinc", _sinc_derivative)
+_sinc = family("sinc", _sinc_derivative, takes_complex=True)
 
 
 @operator

@@ -24,6 +24,7 @@ from autodiff.planner.rows import RowMap, rows_between
 from autodiff.planner.sharing import Sharing, is_extreme
 from prims.ir.graph import Node, topological
 from prims.ir.program import bodies
+from prims.ir.types import is_complex
 from prims.primitives import build, elementwise, shape
 from prims.primitives.uniform import repeated_core
 
@@ -170,6 +171,9 @@ class Collapse:
 
     def _crossing(self, weight: Node, seeds: Sequence[Node], target: Node) -> Weight | None:
         """A weight can move from the target to the seeds if it is constant along every axis that is mixed between."""
+        if is_complex(weight.dtype):
+            # Derivatives are linear over the reals only.
+            return None
         if weight.size == 1:
             return Weight(weight, None)
         rows = rows_between(seeds, target, self.facts)

@@ -112,7 +112,7 @@ def _scaled_inputs(body: Program) -> set[Node]:
 def _follow(node: Node, inputs: list[Node], results: Sequence[Node], found: dict[Node, Infinite]) -> Sequence[Node]:
     """The results of an equation that reads infinite constants. Those that hold some too are added to `found`."""
     rule = rule_of(node.op)
-    if not passes_derivatives(node) or not (node.op.pointwise or isinstance(rule, Linear)):
+    if not passes_derivatives(node) or not is_float(node.dtype) or not (node.op.pointwise or isinstance(rule, Linear)):
         return results
     each = tuple(found[x].signs if x in found else frozenset() for x in inputs)
     signs = frozenset().union(*each)

@@ -14,9 +14,10 @@ from functools import partial
 from typing import Any
 
 from autodiff.derivatives import requests
+from autodiff.derivatives.complex_numbers import from_both_axes
 from autodiff.derivatives.forward import push_forward
 from autodiff.derivatives.support import has_steep_part, support
-from autodiff.planner import limits, rows
+from autodiff.planner import limits, one_hot, rows
 from autodiff.planner.jets import OPAQUE_TAG, TAG, Direction, Facts
 from autodiff.planner.named_axes import BIND_AXIS, DIRECTIONS, ROWS, UNBIND_AXIS, AxisIndex, AxisName, unbind_into, unit
 from autodiff.planner.nesting import differentiate
@@ -25,7 +26,7 @@ from autodiff.planner.shortcuts import without_shortcuts
 from prims.ir.axes import MIXED
 from prims.ir.graph import Node, Params
 from prims.ir.program import Program, with_bodies
-from prims.ir.types import ArrayType, without
+from prims.ir.types import ArrayType, is_complex, without
 from prims.primitives import build, elementwise
 
 # (targets, a direction) -> the tangent of each target
@@ -180,7 +181,7 @@ class Inlining:
             return values + push(outputs, tuple(zip(sources, extra)))
         if node.op is requests.jacobian:
             decision.width = sum(x.size for x in sources)
-            columns = [self._columns(x, outputs, push) for x in sources]
+            columns = [self._columns(x, outputs, push, node.params["mode"]) for x in sources]
             blocks = [column[at] for at in range(len(outputs)) for column in columns]
             return requests.jacobian_results(node, values, blocks)
         per_row = [self._per_row(x, outputs, extra, decision) for x in sources]
@@ -207,11 +208,11 @@ class Inlining:
         names = {axis: AxisName(DIRECTIONS, type_.shape[axis], ("inlining", next(self._numbers))) for axis in long}
         return unit(type_, {axis: AxisIndex(name) for axis, name in names.items()}), names
 
-    def _columns(self, x: Node, outputs: Sequence[Node], push: Push) -> list[Node]:
+    def _columns(self, x: Node, outputs: Sequence[Node], push: Push, mode: str) -> list[Node]:
         if not x.size:
             return [build.zeros(ArrayType(y.shape + x.shape, y.dtype)) for y in outputs]
         tangent, names = self._basis(x.type)
-        pushed = push(outputs, ((x, tangent),))
+        pushed = _along(tangent, lambda t: push(outputs, ((x, t),)), both_axes=mode != requests.FORWARD)
         return [_unbound(build.reshape(t, t.shape + (1,) * x.ndim), names, t.ndim) for t in pushed]
 
     def _per_row(self, x: Node, ys: list[Node], cotangents: list[Node], decision: Decision) -> tuple[list[int], Terms]:
@@ -244,7 +245,7 @@ class Inlining:
         if not x.size or not terms:
             return build.zeros(x.type)
         tangent, names = self._basis(x.type, row_axes)
-        pushed = push([y for y, _ in terms], ((x, tangent),))
+        pushed = _along(tangent, lambda t: push([y for y, _ in terms], ((x, t),)), both_axes=True)
         slope = build.add_all(build.convert(build.scale(t, factor), x.dtype) for t, (_, factor) in zip(pushed, terms))
         assert slope is not None
         sizes = [size if axis in row_axes else 1 for axis, size in enumerate(x.shape)]
@@ -261,6 +262,9 @@ class Inlining:
             limits.foresee_growth(len(body.nodes), len(back.nodes), self._orders_around())
             return back.inline(*arguments, *cotangents)
 
+        def rows_of(at: int, mask: list[Node], cotangent: Node) -> list[Node]:
+            return pulled([at], [cotangent, *mask], bool(mask))[len(body.outputs) :]
+
         if node.op is requests.gradient:
             return pulled(of, cotangents)
         blocks = []
@@ -269,10 +273,19 @@ class Inlining:
             cotangent, names = self._basis(y.type)
             # Beside its one, a unit cotangent is zero even where it meets an infinite slope.
             mask = [support(cotangent)] if y.size > 1 and has_steep_part(body) else []
-            for row in pulled([at], [cotangent, *filter(None, mask)], bool(mask))[len(body.outputs) :]:
+            pull = partial(rows_of, at, list(filter(None, mask)))
+            for row in _along(cotangent, pull, both_axes=node.params["mode"] == requests.FORWARD):
                 empty = build.zeros(ArrayType(y.shape + row.shape, row.dtype))
                 blocks.append(_unbound(build.reshape(row, (1,) * y.ndim + row.shape), names, 0) if y.size else empty)
         return requests.jacobian_results(node, without_shortcuts(body).inline(*arguments), blocks)
+
+
+def _along(basis: Node, linear: Callable[[Node], list[Node]], *, both_axes: bool) -> list[Node]:
+    """A linear map of unit arrays. In the mode that it was not written in, a complex entry takes 1 and i."""
+    if not (both_axes and is_complex(basis.dtype)):
+        return linear(basis)
+    turned = one_hot.multiply(build.full(basis.type, 1j), basis)
+    return list(map(from_both_axes, linear(basis), linear(turned)))
 
 
 def _is_wide_jvp(node: Node) -> bool:

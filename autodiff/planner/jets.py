@@ -16,7 +16,7 @@ from autodiff.planner.named_axes import BIND_AXIS, DIRECTIONS, ONE_HOT, PSUM, UN
 from prims.ir.graph import Node, Op, topological
 from prims.ir.interpreter import constant_value
 from prims.ir.program import bodies
-from prims.ir.types import DType, is_float
+from prims.ir.types import DType, has_tangent, real_dtype
 from prims.primitives.uniform import repeated_core
 
 # Pairs of a tag and its tangent.
@@ -63,7 +63,7 @@ class Fact(NamedTuple):
 
     def narrows_from(self, dtype: DType) -> bool:
         """Whether its derivatives pass through half precision, or a float that is narrower than `dtype`."""
-        return bool(self.narrowest < max(dtype.itemsize, 4))
+        return bool(self.narrowest < max(real_dtype(dtype).itemsize, 4))
 
 
 NOTHING = Fact()
@@ -106,14 +106,14 @@ class Facts(dict[Node, Fact]):
         return not node.level and not self[node].symbolic
 
     def number(self, node: Node) -> float | None:
-        """The finite constant that fills the node, if there is one."""
+        """The finite real constant that fills the node, if there is one."""
         core = repeated_core(node)
         value = constant_value(core) if core.size == 1 and self.is_constant(core) else None
-        number = None if value is None else float(value.item())
+        number = None if value is None or value.item().imag else float(value.item().real)
         return number if number is not None and abs(number) < float("inf") else None
 
 
 def _narrowest_float(node: Node) -> int:
     """In bytes, among the equation's operands, its results and its bodies."""
     parts = [node, *node.inputs, *[part for body in bodies(node.params) for part in body.walk()]]
-    return min([part.dtype.itemsize for part in parts if part.types and is_float(part.dtype)], default=8)
+    return min([real_dtype(part.dtype).itemsize for part in parts if part.types and has_tangent(part.dtype)], default=8)

@@ -12,7 +12,7 @@ from autodiff.planner import named_axes
 from autodiff.planner.named_axes import ONE_HOT, PSUM, UNBIND_AXIS, places_of
 from prims.ir.axes import axis_map, resized
 from prims.ir.graph import Node
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build, elementwise
 from prims.primitives.uniform import uniform_value
 
@@ -82,6 +82,6 @@ def cleared(x: Node) -> Node:
 
 def apply_to_tangents(node: Node, tangents: Sequence[Node | None]) -> Sequence[Node]:
     """A linear equation on tangents; its other operands, such as indices, stay."""
-    floats = [at for at, x in enumerate(node.inputs) if is_float(x.dtype)]
+    floats = [at for at, x in enumerate(node.inputs) if has_tangent(x.dtype)]
     inputs = [build.or_zeros(tangents[at], x.type) if at in floats else x for at, x in enumerate(node.inputs)]
     return apply_linear(node, inputs, floats)

@@ -18,7 +18,7 @@ from autodiff.planner.jets import Facts
 from autodiff.planner.shortcuts import reversed_program
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program, bodies
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives import elementwise as ew
 from prims.primitives.build import full
 from prims.primitives.control import cond
@@ -89,7 +89,7 @@ def with_known_zeros(node: Node, operands: Sequence[Node], body: Program) -> Pro
         fixed = dict(list(enumerate(operands))[node.params["mapped"] :])
     else:
         fixed = dict(enumerate(_fixed_operands(node, operands)))
-    zeros = {at: uniform_value(x) for at, x in fixed.items() if is_float(x.dtype) and uniform_value(x) == 0}
+    zeros = {at: uniform_value(x) for at, x in fixed.items() if has_tangent(x.dtype) and uniform_value(x) == 0}
     if not zeros or not any(part.op in (ew.select, ew.maximum, ew.minimum) for part in body.walk()):
         return body
 

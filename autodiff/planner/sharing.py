@@ -14,7 +14,7 @@ from autodiff.planner import named_axes, one_hot
 from autodiff.planner.jets import OPAQUE_TAG, TAG, Direction, Facts, directions_of
 from prims.ir.graph import Node, behind, fold, rebuild_if_changed, topological
 from prims.ir.interpreter import constant_value
-from prims.ir.types import DType, float_limits, without
+from prims.ir.types import DType, float_limits, real_dtype, without
 from prims.primitives import shape
 from prims.primitives.uniform import repeated_core
 
@@ -43,7 +43,7 @@ def _exponent(value: Fraction) -> int:
 
 def is_extreme(coefficient: Fraction, dtype: DType) -> bool:
     """Whether a jet's coefficient belongs inside its directions: without it, the derivative may not fit a float."""
-    return abs(_exponent(coefficient)) > (256 if dtype.itemsize > 4 else 32)
+    return abs(_exponent(coefficient)) > (256 if real_dtype(dtype).itemsize > 4 else 32)
 
 
 class Sharing:
@@ -158,6 +158,6 @@ class Sharing:
         hit = {axis: np.flatnonzero(value.any(without(axes, (axis,)))) for axis in axes if value.shape[axis] > 1}
         places = {axis: int(found[0]) for axis, found in hit.items() if len(found) == 1}
         entries = np.ravel(value[tuple(places.get(axis, slice(None)) for axis in range(value.ndim))])
-        if np.any(entries != entries[0]):
+        if np.any(entries != entries[0]) or entries[0].imag:
             return tangent, Fraction(1)
-        return named_axes.unit(tangent.type, places), Fraction(float(entries[0]))
+        return named_axes.unit(tangent.type, places), Fraction(float(entries[0].real))

@@ -27,7 +27,7 @@ from prims.ir.lowering import emit, emit_equation
 from prims.ir.operators import Composite, decomposition
 from prims.ir.options import Options, current_options, using
 from prims.ir.program import Program, alone
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent, is_float
 from prims.primitives.batching import batch_program
 from prims.primitives.control import varying_alike
 from prims.primitives.elementwise import opaque_to_xla
@@ -99,8 +99,8 @@ def _emit_with_vjp(node: Node, operands: list[Any]) -> Sequence[Any]:
 
     def backward(residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
         values, active = residuals
-        wanted = [at in active and is_float(x.dtype) for at, x in enumerate(equation.inputs)]
-        given = [is_float(y.dtype) and not isinstance(g, SymbolicZero) for y, g in zip(equation.outputs, cotangents)]
+        wanted = [at in active and has_tangent(x.dtype) for at, x in enumerate(equation.inputs)]
+        given = [has_tangent(y.dtype) and not isinstance(g, SymbolicZero) for y, g in zip(equation.outputs, cotangents)]
         return tuple(_pulled_back(equation, values, cotangents, given, wanted, options))
 
     wrapped.defvjp(forward, backward, symbolic_zeros=True)
@@ -119,7 +119,7 @@ def _pulled_back(
 
 
 def _zero_tangent(y: Any) -> Any:
-    return jnp.zeros_like(y) if is_float(y.dtype) else np.zeros(y.shape, jax.dtypes.float0)
+    return jnp.zeros_like(y) if has_tangent(y.dtype) else np.zeros(y.shape, jax.dtypes.float0)
 
 
 def _with_jvp(program: Program, function: Function, options: Options) -> Function:
@@ -137,7 +137,7 @@ def _values_and_tangents(
     program: Program, primals: Sequence[Any], tangents: Sequence[Any], options: Options
 ) -> tuple[list[Any], list[Any]]:
     """`None` is a zero tangent. The tangents are a call of their own, for JAX to transpose; XLA merges what repeats."""
-    active = [is_float(x.dtype) and t is not None for x, t in zip(program.inputs, tangents)]
+    active = [has_tangent(x.dtype) and t is not None for x, t in zip(program.inputs, tangents)]
     with using(options):
         derived, present = jvp_program(program, active)
     linear = Program(derived.inputs, derived.outputs[len(present) :])

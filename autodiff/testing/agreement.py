@@ -14,7 +14,7 @@ from autodiff.testing.subjects import Layout, Settings, Vector, joined, precisio
 from prims.ir.graph import Node
 from prims.ir.options import options
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.primitives.batching import batched_type
 
 # Beyond this, compiling and expanding plainly take many times longer than all other checks together.
@@ -74,7 +74,7 @@ def _compare(result: Result, how: str, got: Vector, settings: Settings) -> None:
 
     def noise() -> Vector:
         # XLA flushes subnormals, and its special functions are accurate relative to their range only.
-        unit = max(precision(x.dtype) for x in function.planned.walk() if x.types and is_float(x.dtype))
+        unit = max(precision(x.dtype) for x in function.planned.walk() if x.types and has_tangent(x.dtype))
         largest = joined([np.full(y.size, np.abs(y).max(initial=0)) for y in result.outputs.split(expected)])
         return rounding_noise(function, (function.point,), settings.rng) + 16 * unit * largest + 1e-290  # type: ignore[no-any-return]
 

@@ -14,7 +14,7 @@ from prims.ir.graph import PICK, Node, fold
 from prims.ir.interpreter import run_equation
 from prims.ir.operators import Composite, Primitive, decomposition
 from prims.ir.program import Program, bodies
-from prims.ir.types import ArrayType, is_float
+from prims.ir.types import ArrayType, has_tangent
 
 # Whether an equation, given also as a function, fails the check at these arguments.
 Fails = Callable[[Node, Callable[..., Any], Sequence[Any]], bool]
@@ -24,10 +24,10 @@ def find_culprit(program: Program, arguments: Sequence[Any], moving: int, fails:
     """The first equation that fails alone. Derivatives are taken in the first `moving` inputs."""
     values: dict[Node, Any] = dict(zip(program.inputs, arguments))
     fold(program.outputs, values, run_equation, program.nodes)
-    active = {x for x in program.inputs[:moving] if is_float(x.dtype)}
+    active = {x for x in program.inputs[:moving] if has_tangent(x.dtype)}
     feeding = _feeding_results(program)
     for node in program.nodes:
-        if active.isdisjoint(node.inputs) or not any(is_float(type_.dtype) for type_ in node.types):
+        if active.isdisjoint(node.inputs) or not any(has_tangent(type_.dtype) for type_ in node.types):
             continue
         active.add(node)
         if node.op is PICK or node not in feeding:
@@ -78,7 +78,7 @@ def _feeding_results(program: Program) -> set[Node]:
     """The nodes that reach a result as floats, and not by way of a comparison or an index."""
     found = set(program.outputs)
     for node in reversed(program.nodes):
-        if node in found and any(is_float(type_.dtype) for type_ in node.types):
+        if node in found and any(has_tangent(type_.dtype) for type_ in node.types):
             found.update(node.inputs)
     return found
 

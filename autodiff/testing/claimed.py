@@ -18,6 +18,7 @@ from autodiff.testing.subjects import (
     Subject,
     Vector,
     float_arguments,
+    is_complex_leaf,
     is_float_leaf,
     joined,
 )
@@ -28,6 +29,11 @@ from prims.ir.types import Shape
 
 Function = Callable[..., Any]
 FORMS = ("jacobian", "elementwise", "jvp", "vjp")
+
+
+def _conjugated(tree: Any) -> Any:
+    """As in JAX, a cotangent is the conjugate of the one that the real and imaginary parts have."""
+    return jax.tree.map(lambda x: x.conjugate() if is_complex_leaf(x) else x, tree)
 
 
 def _like(leaves: FloatLeaves, vector: Vector) -> Any:
@@ -71,7 +77,9 @@ class _Claim:
             # It worked at the point itself, so this step has left the domain.
             return np.full(self.outputs.layout.size, np.nan)
         results = [leaves[at] for at in self.outputs.positions]
-        return np.full(self.outputs.layout.size, np.nan) if any(map(np.iscomplexobj, results)) else joined(results)
+        if any(np.iscomplexobj(y) > flag for y, flag in zip(results, self.outputs.are_complex)):
+            return np.full(self.outputs.layout.size, np.nan)
+        return joined(self.outputs.parts(results))
 
     def _arrays(self, result: Any, shapes: Sequence[Shape], *, broadcast: bool = False) -> list[np.ndarray]:
         """The arrays of a claimed derivative. Placeholders for integer leaves are left out."""
@@ -82,14 +90,22 @@ class _Claim:
         if len(found) != len(shapes) or any(a != b and not (broadcast and not a) for a, b in zip(found, shapes)):
             details = f'  returned: {found}\n  expected: {list(shapes)}, for form="{self.form}"'
             raise broken("has the wrong shapes", self.order, self.form, details)
-        return [np.broadcast_to(np.asarray(leaf, np.float64), shape) for leaf, shape in zip(leaves, shapes)]
+        return [
+            np.broadcast_to(np.asarray(leaf, np.complex128 if np.iscomplexobj(leaf) else np.float64), shape)
+            for leaf, shape in zip(leaves, shapes)
+        ]
 
     def as_blocks(self, result: Any) -> list[np.ndarray]:
-        """One block per output and, within that, per argument."""
-        elementwise = self.form == "elementwise"
-        inputs, outputs = self.arguments.layout.shapes, self.outputs.layout.shapes
-        shapes = [y if elementwise else y + x for y in outputs for x in inputs]
-        return self._arrays(result, shapes, broadcast=elementwise)
+        """One real block per part of an output and, within that, per part of an argument."""
+        elementwise, inputs = self.form == "elementwise", self.arguments.shapes
+        shapes = [y if elementwise else y + x for y in self.outputs.shapes for x in inputs]
+        given, blocks = iter(self._arrays(result, shapes, broadcast=elementwise)), []
+        for is_complex in self.outputs.are_complex:
+            # Along the imaginary part, the slope is i times as large.
+            pairs = [(next(given), flag) for flag in self.arguments.are_complex]
+            row = [slope for block, flag in pairs for slope in ((block, 1j * block) if flag else (block,))]
+            blocks += [slope.real for slope in row] + [slope.imag for slope in row if is_complex]
+        return blocks
 
     def _blocks(self, point: Vector) -> list[np.ndarray]:
         if self._latest[0] != point.tobytes():
@@ -99,7 +115,7 @@ class _Claim:
     def _push(self, point: Vector, tangent: Vector) -> Vector:
         if self.form == "jvp":
             result = self.derivative(_like(self.arguments, point), _like(self.arguments, tangent))
-            return joined(self._arrays(result, self.outputs.layout.shapes))
+            return joined(self.outputs.parts(self._arrays(result, self.outputs.shapes)))
         return self.applied(self._blocks(point), tangent)
 
     def applied(self, blocks: Sequence[np.ndarray], tangent: Vector) -> Vector:
@@ -111,16 +127,16 @@ class _Claim:
 
     def along(self, below: Sequence["_Claim"], direction: Vector) -> Vector:
         """This derivative along a line, given the claims of all lower orders."""
-        result, layout = self._push(self.point, direction), self.outputs.layout
+        result, outputs = self._push(self.point, direction), self.outputs
         for claim in reversed(below):
-            result, layout = claim.applied(claim.as_blocks(layout.split(result)), direction), claim.outputs.layout
+            result, outputs = claim.applied(claim.as_blocks(_like(outputs, result)), direction), claim.outputs
         return result
 
     def _pull(self, point: Vector, cotangent: Vector) -> Vector:
         if self.form == "jacobian":
             return _times(self._matrix(self._blocks(point)).T, cotangent).sum(axis=1)  # type: ignore[no-any-return]
-        result = self.derivative(_like(self.arguments, point), _like(self.outputs, cotangent))
-        return joined(self._arrays(result, self.arguments.layout.shapes))
+        result = self.derivative(_like(self.arguments, point), _conjugated(_like(self.outputs, cotangent)))
+        return joined(self.arguments.parts(_conjugated(self._arrays(result, self.arguments.shapes))))
 
     def _matrix(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
         given, rows, columns = iter(blocks), self.outputs.layout.spans, self.arguments.layout.spans
@@ -170,6 +186,9 @@ def check_derivative(
     "elementwise": `derivative(*args)` gives, for each argument, the partial derivatives in the shape of the output.
     "jvp": `derivative(args, tangents)` gives the output's tangent.
     "vjp": `derivative(args, cotangent)` gives the arguments' cotangents.
+
+    Complex numbers follow JAX: the gradient in x + iy is ∂/∂x - i ∂/∂y, and a Jacobian of complex results in complex
+    arguments claims that `f` is holomorphic.
 
     In the first two forms, a list of callables stands for the orders 1, 2, and so on. The rest is as in `check_grads`.
     """

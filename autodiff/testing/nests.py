@@ -310,9 +310,9 @@ def check_grads(
 ) -> None:
     """Check the derivatives of `f` at `args`, of every order up to `order`, in float64.
 
-    Arguments and results are pytrees. Float leaves are differentiated, and the others are held fixed. Raises
-    `GradientError` for a wrong derivative, and `CannotJudgeError` at a kink or where rounding drowns the signal. Both
-    are `AssertionError`s.
+    Arguments and results are pytrees. Float leaves are differentiated, complex ones in both of their parts, and the
+    others are held fixed. Raises `GradientError` for a wrong derivative, and `CannotJudgeError` at a kink or where
+    rounding drowns the signal. Both are `AssertionError`s.
 
     modes: "forward" and "reverse" nest one mode in itself; "mixed" nests both in each other.
     laws: also check linearity, adjointness, that mixed partials commute, and that all ways of running `f` agree.

@@ -18,13 +18,13 @@ from prims.ir.graph import Node
 from prims.ir.interpreter import run_equation
 from prims.ir.operators import Composite, Primitive, decomposition
 from prims.ir.program import Program, bodies
-from prims.ir.types import ArrayType, is_float
+from prims.ir.types import ArrayType, has_tangent, is_complex, real_dtype
 
 # From a list of tensors to a list of tensors.
 ListFunction = Callable[[list[Tensor]], Sequence[Any]]
 
 # Rounding errors grow only where terms cancel.
-_SUMS = frozenset({"add", "sub", "dot", "reduce_sum", "cumsum"})
+_SUMS = frozenset({"add", "sub", "dot", "reduce_sum", "cumsum", "fft", "ifft", "rfft", "irfft"})
 
 
 def trace(function: ListFunction, arrays: Sequence[np.ndarray], *, known: bool) -> tuple[Program, list[Any]]:
@@ -38,16 +38,17 @@ def trace(function: ListFunction, arrays: Sequence[np.ndarray], *, known: bool) 
 
 def _nudged(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Moved by about one rounding error."""
-    return np.asarray(x * (1 + precision(x.dtype) * rng.uniform(-2, 2, x.shape)), x.dtype)
+    move = rng.uniform(-2, 2, x.shape) + (1j * rng.uniform(-2, 2, x.shape) if is_complex(x.dtype) else 0)
+    return np.asarray(x * (1 + precision(x.dtype) * move), x.dtype)
 
 
 def _is_discrete(node: Node) -> bool:
-    return not any(is_float(type_.dtype) for type_ in node.types)
+    return not any(has_tangent(type_.dtype) for type_ in node.types)
 
 
 def _narrows(node: Node) -> bool:
-    return is_float(node.dtype) and any(
-        is_float(x.dtype) and x.dtype.itemsize > node.dtype.itemsize for x in node.inputs
+    return has_tangent(node.dtype) and any(
+        has_tangent(x.dtype) and real_dtype(x.dtype).itemsize > real_dtype(node.dtype).itemsize for x in node.inputs
     )
 
 
@@ -98,7 +99,7 @@ class Tape:
                 continue
             operands = [values[at] for at in slots]
             if rng is not None and (node.op.name in _SUMS or bodies(node.params)):
-                operands = [_nudged(x, rng) if is_float(x.dtype) else x for x in operands]
+                operands = [_nudged(x, rng) if has_tangent(x.dtype) else x for x in operands]
             if node.op.multiple or not isinstance(node.dtype, np.dtype):
                 values[results.start : results.stop] = run_equation(node, operands)
             else:

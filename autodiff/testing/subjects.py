@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from autodiff.numpy.complex_numbers import from_parts
 from autodiff.tracing.tensor import Tensor
-from prims.ir.types import DType, Shape, is_float
+from prims.ir.types import DType, Shape, has_tangent, is_complex
 
 Vector: TypeAlias = np.ndarray
 # Takes vectors and gives one. If it has a `jittered` method, as `TracedMap` does, that imitates its rounding errors.
@@ -69,36 +70,52 @@ def precision(dtype: DType) -> float:
 
 
 def is_float_leaf(leaf: Any) -> bool:
-    return isinstance(leaf, float) or (isinstance(leaf, _ARRAYS) and is_float(leaf.dtype))
+    return isinstance(leaf, float | complex) or (isinstance(leaf, _ARRAYS) and has_tangent(leaf.dtype))
 
 
 _ARRAYS = np.ndarray | np.generic | jax.Array | Tensor
 
 
+def is_complex_leaf(leaf: Any) -> bool:
+    return isinstance(leaf, complex) or (isinstance(leaf, _ARRAYS) and is_complex(leaf.dtype))
+
+
+def _from_parts(x: Any, y: Any) -> Any:
+    return from_parts(x, y) if isinstance(x, Tensor) else x + 1j * y
+
+
 class FloatLeaves:
-    """The float leaves of a pytree. The others are held fixed."""
+    """The float leaves of a pytree as `arrays`, in which a complex one is its two parts. The others are held fixed."""
 
     def __init__(self, name: str, tree: Any) -> None:
         pairs, structure = jax.tree_util.tree_flatten_with_path(tree)
         self._structure: Any = structure
         self._leaves = [leaf for _, leaf in pairs]
         self.positions = [at for at, leaf in enumerate(self._leaves) if is_float_leaf(leaf)]
-        self.arrays = [self._leaves[at] for at in self.positions]
-        self.layout = Layout(
-            tuple(name + jax.tree_util.keystr(pairs[at][0]) for at in self.positions),
-            tuple(getattr(leaf, "shape", ()) for leaf in self.arrays),
-        )
-        if any(isinstance(leaf, complex) or getattr(leaf, "dtype", None) in _COMPLEX for leaf in self._leaves):
-            raise TypeError(f"{name}: complex numbers are not supported; pass the real and imaginary parts apart")
+        self.shapes = [getattr(self._leaves[at], "shape", ()) for at in self.positions]
+        self.are_complex = [is_complex_leaf(self._leaves[at]) for at in self.positions]
+        self.arrays = self.parts([self._leaves[at] for at in self.positions])
+        names = [
+            name + jax.tree_util.keystr(pairs[at][0]) + part
+            for at, flag in zip(self.positions, self.are_complex)
+            for part in ((".real", ".imag") if flag else ("",))
+        ]
+        self.layout = Layout(tuple(names), tuple(getattr(leaf, "shape", ()) for leaf in self.arrays))
         if not self.positions:
             raise TypeError(f"{name}: there is no float here, so there is no derivative to check. Write 1.0, not 1")
 
+    def parts(self, leaves: Sequence[Any]) -> list[Any]:
+        """The real arrays that stand for other values of the float leaves."""
+        pairs = zip(leaves, self.are_complex, strict=True)
+        return [
+            part for x, flag in pairs for part in ((x.real, x.imag) if flag else (x.real if is_complex_leaf(x) else x,))
+        ]
+
     def filled(self, arrays: Sequence[Any]) -> Any:
-        given = dict(zip(self.positions, arrays, strict=True))
+        parts = iter(arrays)
+        leaves = [_from_parts(next(parts), next(parts)) if flag else next(parts) for flag in self.are_complex]
+        given = dict(zip(self.positions, leaves))
         return self._structure.unflatten([given.get(at, leaf) for at, leaf in enumerate(self._leaves)])
-
-
-_COMPLEX = (np.dtype(np.complex64), np.dtype(np.complex128))
 
 
 def float_arguments(args: Any) -> FloatLeaves:

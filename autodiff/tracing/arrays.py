@@ -11,10 +11,10 @@ from autodiff.runtime.leaves import leaf_of
 from autodiff.tracing.traces import state
 from prims.ir.graph import Node
 from prims.ir.operators import x64_enabled
-from prims.ir.types import DType, is_float, is_integer
+from prims.ir.types import DType, has_tangent, is_complex, is_float, is_integer, real_dtype
 from prims.primitives.constants import literal
 
-PYTHON_SCALARS = (bool, int, float)
+PYTHON_SCALARS = (bool, int, float, complex)
 _SWITCH = 'jax.config.update("jax_enable_x64", True)'
 
 
@@ -25,15 +25,17 @@ def _warn_of_narrowing() -> None:
 
 def canonical_dtype(dtype: Any) -> DType:
     """What JAX computes in when asked for `dtype`."""
-    canonical: DType = jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
-    if jax.numpy.issubdtype(canonical, np.complexfloating):
-        raise TypeError("complex numbers are not supported; carry the real and imaginary parts as two real arrays")
-    return canonical
+    return jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
+
+
+def weak_example(dtype: DType) -> complex:
+    """A Python scalar that promotes as a weak tensor of this dtype does."""
+    return 0j if is_complex(dtype) else 0.0 if is_float(dtype) else 0
 
 
 def requested_dtype(dtype: Any) -> DType:
     """`canonical_dtype` for a dtype that the user named."""
-    if dtype is not float and np.dtype(dtype) == np.float64 and not x64_enabled():
+    if dtype is not float and dtype is not complex and real_dtype(np.dtype(dtype)) == np.float64 and not x64_enabled():
         _warn_of_narrowing()
     return canonical_dtype(dtype)
 
@@ -73,7 +75,7 @@ def admit(value: Any) -> Any:
     if not isinstance(value, jax.Array) and not (value.dtype.kind in "biufc" or is_float(value.dtype)):
         raise TypeError(f"expected numbers, got an array of {value.dtype}")
     dtype = canonical_dtype(value.dtype)
-    if dtype != value.dtype and is_float(dtype) and not isinstance(value, np.generic):
+    if dtype != value.dtype and has_tangent(dtype) and not isinstance(value, np.generic):
         _warn_of_narrowing()
     if isinstance(value, jax.Array) and dtype == value.dtype:
         return value

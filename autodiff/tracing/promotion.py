@@ -8,13 +8,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.tracing.arrays import PYTHON_SCALARS, canonical_dtype, capture, capture_array, cast_on_host, require_plain
+from autodiff.tracing.arrays import (
+    PYTHON_SCALARS,
+    canonical_dtype,
+    capture,
+    capture_array,
+    cast_on_host,
+    require_plain,
+    weak_example,
+)
 from autodiff.tracing.errors import EscapedTensorError
 from autodiff.tracing.tensor import ArrayLike, Tensor
 from autodiff.tracing.traces import VARIABLE, state
 from prims.ir.graph import Node, Op
 from prims.ir.operators import x64_enabled
-from prims.ir.types import BOOL, DType, Shape, is_float, is_key
+from prims.ir.types import BOOL, DType, Shape, has_tangent, is_key, require_real
 from prims.primitives import build
 from prims.primitives.constants import literal
 
@@ -34,7 +42,7 @@ def as_tensor(value: ArrayLike) -> Tensor:
         return Tensor(scalar(value, canonical_dtype(type(value))), weak=type(value) is not bool)
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return Tensor(capture_array(value), getattr(value, "weak_type", False))
-    if isinstance(value, list | tuple | range | complex):
+    if isinstance(value, list | tuple | range):
         return _from_nested(value)
     raise TypeError(f"expected an array or a number, got {type(value).__name__}")
 
@@ -66,27 +74,38 @@ def as_node(value: ArrayLike) -> Node:
 def _join(kinds: tuple[tuple[DType, bool], ...], floating: bool, _x64: bool, _strictness: str) -> tuple[DType, bool]:
     if len(set(kinds)) == 1 and is_key(kinds[0][0]) and not floating:
         return kinds[0]
-    examples = [(0.0 if is_float(dtype) else 0) if weak else dtype for dtype, weak in kinds]
+    examples = [weak_example(dtype) if weak else dtype for dtype, weak in kinds]
     dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
-    if floating and not is_float(dtype):
+    if floating and not has_tangent(dtype):
         dtype = canonical_dtype(np.float64 if dtype.itemsize == 8 else np.float32)
     return dtype, weak
 
 
-def promote(*values: ArrayLike, floating: bool = False) -> tuple[list[Node], bool]:
-    """The values in their common dtype by JAX's rules, and whether that is weak."""
+def promote(*values: ArrayLike, floating: bool = False, inexact: bool = False) -> tuple[list[Node], bool]:
+    """The values in their common dtype by JAX's rules, and whether that is weak.
+
+    With `floating` or `inexact`, integers become floats. `floating` also refuses complex numbers.
+    """
     # A Python scalar is rounded once, to the dtype that it ends in.
     items = [value if type(value) in PYTHON_SCALARS else as_tensor(value) for value in values]
     kinds = [
         (item._node.dtype, item._weak) if isinstance(item, Tensor) else (np.dtype(type(item)), type(item) is not bool)
         for item in items
     ]
-    dtype, weak = _join(tuple(kinds), floating, x64_enabled(), jax.numpy_dtype_promotion.value)
+    dtype, weak = _join(tuple(kinds), floating or inexact, x64_enabled(), jax.numpy_dtype_promotion.value)
+    if floating:
+        require_real(dtype)
     return [build.convert(x._node, dtype) if isinstance(x, Tensor) else scalar(x, dtype) for x in items], weak
 
 
 def as_float(value: ArrayLike) -> Tensor:
     (node,), weak = promote(value, floating=True)
+    return Tensor(node, weak)
+
+
+def as_inexact(value: ArrayLike) -> Tensor:
+    """`as_float`, for an operator that is right for complex numbers too."""
+    (node,), weak = promote(value, inexact=True)
     return Tensor(node, weak)
 
 
@@ -109,8 +128,8 @@ def broadcast_all(nodes: Sequence[Node]) -> list[Node]:
 
 
 def apply_pointwise(op: Op, *values: ArrayLike, floating: bool = False, **params: Any) -> Tensor:
-    """Promote and broadcast the values, and apply a pointwise operator."""
-    nodes, weak = promote(*values, floating=floating)
+    """Promote and broadcast the values, and apply a pointwise operator. Its type rule may refuse complex numbers."""
+    nodes, weak = promote(*values, inexact=floating)
     result = op(*broadcast_all(nodes), **params)
     return Tensor(result, weak and result.dtype != BOOL)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from autodiff.derivatives.requests import FORWARD
 from autodiff.derivatives.rule import NONE, rule_of
 from autodiff.tracing.arrays import PYTHON_SCALARS, canonical_dtype, capture, cast_on_host
 from autodiff.tracing.edges import RequestBody
@@ -16,7 +17,7 @@ from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state, tracing
 from prims.ir.graph import PICK, Node, Op, topological
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent, is_complex
 from prims.primitives import build
 
 Function = Callable[..., Any]
@@ -70,7 +71,7 @@ def chosen_positions(transform: str, argnums: Argnums, count: int) -> tuple[int,
 
 
 def require_float_input(transform: str, name: str, node: Node) -> None:
-    if not is_float(node.dtype):
+    if not has_tangent(node.dtype):
         raise TypeError(
             f"{transform}: {name} is {node.type}, and there is no derivative with respect to {node.dtype}. "
             "Pass floats (1.0, not 1), or leave it out of what is differentiated"
@@ -78,10 +79,10 @@ def require_float_input(transform: str, name: str, node: Node) -> None:
 
 
 def require_float_output(transform: str, name: str, node: Node) -> None:
-    if is_float(node.dtype):
+    if has_tangent(node.dtype):
         return
     # Name what made it discrete, not the sums and reshapes that came after.
-    discrete = topological([node], enter=lambda x: not any(is_float(type_.dtype) for type_ in x.types))
+    discrete = topological([node], enter=lambda x: not any(has_tangent(type_.dtype) for type_ in x.types))
     culprits = [x.op.name for x in discrete if x.inputs and x.op is not PICK and rule_of(x.op) in (None, NONE)] or [
         node.op.name
     ]
@@ -89,6 +90,25 @@ def require_float_output(transform: str, name: str, node: Node) -> None:
         f"{transform}: {name} is {node.type}, from {', '.join(dict.fromkeys(culprits))}, which has no derivative. "
         "Differentiate a float result, and return others through has_aux=True"
     )
+
+
+def require_dtypes(
+    transform: str, mode: str, arguments: Sequence[Any], outputs: Sequence[Any], holomorphic: bool
+) -> None:
+    """A gradient or a Jacobian has one number for each pair of entries, and two complex ones have two derivatives."""
+    of_arguments, of_outputs = ([is_complex(x.dtype) for x in values] for values in (arguments, outputs))
+    if holomorphic and not all(of_arguments + of_outputs):
+        raise TypeError(f"{transform}: with holomorphic=True, the arguments and the outputs must all be complex")
+    if not holomorphic and mode == FORWARD and any(of_arguments):
+        raise TypeError(
+            f"{transform}: an argument is complex. Pass its real and imaginary parts apart, use ad.jacrev if the "
+            "outputs are real, or set holomorphic=True on grad, a Jacobian or hessian if the function is holomorphic"
+        )
+    if not holomorphic and mode != FORWARD and any(of_outputs):
+        raise TypeError(
+            f"{transform}: an output is complex. Take its real part or its magnitude, use ad.jacfwd if the arguments "
+            "are real, or set holomorphic=True if the function is holomorphic"
+        )
 
 
 @dataclass
@@ -137,7 +157,7 @@ def record(
     for at in positions:
         leaves, _ = flatten(transform, f"argument {at}", args[at])
         for number, leaf in enumerate(leaves):
-            if not is_float(leaf.dtype):
+            if not has_tangent(leaf.dtype):
                 require_float_input(transform, f"argument {at}{leaf_path(args[at], number)}", leaf._node)
         arguments += leaves
     argument_tree: TreeDef = jax.tree.structure(tuple(args[at] for at in positions))
@@ -152,7 +172,7 @@ def record(
         outputs, output_tree = flatten(transform, "the output", output)
         aux_leaves, aux_tree = flatten(transform, "aux", aux)
         for number, leaf in enumerate(outputs):
-            if not is_float(leaf.dtype):
+            if not has_tangent(leaf.dtype):
                 require_float_output(transform, f"the output{leaf_path(output, number)}", leaf._node)
         body, captured = trace.close([x._node for x in inputs], [y._node for y in outputs + aux_leaves])
     operands = [*[x._node for x in arguments], *captured]
@@ -167,7 +187,8 @@ def matching(transform: str, what: str, tree: Any, like: Sequence[Tensor], struc
     tensors, _ = flatten(transform, f"the {what}", tree)
     nodes = []
     for at, (leaf, tensor, primal) in enumerate(zip(leaves, tensors, like)):
-        if tensor.shape != primal.shape or not (tensor.dtype == primal.dtype or tensor._weak or primal._weak):
+        converts = (tensor._weak or primal._weak) and is_complex(tensor.dtype) <= is_complex(primal.dtype)
+        if tensor.shape != primal.shape or not (tensor.dtype == primal.dtype or converts):
             raise (TypeError if tensor.shape == primal.shape else ValueError)(
                 f"{transform}: the {what}{leaf_path(tree, at)} is {tensor._node.type}; give it the shape and dtype "
                 f"of its value, {primal._node.type}"

@@ -9,8 +9,18 @@ from autodiff.derivatives import requests
 from autodiff.tracing.errors import user_facing
 from autodiff.tracing.operators import deliver, operator
 from autodiff.tracing.promotion import as_tensor
-from autodiff.tracing.recording import Argnums, Function, Recording, chosen_positions, matching, record, transformed
+from autodiff.tracing.recording import (
+    Argnums,
+    Function,
+    Recording,
+    chosen_positions,
+    matching,
+    record,
+    require_dtypes,
+    transformed,
+)
 from autodiff.tracing.tensor import Tensor
+from prims.ir.types import is_complex
 from prims.primitives import build, elementwise
 
 
@@ -19,7 +29,9 @@ def _per_argument(recording: Recording, leaves: Sequence[Any], argnums: Argnums)
     return trees if isinstance(argnums, Sequence) else trees[0]
 
 
-def _value_and_grad(name: str, fun: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+def _value_and_grad(
+    name: str, fun: Function, argnums: Argnums, has_aux: bool, holomorphic: bool, args: Any, kwargs: Any
+) -> Any:
     recording = record(name, fun, args, kwargs, chosen_positions(name, argnums, len(args)), has_aux)
     outputs = recording.outputs
     if not jax.tree_util.treedef_is_leaf(recording.output_tree) or len(outputs) != 1 or outputs[0].shape:
@@ -28,6 +40,7 @@ def _value_and_grad(name: str, fun: Function, argnums: Argnums, has_aux: bool, a
             f"{name}: the function must return one scalar, but it returned {returned}. Reduce it with xp.sum or "
             "xp.mean, use ad.jacobian for all its derivatives, or pass has_aux=True if it returns (loss, extras)"
         )
+    require_dtypes(name, requests.REVERSE, recording.arguments, outputs, holomorphic)
     value, aux, grads = recording.request(
         requests.gradient, [build.full(outputs[0]._node.type, 1)], mode=requests.REVERSE
     )
@@ -35,25 +48,27 @@ def _value_and_grad(name: str, fun: Function, argnums: Argnums, has_aux: bool, a
 
 
 @user_facing
-def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """The gradient of a scalar function in the arguments `argnums`. The planner chooses the mode.
 
-    With `has_aux`, `fun` returns `(loss, aux)` and the new function returns `(gradient, aux)`.
+    With `has_aux`, `fun` returns `(loss, aux)` and the new function returns `(gradient, aux)`. As in JAX, the gradient
+    in x + iy is ∂/∂x - i ∂/∂y, so a descent steps along its conjugate. The result of `fun` must be real, unless
+    `holomorphic` promises that it is a holomorphic function of complex arguments.
     """
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        _, aux, grads = _value_and_grad("grad", fun, argnums, has_aux, args, kwargs)
+        _, aux, grads = _value_and_grad("grad", fun, argnums, has_aux, holomorphic, args, kwargs)
         return deliver((grads, aux) if has_aux else grads)
 
     return transformed(fun, "grad", gradient)
 
 
 @user_facing
-def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """Like `grad`, but the new function returns `(value, gradient)`, or `((value, aux), gradient)`."""
 
     def both(*args: Any, **kwargs: Any) -> Any:
-        value, aux, grads = _value_and_grad("value_and_grad", fun, argnums, has_aux, args, kwargs)
+        value, aux, grads = _value_and_grad("value_and_grad", fun, argnums, has_aux, holomorphic, args, kwargs)
         return deliver(((value, aux) if has_aux else value, grads))
 
     return transformed(fun, "value_and_grad", both)
@@ -114,10 +129,17 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
     return _with_linear_map(recording, pull_back, has_aux)
 
 
-def _jacobian(name: str, mode: str, fun: Function, argnums: Argnums, has_aux: bool) -> Function:
+def _jacobian(
+    name: str, mode: str | None, fun: Function, argnums: Argnums, has_aux: bool, holomorphic: bool
+) -> Function:
+    """Without a `mode` it is reverse, unless the Jacobian is that of a complex field."""
+
     def matrix(*args: Any, **kwargs: Any) -> Any:
         recording = record(name, fun, args, kwargs, chosen_positions(name, argnums, len(args)), has_aux)
-        _, aux, blocks = recording.request(requests.jacobian, [], mode=mode)
+        is_field = not holomorphic and any(is_complex(y.dtype) for y in recording.outputs)
+        written = mode or (requests.FORWARD if is_field else requests.REVERSE)
+        require_dtypes(name, written, recording.arguments, recording.outputs, holomorphic)
+        _, aux, blocks = recording.request(requests.jacobian, [], mode=written)
         width = len(recording.arguments)
         rows = [_per_argument(recording, blocks[at * width :][:width], argnums) for at in range(len(recording.outputs))]
         result = recording.output_tree.unflatten(rows)
@@ -127,28 +149,28 @@ def _jacobian(name: str, mode: str, fun: Function, argnums: Argnums, has_aux: bo
 
 
 @user_facing
-def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """`jacobian`, column by column unless the planner finds a cheaper way."""
-    return _jacobian("jacfwd", requests.FORWARD, fun, argnums, has_aux)
+def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
+    """`jacobian`, column by column unless the planner finds a cheaper way. The outputs may be complex."""
+    return _jacobian("jacfwd", requests.FORWARD, fun, argnums, has_aux, holomorphic)
 
 
 @user_facing
-def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """`jacobian`, row by row unless the planner finds a cheaper way."""
-    return _jacobian("jacrev", requests.REVERSE, fun, argnums, has_aux)
+def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
+    """`jacobian`, row by row unless the planner finds a cheaper way. The arguments may be complex."""
+    return _jacobian("jacrev", requests.REVERSE, fun, argnums, has_aux, holomorphic)
 
 
 @user_facing
-def jacobian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacobian(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """All first derivatives. Each block has the axes of an output, then those of an input."""
-    return _jacobian("jacobian", requests.REVERSE, fun, argnums, has_aux)
+    return _jacobian("jacobian", requests.REVERSE, fun, argnums, has_aux, holomorphic)
 
 
 @user_facing
-def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """All second derivatives. Inside a transform, reading just a fixed entry, the diagonal or the trace costs less."""
-    inner = _jacobian("hessian", requests.REVERSE, fun, argnums, has_aux)
-    return _jacobian("hessian", requests.FORWARD, inner, argnums, has_aux)
+    inner = _jacobian("hessian", None, fun, argnums, has_aux, holomorphic)
+    return _jacobian("hessian", requests.FORWARD, inner, argnums, has_aux, holomorphic)
 
 
 @operator

@@ -17,6 +17,7 @@ from autodiff.tracing.recording import matching, require_float_input, require_fl
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from autodiff.tracing.traces import VARIABLE, close, state, variables
 from prims.ir.graph import Node, placeholder, topological
+from prims.ir.types import is_complex
 from prims.primitives import build, elementwise
 
 
@@ -143,6 +144,11 @@ def gradients(outputs: Any, inputs: Any, grad_outputs: Any = None, *, allow_unus
     cotangents = []
     for number, (target, weight) in enumerate(zip(targets, weights)):
         require_float_output("gradients", f"output {number}", target._node)
+        if weight is None and is_complex(target.dtype):
+            raise TypeError(
+                f"gradients: output {number} is complex, and ones would give the gradient of its real part alone. "
+                "Differentiate its .real and .imag apart, or pass grad_outputs"
+            )
         given = (
             None if weight is None else matching("gradients", "grad_outputs", weight, [target], jax.tree.structure(0))
         )

@@ -33,13 +33,39 @@ class ArrayType(NamedTuple):
         return self.size * int(self.dtype.itemsize)
 
     def __str__(self) -> str:
-        name = str(self.dtype).replace("float", "f").replace("uint", "u").replace("int", "i")
+        name = str(self.dtype).replace("float", "f").replace("complex", "c").replace("uint", "u").replace("int", "i")
         return f"{name}[{','.join(map(str, self.shape))}]"
 
 
 @cache
 def is_float(dtype: DType) -> bool:
+    """A real one. To ask whether derivatives pass through a value, use `has_tangent`."""
     return bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+@cache
+def is_complex(dtype: DType) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.complexfloating))
+
+
+@cache
+def has_tangent(dtype: DType) -> bool:
+    return is_float(dtype) or is_complex(dtype)
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of the real part, whose size tells the precision."""
+    return float_limits(dtype).dtype if is_complex(dtype) else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds a float or complex one."""
+    return np.dtype(np.complex128 if real_dtype(dtype).itemsize > 4 else np.complex64)
+
+
+def require_real(*given: DType) -> None:
+    if any(map(is_complex, given)):
+        raise TypeError("it takes no complex numbers; apply it to the real part, the imaginary part or the magnitude")
 
 
 @cache

@@ -7,7 +7,7 @@ from prims.ir.axes import axis_map
 from prims.ir.graph import Node, consumers
 from prims.ir.options import current_options
 from prims.ir.program import Program
-from prims.ir.types import is_float, without
+from prims.ir.types import has_tangent, is_float, without
 from prims.primitives import build, elementwise as ew, shape
 from prims.primitives.accumulation import is_narrow
 from prims.primitives.reduction import REDUCTIONS, reduce_sum
@@ -46,7 +46,7 @@ def _chained(outer: Node, kept: set[Node]) -> Node | None:
             return None
     if x in kept:
         return None
-    (terms,), summed = x.inputs, outer.op is reduce_sum and is_float(x.dtype)
+    (terms,), summed = x.inputs, outer.op is reduce_sum and has_tangent(x.dtype)
     # A sum may need a scale that shrinks it, to stay finite. A power of two of it goes onto the terms, which is exact.
     powers = [_shrinking_power(scale) if summed else 1 for scale in scales]
     regroups = summed and terms.size > x.size > outer.size and not current_options().fuse_reductions
@@ -66,7 +66,7 @@ def _may_cancel(terms: Node) -> bool:
     while inner := terms.inputs[0] if terms.op in (shape.reshape, shape.transpose) else _scaled_operand(terms):
         terms = inner
     squared = terms.op is ew.mul and terms.inputs[0] is terms.inputs[1]
-    return not (squared or terms.op in (ew.abs_, ew.exp))
+    return not (is_float(terms.dtype) and (squared or terms.op in (ew.abs_, ew.exp)))
 
 
 def _scaled_operand(x: Node) -> Node | None:

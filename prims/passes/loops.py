@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from prims.ir.graph import PICK, Node, copy_equation, fold, substitute, topological
 from prims.ir.program import Program, with_bodies
-from prims.ir.types import ArrayType, is_float
+from prims.ir.types import ArrayType, has_tangent
 from prims.primitives.control import cond, fixed_point, scan, split, uncompress, while_
 from prims.primitives.shape import broadcast, reshape
 
@@ -239,7 +239,7 @@ def _merge_loops(first: Node, second: Node) -> list[Node] | None:
             break
     shared = [starts[at] for at in set(classes[:count]) & set(classes[count:])]
     # A counter in common is no reason to merge, unless it is all that one of the loops carries.
-    if not any(is_float(x.dtype) for x in shared) and len(shared) < min(count, len(b.carry)):
+    if not any(has_tangent(x.dtype) for x in shared) and len(shared) < min(count, len(b.carry)):
         return None
     if not a.steps and ys[0] is not ys[1]:
         return None

@@ -15,8 +15,8 @@ from prims.ir.axes import axis_map, resized
 from prims.ir.graph import INPUT, PICK, Node, Op, behind, topological
 from prims.ir.interpreter import run_equation
 from prims.ir.program import Program, bodies
-from prims.ir.types import is_float, without
-from prims.primitives import build, elementwise as ew, reduction, shape
+from prims.ir.types import has_tangent, is_complex, without
+from prims.primitives import build, complex_numbers, elementwise as ew, reduction, shape
 from prims.primitives.accumulation import accumulator, is_narrow
 from prims.primitives.constants import constant, iota, literal
 from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
@@ -212,8 +212,9 @@ def _plus_zero(x: Node) -> Node:
     """A sum starts from 0, so it is never -0; nor is a square."""
     inner = behind(x, shape.reshape, shape.transpose, shape.broadcast)
     squared = inner.op is ew.mul and inner.inputs[0] is inner.inputs[1]
-    summed = inner.op is dot and not _is_outer(inner)
-    return x if squared or summed or inner.op in (reduction.reduce_sum, ew.abs_, ew.exp) else build.plus_zero(x)
+    positive = (squared or inner.op in (ew.abs_, ew.exp)) and not is_complex(x.dtype)
+    summed = inner.op is reduction.reduce_sum or (inner.op is dot and not _is_outer(inner))
+    return x if positive or summed else build.plus_zero(x)
 
 
 def _is_outer(product: Node) -> bool:
@@ -224,7 +225,8 @@ def _is_outer(product: Node) -> bool:
 @_rule(ew.mul)
 def _product(node: Node) -> Node | None:
     for x, y in (node.inputs, node.inputs[::-1]):
-        if (factor := uniform_value(x)) in (1, -1):
+        # -1 * (4 + 0j) is -4 + 0j, and its negative is on the other side of a branch cut.
+        if (factor := uniform_value(x)) == 1 or (factor == -1 and not is_complex(x.dtype)):
             return y if factor == 1 else ew.neg(y)
     return None
 
@@ -234,9 +236,17 @@ def _quotient(node: Node) -> Node | None:
     return node.inputs[0] if uniform_value(node.inputs[1]) == 1 else None
 
 
-@_rule(ew.neg, ew.not_)
+@_rule(ew.neg, ew.not_, complex_numbers.conj)
 def _twice(node: Node) -> Node | None:
     return node.inputs[0].inputs[0] if node.inputs[0].op is node.op else None
+
+
+@_rule(complex_numbers.real, complex_numbers.imag)
+def _part(node: Node) -> Node | None:
+    (z,), imaginary = node.inputs, node.op is complex_numbers.imag
+    if z.op is ew.convert and not is_complex(z.inputs[0].dtype):
+        return build.zeros(node.type) if imaginary else build.convert(z.inputs[0], node.dtype)
+    return z.inputs[imaginary] if z.op is complex_numbers.from_parts else None
 
 
 @_rule(ew.select)
@@ -261,7 +271,7 @@ def _reduction(node: Node) -> Node | None:
         reduced = node.op(x.inputs[0], axes=tuple(sorted(order[axis] for axis in axes)))
         return build.transpose(reduced, [sorted(kept).index(axis) for axis in kept])
     repeated = [axis for axis in axes if axis in _new_axes(x)]
-    if repeated and x.size and (node.op is not reduction.reduce_sum or is_float(x.dtype)):
+    if repeated and x.size and (node.op is not reduction.reduce_sum or has_tangent(x.dtype)):
         rest = tuple(axis - sum(at < axis for at in repeated) for axis in axes if axis not in repeated)
         if node.op is not reduction.reduce_sum:
             return node.op(_without_new_axes(x, repeated), axes=rest)

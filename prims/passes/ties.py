@@ -7,7 +7,7 @@ would be NaN. There the later loop reads what the earlier one stored.
 
 from prims.ir.graph import Node
 from prims.ir.program import Program
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent
 from prims.passes.rows import TiledRegion
 from prims.primitives import elementwise as ew, reduction
 from prims.primitives.contraction import dot
@@ -32,11 +32,11 @@ def store_ties(program: Program, rows: TiledRegion) -> None:
         if cancels or _is_step(node) or (node in watched and not _rounds_ties_away(node, rows)):
             watched.update(read.node for read, _ in sources)
             earlier = [read.node for read, same in sources if same and stage[read.node] < stage[node]]
-            rows.stored.update((node, x) for x in earlier if x in rows.axis and is_float(x.dtype))
+            rows.stored.update((node, x) for x in earlier if x in rows.axis and has_tangent(x.dtype))
 
 
 def _is_step(node: Node) -> bool:
-    return node.op in _STEPS or (node.op is ew.convert and not is_float(node.dtype))
+    return node.op in _STEPS or (node.op is ew.convert and not has_tangent(node.dtype))
 
 
 def _adds_up(node: Node) -> bool:
@@ -51,7 +51,7 @@ def _copies(program: Program, rows: TiledRegion) -> set[Node]:
     """What is made, without a sum and without recomputing, from the extremes or the rows that a loop gave."""
     copies: set[Node] = set()
     for node in program.nodes:
-        recomputes = any(same and is_float(x.dtype) and x not in copies for (x, _), same in rows.sources(node))
+        recomputes = any(same and has_tangent(x.dtype) and x not in copies for (x, _), same in rows.sources(node))
         if not recomputes and not _adds_up(node) and _reads_copy(node, rows, copies):
             copies.add(node)
     return copies

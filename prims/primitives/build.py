@@ -1,14 +1,14 @@
 """Shorthands for building graphs of primitives. None of them looks at how its operands were made."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from prims.ir.graph import Node
-from prims.ir.types import INT32, ArrayType, Shape, is_float
-from prims.primitives import elementwise, reduction, shape
+from prims.ir.types import BOOL, INT32, ArrayType, Shape, is_complex, is_float
+from prims.primitives import complex_numbers, elementwise, reduction, shape
 from prims.primitives.constants import iota, literal
 
 
@@ -97,7 +97,23 @@ def positions(target: Shape, axis: int) -> Node:
 
 
 def convert(x: Node, dtype: Any) -> Node:
+    """A complex number becomes a real one by its real part, and is true unless both parts are zero."""
+    if is_complex(x.dtype) and not is_complex(dtype):
+        x = elementwise.ne(x, zeros(x.type)) if dtype == BOOL else complex_numbers.real(x)
     return x if x.dtype == dtype else elementwise.convert(x, dtype=dtype)
+
+
+def real_part(x: Node) -> Node:
+    return complex_numbers.real(x) if is_complex(x.dtype) else x
+
+
+def conjugate(x: Node) -> Node:
+    return complex_numbers.conj(x) if is_complex(x.dtype) else x
+
+
+def on_parts(change: Callable[[Node], Node], z: Node) -> Node:
+    """The complex number with each of its parts changed."""
+    return complex_numbers.from_parts(change(complex_numbers.real(z)), change(complex_numbers.imag(z)))
 
 
 def scale(x: Node, factor: float) -> Node:
@@ -110,12 +126,22 @@ def keep_where(condition: Node, x: Node) -> Node:
     return elementwise.select(condition, x, zeros(x.type))
 
 
+def is_finite(x: Node) -> Node:
+    if is_complex(x.dtype):
+        return elementwise.and_(is_finite(complex_numbers.real(x)), is_finite(complex_numbers.imag(x)))
+    return elementwise.lt(elementwise.abs_(x), full(x.type, np.inf))
+
+
 def is_infinite(x: Node) -> Node:
+    if is_complex(x.dtype):
+        return elementwise.or_(is_infinite(complex_numbers.real(x)), is_infinite(complex_numbers.imag(x)))
     return elementwise.eq(elementwise.abs_(x), full(x.type, np.inf))
 
 
 def plus_zero(x: Node) -> Node:
     """`x + 0`, which turns -0 into 0. XLA would drop the addition."""
+    if is_complex(x.dtype):
+        return on_parts(plus_zero, x)
     return elementwise.select(elementwise.eq(x, zeros(x.type)), zeros(x.type), x) if is_float(x.dtype) else x
 
 

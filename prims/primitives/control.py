@@ -16,7 +16,7 @@ from prims.ir.interpreter import interpret
 from prims.ir.lowering import emit
 from prims.ir.operators import Composite, Primitive
 from prims.ir.program import Program
-from prims.ir.types import BOOL, INT32, ArrayType, is_float, require
+from prims.ir.types import BOOL, INT32, ArrayType, has_tangent, require
 from prims.primitives import build, elementwise
 from prims.primitives.batching import BatchResults, batch_all, batch_program, batched_type
 
@@ -261,7 +261,7 @@ def _select_among(branches: Sequence[Program], index: Node, operands: list[tuple
 
 def _only_through(taken: Node, x: Node, batched: bool) -> tuple[Node, bool]:
     """`x`, as a constant to the rows that are not `taken`: no NaN of theirs can come back as a cotangent."""
-    if not x.level or not is_float(x.dtype):
+    if not x.level or not has_tangent(x.dtype):
         return x, batched
     x = build.with_batch(x, batched, taken.size)
     return _choose(taken, x, elementwise.stop_gradient(x)), True

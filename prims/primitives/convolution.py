@@ -21,7 +21,7 @@ from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.options import current_options
-from prims.ir.types import ArrayType, Shape, is_float, is_integer, require
+from prims.ir.types import ArrayType, Shape, has_tangent, is_integer, require
 from prims.primitives.accumulation import accumulating
 from prims.primitives.build import move_axis
 
@@ -65,7 +65,9 @@ def _result_shape(
 def _conv_type(x: ArrayType, kernel: ArrayType, **params: Any) -> ArrayType:
     rank, channels = len(params["strides"]), params["grouped"] + params["summed"]
     require(rank > 0 and min(x.ndim, kernel.ndim) >= rank + channels, "the operands have too few axes")
-    require(x.dtype == kernel.dtype and (is_float(x.dtype) or is_integer(x.dtype)), "operands need one numeric dtype")
+    require(
+        x.dtype == kernel.dtype and (has_tangent(x.dtype) or is_integer(x.dtype)), "operands need one numeric dtype"
+    )
     sizes = layout_of(x.shape, kernel.shape, **params)
     require(sizes.groups + sizes.summed == kernel.shape[rank : rank + channels], "the channels must match")
     steps = sizes.window + params["strides"] + params["input_dilation"] + params["dilation"]
@@ -137,7 +139,7 @@ def _convolve(numpy: Any, x: Any, kernel: Any, **params: Any) -> Any:
     channels = math.prod(sizes.groups), math.prod(sizes.summed)
     x, kernel = x.reshape(-1, *sizes.space, *channels), kernel.reshape(*sizes.window, *channels, -1)
     # A GPU has no convolution of integers.
-    if numpy is jnp and is_float(x.dtype):
+    if numpy is jnp and has_tangent(x.dtype):
         return _by_xla(x, kernel, **params).reshape(shape)
     return _by_windows(numpy, x, kernel, shape[len(sizes.examples) :], **params).reshape(shape)
 

@@ -10,13 +10,27 @@ from jax import lax
 from scipy import special
 
 from prims.ir.operators import Primitive
-from prims.ir.types import BOOL, ArrayType, DType, float_limits, is_float, is_integer, require
+from prims.ir.types import (
+    BOOL,
+    ArrayType,
+    DType,
+    float_limits,
+    has_tangent,
+    is_complex,
+    is_float,
+    is_integer,
+    require,
+    require_real,
+)
 
 _KINDS: dict[str, Callable[[DType], bool]] = {
     "any": lambda _: True,
+    "ordered": lambda dtype: not is_complex(dtype),
     "float": is_float,
+    "float or complex": has_tangent,
     "integer": is_integer,
-    "numeric": lambda dtype: is_float(dtype) or is_integer(dtype),
+    "numeric": lambda dtype: has_tangent(dtype) or is_integer(dtype),
+    "numeric and real": lambda dtype: is_float(dtype) or is_integer(dtype),
     "integer or boolean": lambda dtype: is_integer(dtype) or dtype == BOOL,
 }
 
@@ -36,6 +50,7 @@ def _pointwise(
         for other in others:
             require(other == first, "operands must have one shape and dtype")
         if not accepts(first.dtype):
+            require_real(first.dtype)
             raise TypeError(f"operands must be {kind}")
         return first if result is None else ArrayType(first.shape, result)
 
@@ -44,6 +59,8 @@ def _pointwise(
 
 def opaque_to_xla(x: Any) -> Any:
     """The same floats, through a rounding that changes nothing. XLA matches no pattern across it."""
+    if is_complex(x.dtype):
+        return lax.complex(opaque_to_xla(lax.real(x)), opaque_to_xla(lax.imag(x)))
     info = float_limits(x.dtype)
     return lax.reduce_precision(x, info.nexp, info.nmant)
 
@@ -71,26 +88,26 @@ neg = _pointwise("neg", "numeric", np.negative, lax.neg)
 add = _pointwise("add", "numeric", np.add, lax.add, commutative=True)
 sub = _pointwise("sub", "numeric", np.subtract, lax.sub)
 mul = _pointwise("mul", "numeric", np.multiply, lax.mul, commutative=True)
-div = _pointwise("div", "float", np.divide, _lower_div)
-pow_ = _pointwise("pow", "float", np.power, lax.pow)
-abs_ = _pointwise("abs", "numeric", np.abs, jnp.abs)
-sign = _pointwise("sign", "numeric", lambda x: np.where(x == 0, x, np.sign(x)), lax.sign)
-maximum = _pointwise("max", "any", _extreme_kernel(np.maximum), lax.max)
-minimum = _pointwise("min", "any", _extreme_kernel(np.minimum), lax.min)
+div = _pointwise("div", "float or complex", np.divide, _lower_div)
+pow_ = _pointwise("pow", "float or complex", np.power, lax.pow)
+abs_ = _pointwise("abs", "numeric and real", np.abs, jnp.abs)
+sign = _pointwise("sign", "numeric and real", lambda x: np.where(x == 0, x, np.sign(x)), lax.sign)
+maximum = _pointwise("max", "ordered", _extreme_kernel(np.maximum), lax.max)
+minimum = _pointwise("min", "ordered", _extreme_kernel(np.minimum), lax.min)
 floor = _pointwise("floor", "float", np.floor, lax.floor)
 round_ = _pointwise("round", "float", np.rint, jnp.rint)
 signbit = _pointwise("signbit", "float", np.signbit, jnp.signbit, result=BOOL)
 
-sqrt = _pointwise("sqrt", "float", np.sqrt, lax.sqrt)
+sqrt = _pointwise("sqrt", "float or complex", np.sqrt, lax.sqrt)
 cbrt = _pointwise("cbrt", "float", np.cbrt, lax.cbrt)
-exp = _pointwise("exp", "float", np.exp, lax.exp)
-expm1 = _pointwise("expm1", "float", np.expm1, lax.expm1)
-log = _pointwise("log", "float", np.log, lax.log)
-log1p = _pointwise("log1p", "float", np.log1p, lax.log1p)
-sin = _pointwise("sin", "float", np.sin, lax.sin)
-cos = _pointwise("cos", "float", np.cos, lax.cos)
-tan = _pointwise("tan", "float", np.tan, lax.tan)
-tanh = _pointwise("tanh", "float", np.tanh, lax.tanh)
+exp = _pointwise("exp", "float or complex", np.exp, lax.exp)
+expm1 = _pointwise("expm1", "float or complex", np.expm1, lax.expm1)
+log = _pointwise("log", "float or complex", np.log, lax.log)
+log1p = _pointwise("log1p", "float or complex", np.log1p, lax.log1p)
+sin = _pointwise("sin", "float or complex", np.sin, lax.sin)
+cos = _pointwise("cos", "float or complex", np.cos, lax.cos)
+tan = _pointwise("tan", "float or complex", np.tan, lax.tan)
+tanh = _pointwise("tanh", "float or complex", np.tanh, lax.tanh)
 atan2 = _pointwise("atan2", "float", np.arctan2, lax.atan2)
 erf = _pointwise("erf", "float", special.erf, lax.erf)
 erfc = _pointwise("erfc", "float", special.erfc, lax.erfc)
@@ -98,8 +115,8 @@ lgamma = _pointwise("lgamma", "float", lambda x: np.where(np.isinf(x), np.inf, s
 
 eq = _pointwise("eq", "any", np.equal, lax.eq, result=BOOL, commutative=True)
 ne = _pointwise("ne", "any", np.not_equal, lax.ne, result=BOOL, commutative=True)
-lt = _pointwise("lt", "any", np.less, lax.lt, result=BOOL)
-le = _pointwise("le", "any", np.less_equal, lax.le, result=BOOL)
+lt = _pointwise("lt", "ordered", np.less, lax.lt, result=BOOL)
+le = _pointwise("le", "ordered", np.less_equal, lax.le, result=BOOL)
 
 not_ = _pointwise("not", "integer or boolean", np.invert, lax.bitwise_not)
 and_ = _pointwise("and", "integer or boolean", np.bitwise_and, lax.bitwise_and, commutative=True)
@@ -115,7 +132,7 @@ def _nonzero(divisor: Any) -> Any:
 
 
 # Both round towards zero. As in NumPy, an integer divided by zero gives zero.
-rem = _pointwise("rem", "numeric", np.fmod, lambda x, y: lax.rem(x, _nonzero(y)))
+rem = _pointwise("rem", "numeric and real", np.fmod, lambda x, y: lax.rem(x, _nonzero(y)))
 quotient = _pointwise(
     "quotient",
     "integer",
@@ -159,9 +176,14 @@ def _convert_kernel(x: np.ndarray, *, dtype: DType) -> Any:
     return np.select([low, high], [dtype.type(limits.min), dtype.type(limits.max)], inside)
 
 
+def _convert_type(x: ArrayType, *, dtype: DType) -> ArrayType:
+    require(is_complex(dtype) or not is_complex(x.dtype), "a conversion must not drop an imaginary part")
+    return ArrayType(x.shape, dtype)
+
+
 convert = Primitive(
     "convert",
-    lambda x, *, dtype: ArrayType(x.shape, dtype),
+    _convert_type,
     pointwise=True,
     kernel=_convert_kernel,
     lower=lambda x, *, dtype: lax.convert_element_type(x, dtype),

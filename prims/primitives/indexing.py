@@ -19,7 +19,7 @@ from jax import lax
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
-from prims.ir.types import BOOL, ArrayType, Shape, is_integer, require
+from prims.ir.types import BOOL, ArrayType, Shape, is_integer, require, require_real
 from prims.primitives.accumulation import accumulating
 from prims.primitives.batching import BatchResults
 from prims.primitives.build import move_axis, with_batch
@@ -103,6 +103,8 @@ def _scatter_type(
     expected = gather_type(x, index, axis=axis, batch=batch)
     require(updates == expected, f"the updates must be {expected}")
     require(reducer in _COMBINERS, f"the reducer must be one of {', '.join(_COMBINERS)}")
+    if reducer != "sum":
+        require_real(x.dtype)
     return x
 
 

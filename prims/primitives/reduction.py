@@ -10,7 +10,7 @@ from jax import lax
 
 from prims.ir.axes import AxisMap, along_axis
 from prims.ir.operators import Primitive
-from prims.ir.types import BOOL, INT32, ArrayType, DType, is_float, without
+from prims.ir.types import BOOL, INT32, ArrayType, DType, is_complex, is_float, require_real, without
 from prims.primitives.accumulation import accumulating
 from prims.primitives.elementwise import opaque_to_xla, with_signed_zeros
 from prims.primitives.shape import Axes, require_axes
@@ -22,6 +22,7 @@ def identity_of(reducer: str, dtype: DType) -> np.ndarray:
         return np.zeros((), dtype)
     if dtype == BOOL:
         return np.asarray(reducer == "min")
+    require_real(dtype)
     lowest, highest = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.asarray(lowest if reducer == "max" else highest, dtype)
 
@@ -42,7 +43,7 @@ def _lower_alone(lower: Callable[..., Any], x: Any, *, axes: Axes) -> Any:
 
 def _in_numpy_sums(dtype: DType) -> DType:
     """NumPy adds along most axes one entry at a time, which loses more than XLA's trees do."""
-    return np.float64 if is_float(dtype) else dtype
+    return np.float64 if is_float(dtype) else np.complex128 if is_complex(dtype) else dtype
 
 
 def _reduce_kernel(reducer: str, x: np.ndarray, *, axes: Axes) -> Any:
@@ -57,7 +58,12 @@ def _reduction(reducer: str, lower: Callable[..., Any]) -> Primitive:
         names = tuple(range(x.ndim))
         return AxisMap((names,), without(names, axes), reducer)
 
-    return Primitive(f"reduce_{reducer}", reduced_type, axis_rule, kernel=partial(_reduce_kernel, reducer), lower=lower)
+    def infer(x: ArrayType, *, axes: Axes) -> ArrayType:
+        if reducer != "sum":
+            require_real(x.dtype)
+        return reduced_type(x, axes=axes)
+
+    return Primitive(f"reduce_{reducer}", infer, axis_rule, kernel=partial(_reduce_kernel, reducer), lower=lower)
 
 
 def _lower_extreme(of_booleans: Callable[..., Any], of_numbers: Callable[..., Any], x: Any, *, axes: Axes) -> Any:
@@ -83,7 +89,7 @@ cumsum = Primitive(
     lower=accumulating(lambda x, *, axis: lax.cumsum(x, axis)),
 )
 
-# Stable, with NaN last.
+# Stable, with NaN last. Complex numbers go by their real parts first.
 argsort = Primitive(
     "argsort",
     lambda x, *, axis: ArrayType(_same_type_along(x, axis=axis).shape, INT32),

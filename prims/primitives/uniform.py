@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from prims.ir.graph import Node, behind
-from prims.ir.types import is_float
+from prims.ir.types import has_tangent, is_complex
 from prims.primitives.constants import constant
 from prims.primitives.shape import broadcast, reshape
 
@@ -24,4 +24,8 @@ def uniform_value(node: Node) -> Any:
 def is_zero(node: Node, *, negative: bool) -> bool:
     """Whether the node is plainly filled with the zero of that sign. An integer zero has both."""
     value = uniform_value(node)
-    return bool(value == 0) and (not is_float(node.dtype) or bool(np.signbit(value)) == negative)
+    if value != 0 or not has_tangent(node.dtype):
+        return bool(value == 0)
+    return all(
+        np.signbit(part) == negative for part in ((value.real, value.imag) if is_complex(node.dtype) else [value])
+    )

@@ -1,6 +1,5 @@
 import numpy as np
 from hypothesis import strategies as st
-from scipy import special
 
 import autodiff.numpy as xp
 from tests.support.records import Call, Record, binary, floats, integers, no_broadcast, shapes, unary, uniform, whole
@@ -14,7 +13,7 @@ RECORDS = [
         for name in ("negative", "positive", "abs", "sign", "square", "exp", "sin", "cos", "tanh")
     ],
     *[unary(name, getattr(np, name), *POSITIVE) for name in ("sqrt", "log")],
-    unary("sigmoid", special.expit),
+    unary("sigmoid", lambda x: 0.5 + 0.5 * np.tanh(x / 2)),
     unary("relu", lambda x: np.maximum(x, 0)),
     *[binary(name, getattr(np, name)) for name in ("add", "subtract", "multiply", "maximum", "minimum")],
     binary("divide", np.divide, second=POSITIVE),

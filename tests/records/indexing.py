@@ -163,7 +163,7 @@ RECORDS = [
     ),
     Record(
         "scatter_nd",
-        lambda index, updates, shape: added_at_coordinates(np.zeros(shape), index, updates),
+        lambda index, updates, shape: added_at_coordinates(np.zeros(shape, updates.dtype), index, updates),
         coordinate_scatters().map(lambda call: Call(*call.args[1:], call.args[0].shape)),
         [Call(np.array([1]), uniform(), [2])],
         [(Call(np.array(1), uniform(), [2]), ValueError, "last axis")],

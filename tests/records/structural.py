@@ -13,6 +13,7 @@ from tests.support.records import (
     negative_size,
     no_broadcast,
     no_such_axis,
+    not_an_array,
     reduction,
     shapes,
     solid_shapes,
@@ -70,7 +71,7 @@ RECORDS = [
         np.astype,
         st.builds(Call, floats(), st.sampled_from([np.float64, np.int32, bool])),
         [Call(uniform(0), int), Call(uniform(), float)],
-        [(Call(uniform(2), complex), TypeError, "complex")],
+        [not_an_array(float)],
     ),
     *[
         Record(

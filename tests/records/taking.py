@@ -101,7 +101,7 @@ RECORDS = [
     ),
     Record(
         "segment_sum",
-        lambda data, ids, count: added(np.zeros((count, *data.shape[ids.ndim :])), ids, data),
+        lambda data, ids, count: added(np.zeros((count, *data.shape[ids.ndim :]), data.dtype), ids, data),
         on_array(lambda x, draw: Call(x, draw(integers(x.shape[:1], 0, 2)), 3), solid_shapes),
         [Call(uniform(0, 2), whole(0), 2), Call(uniform(), np.array(1), 2)],
         [

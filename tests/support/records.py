@@ -113,8 +113,7 @@ def no_broadcast(*args):
 def unary(name, reference, low=-2.0, high=2.0, values=floats, **more):
     make = uniform if values is floats else whole
     edges = [Call(make(low=low, high=high)), Call(make(0, 2))]
-    errors = [not_an_array(), (Call(np.array(1j)), TypeError, "complex")]
-    return Record(name, reference, st.builds(Call, values(shapes, low, high)), edges, errors, **more)
+    return Record(name, reference, st.builds(Call, values(shapes, low, high)), edges, [not_an_array()], **more)
 
 
 def binary(name, reference, first=(-2.0, 2.0), second=(-2.0, 2.0), values=floats, **more):

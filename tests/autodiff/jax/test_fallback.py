@@ -13,7 +13,6 @@ from tests.support.comparing import assert_same
 
 X = np.array([0.3, -0.7, 1.1])
 branching = lambda x: x**3 if x > 0 else -x
-spectrum = lambda x: jnp.sum(jnp.abs(jnp.fft.fft(x)) ** 3)
 
 
 def too_large(E):
@@ -23,8 +22,6 @@ def too_large(E):
 
 UNPLANNED = {
     "Python needs a value": lambda E: E.grad(E.grad(branching))(2.0),
-    "complex": lambda E: E.jit(E.grad(lambda x: jnp.sum(E.grad(spectrum)(x) ** 2)))(X),
-    "holomorphic=True": lambda E: E.grad(jnp.sin, holomorphic=True)(1 + 1j),
     "psum": lambda E: jax.vmap(E.grad(lambda x: jax.lax.psum(E.grad(jnp.sin)(x), "i")), axis_name="i")(X),
     "Jacobian": too_large,
 }
@@ -39,7 +36,7 @@ def test_goes_to_jax_with_one_warning_that_says_why(reason):
 
 
 def test_the_derivatives_inside_are_still_planned(compilations):
-    f = lambda E: jax.jit(E.grad(lambda x: spectrum(E.grad(lambda y: jnp.sum(jnp.tanh(y) ** 2))(x))))(X)
+    f = lambda E: E.grad(lambda x: branching(E.grad(lambda y: jnp.tanh(y) ** 2)(x)))(0.3)
     with pytest.warns(aj.NotPlannedWarning):
         assert_same(f(aj), f(jax))
     assert compilations

@@ -106,11 +106,6 @@ def test_closing_over_a_tensor_is_refused(use):
         ad.grad(lambda w: ad.from_jax(lambda x: use(x, w))(X).sum())(X)
 
 
-def test_complex_numbers_are_refused():
-    with pytest.raises(TypeError, match="complex"):
-        ad.grad(ad.from_jax(lambda x: jnp.abs(jnp.fft.fft(x)).sum()))(X)
-
-
 def test_side_effects_are_refused():
     with pytest.raises(NotImplementedError, match="side effect"):
         ad.from_jax(jax.jit(lambda x: jax.debug.print("{}", x)))(X)

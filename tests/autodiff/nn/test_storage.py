@@ -260,3 +260,13 @@ def test_arrays_are_read_with_no_template(path):
         "layers[0].bias": [0],
         "layers[0].weight": [[0], [0.25]],
     }
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+def test_complex_arrays_come_back_bit_for_bit(tmp_path, shape):
+    z = np.resize([complex(1 / 3, -0.0), complex(-np.inf, 0.1)], shape).T
+    tree = {"numpy": z, "jax": jnp.asarray(z), "single": z.astype(np.complex64), "python": 1 / 3 - 2j}
+    nn.save(tmp_path / "z", tree)
+    found = nn.load(tmp_path / "z", jax.tree.map(np.zeros_like, tree) | {"jax": jnp.zeros_like(z), "python": 0j})
+    assert_the_same(found, tree)
+    assert found["numpy"].tobytes() == np.asarray(found["jax"]).tobytes() == z.tobytes()

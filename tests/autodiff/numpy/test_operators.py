@@ -55,7 +55,7 @@ def for_calls(sweeping):
 
 def test_every_operator_has_a_record():
     recorded = {record.name for record in RECORDS}
-    for prefix, module in {"": xp, "linalg.": getattr(xp, "linalg", None)}.items():
+    for prefix, module in {"": xp, "linalg.": xp.linalg, "fft.": xp.fft}.items():
         public = {name: getattr(module, name) for name in getattr(module, "__all__", ())}
         operators = {
             name: value for name, value in public.items() if inspect.isfunction(value) and hasattr(value, "__wrapped__")
@@ -110,7 +110,7 @@ def test_type_rules_match_the_kernels(record, for_calls):
 def test_vmap_matches_a_loop(record, for_calls):
     def check(call):
         function, arrays = call.of_arrays(record.operator), call.arrays
-        others = [x * 0.99 if x.dtype.kind == "f" else np.flip(x, 0) if x.ndim else x for x in arrays]
+        others = [x * 0.99 if x.dtype.kind in "fc" else np.flip(x, 0) if x.ndim else x for x in arrays]
         for mapped in {tuple(range(len(arrays))), (0,), (len(arrays) - 1,)} if arrays else ():
             second = [other if at in mapped else x for at, (x, other) in enumerate(zip(arrays, others))]
             axes = [-1 if at in mapped else None for at in range(len(arrays))]
@@ -135,13 +135,37 @@ def test_derivatives_in_both_modes(record, for_calls, sweeping):
 
     def check(call):
         function = call.of_arrays(record.operator)
-        outputs = [y for y in jax.tree.leaves(interpreted(function, *call.arrays)) if y.dtype.kind == "f"]
-        if outputs and all(np.isfinite(y).all() for y in outputs) and any(x.dtype.kind == "f" for x in call.arrays):
+        outputs = [y for y in jax.tree.leaves(interpreted(function, *call.arrays)) if y.dtype.kind in "fc"]
+        if outputs and all(np.isfinite(y).all() for y in outputs) and any(x.dtype.kind in "fc" for x in call.arrays):
             modes = ("forward", "reverse")
             order = ORDER if sweeping else order_in_a_sample(record, call)
             ad.testing.check_grads(function, call.arrays, order, modes=modes, laws=False, rtol=1e-10, probes=1)
 
     for_calls(record, check, count=3, sampled=1)
+
+
+def off_the_real_axis(call):
+    rng = np.random.default_rng(0)
+    return [x * (1 + 0.4j * rng.uniform(-1, 1, x.shape)) if x.dtype.kind == "f" else x for x in call.arrays]
+
+
+@each_record
+def test_complex_arguments_are_right_or_refused(record, sweeping):
+    """A formula for real numbers would run on complex ones too, and lack its conjugates."""
+    call = sampled_calls(record.name)[0]
+    function, arrays = call.of_arrays(record.operator), list(map(np.asarray, off_the_real_axis(call)))
+    if not any(map(np.iscomplexobj, arrays)):
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            got = interpreted(function, *arrays)
+        except TypeError as error:
+            assert "complex" in str(error)
+            return
+        assert_same(got, call.of_arrays(record.reference)(*arrays))
+        if sweeping and any(y.dtype.kind in "fc" for y in jax.tree.leaves(got)):
+            ad.testing.check_grads(function, arrays, 2, rtol=1e-9, probes=1)
 
 
 def test_every_record_has_edges_and_errors_or_a_reason():

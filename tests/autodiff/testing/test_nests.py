@@ -159,7 +159,6 @@ def test_no_setting_is_left_changed(float32):
         (lambda: check_grads(xp.sin, X), TypeError, "tuple with one item per argument"),
         (lambda: check_grads(xp.sin, (1,)), TypeError, "no float"),
         (lambda: check_grads(xp.argmax, (X,)), TypeError, "the output: there is no float"),
-        (lambda: check_grads(xp.sin, (1j,)), TypeError, "complex"),
         (lambda: check_grads(xp.sin, (X,), 0), ValueError, "1 or more"),
         (lambda: check_grads(xp.sin, (X,), modes=["fwd"]), ValueError, "forward, reverse, mixed"),
         (lambda: check_grads(xp.sin, (X,), probes=0), ValueError, "at least 1"),

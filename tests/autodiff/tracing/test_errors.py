@@ -62,7 +62,7 @@ BAD = {
     "np.asarray": (lambda: ad.grad(lambda x: np.asarray(x).sum())(X), TypeError, "lose the derivative"),
     "numpy function": (lambda: ad.grad(lambda x: np.i0(x))(1.0), TypeError, "has no i0"),
     "in place": (lambda: ad.jit(lambda x: x.__setitem__(0, 1))(X), TypeError, r"immutable.*\.at\["),
-    "complex": (lambda: ad.grad(xp.sin)(1j), TypeError, "complex"),
+    "complex": (lambda: ad.grad(xp.sin)(1j), TypeError, "holomorphic=True"),
     "tangent": (lambda: ad.jvp(xp.sin, (X,), (X.T,)), ValueError, r"tangent.*f64\[3,2\].*f64\[2,3\]"),
     "vmap sizes": (lambda: ad.vmap(xp.add)(X, X.T), ValueError, r"args\[0\] has 2, args\[1\] has 3"),
     "string argument": (lambda: ad.jit(lambda x, name: x)(X, "a"), TypeError, "static_argnums"),
