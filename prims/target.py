@@ -1,8 +1,8 @@
 """What the passes know about the machine that a program is compiled for."""
 
-import os
 from typing import NamedTuple
 
+from prims.cores import usable_cores
 from prims.ir.options import current_options
 
 MIB = 2**20
@@ -21,7 +21,7 @@ class Target(NamedTuple):
 
     def with_threads(self) -> "Target":
         """Several devices have their threads already."""
-        chosen = current_options().threads or os.cpu_count() or 1
+        chosen = current_options().threads or usable_cores()
         return self._replace(threads=chosen if self.tuned and self.devices == 1 else 1)
 
     def memory_budget(self, threads: int = 1) -> int:

@@ -85,6 +85,12 @@ def _round_to_bits(_site: Site, x: Tensor, *, exponent_bits: int, mantissa_bits:
     return apply_pointwise(_reduce_precision, x, exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
 
 
+@translates("reduction_fence")
+def _unfenced(_site: Site, x: Tensor) -> Any:
+    """It comes from our own lowering, which fences each reduction anew."""
+    return x
+
+
 @translates("fma")
 def _multiply_add(_site: Site, a: Tensor, b: Tensor, c: Tensor) -> Any:
     return a * b + c if is_on_tangents() else apply_pointwise(_fused, a, b, c)

@@ -30,7 +30,7 @@ from prims.ir.program import Program, alone
 from prims.ir.types import has_tangent, is_float
 from prims.primitives.batching import batch_program
 from prims.primitives.control import varying_alike
-from prims.primitives.elementwise import opaque_to_xla
+from prims.primitives.fence import fenced
 from prims.primitives.shape import broadcast
 from prims.runtime.sharding import left_to_the_compiler
 
@@ -78,7 +78,7 @@ def emit_with_rule(node: Node, operands: list[Any]) -> Sequence[Any]:
         return emit(decomposition(node), operands)
     if node.op is broadcast and is_float(node.dtype):
         # JAX transposes this into a sum, which needs the fence that our own sums have.
-        return [opaque_to_xla(emit_equation(node, [opaque_to_xla(jnp.asarray(operands[0]))])[0])]
+        return [fenced(emit_equation(node, [fenced(jnp.asarray(operands[0]))])[0])]
     return emit_equation(node, operands)
 
 

@@ -45,7 +45,7 @@ def options(**changes: Any) -> Iterator[None]:
     fuse_reductions: make one pass of several reductions: where it pays (`None`), wherever it is legal, or never.
     max_fused_operands: the most reductions that become one.
     memory_budget: bytes of scratch memory that tiling aims at; `None` is the platform's default.
-    threads: the most CPU cores among which tiling shares out a batch; `None` is all of them.
+    threads: the most CPU cores among which tiling shares out a batch; `None` is all that the process may use.
     matmul_precision: a `jax.lax.Precision` by name. "default" allows TF32 on a GPU.
     max_order: the deepest nest of derivatives.
     max_operations: the most operators that a function may apply while it is traced.

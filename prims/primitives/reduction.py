@@ -12,7 +12,8 @@ from prims.ir.axes import AxisMap, along_axis
 from prims.ir.operators import Primitive
 from prims.ir.types import BOOL, INT32, ArrayType, DType, is_complex, is_float, require_real, without
 from prims.primitives.accumulation import accumulating
-from prims.primitives.elementwise import opaque_to_xla, with_signed_zeros
+from prims.primitives.elementwise import with_signed_zeros
+from prims.primitives.fence import fenced
 from prims.primitives.shape import Axes, require_axes
 
 
@@ -33,12 +34,8 @@ def reduced_type(x: ArrayType, *, axes: Axes) -> ArrayType:
 
 
 def _lower_alone(lower: Callable[..., Any], x: Any, *, axes: Axes) -> Any:
-    """On the CPU, XLA hands a large reduction to YNNPACK together with the operators around it.
-
-    In jaxlib 0.10.2 such a group can give wrong numbers or crash, and any version runs its operators one at a time.
-    A small reduction is kept apart too, because an outer `jax.vmap` may make it large.
-    """
-    return opaque_to_xla(lower(opaque_to_xla(x), axes)) if is_float(x.dtype) else lower(x, axes)
+    """A small reduction is fenced too, because an outer `jax.vmap` may make it large."""
+    return fenced(lower(fenced(x), axes)) if is_float(x.dtype) else lower(x, axes)
 
 
 def _in_numpy_sums(dtype: DType) -> DType:

@@ -9,6 +9,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
+from prims.primitives.fence import NEEDS_FENCE
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -71,4 +72,10 @@ def test_the_sums_that_a_derivative_adds_are_fenced():
         text = jax.jit(lambda x, g=g: jax.vjp(g, 0.5, 0.5, x)[1](x)[:2]).lower(X).as_text()
         fenced = set(re.findall(r"(%\w+) = stablehlo.reduce_precision", text))
         summed = re.findall(r"stablehlo.reduce\((%\w+) ", text)
-        assert len(summed) == 2 and fenced.issuperset(summed)
+        assert len(summed) == 2 and fenced.issuperset(summed) == NEEDS_FENCE
+
+
+def test_only_the_cpu_gets_the_fence():
+    traced = jax.jit(ad.jit(lambda x: xp.sum(x * x))).trace(X)
+    for platform, expected in {"cpu": NEEDS_FENCE, "cuda": False}.items():
+        assert ("reduce_precision" in traced.lower(lowering_platforms=(platform,)).as_text()) == expected
