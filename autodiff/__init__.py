@@ -5,6 +5,8 @@ import typing
 
 from autodiff import methods, nn, numpy, rules  # noqa: F401
 from autodiff.extending.decorators import composite, custom_jvp, custom_vjp, elementwise
+from autodiff.extending.fixed_points import fixed_point
+from autodiff.extending.linear_solves import custom_linear_solve
 from autodiff.extending.roots import custom_root
 from autodiff.higher_order import derivative, hessian_diagonal, hvp, laplacian, taylor
 from autodiff.jax_import import from_jax
@@ -42,12 +44,14 @@ __all__ = [
     "composite",
     "cond",
     "custom_jvp",
+    "custom_linear_solve",
     "custom_root",
     "custom_vjp",
     "derivative",
     "elementwise",
     "evaluate",
     "explain",
+    "fixed_point",
     "fori_loop",
     "from_jax",
     "grad",

@@ -125,7 +125,7 @@ class CustomRule:
         """Whether transposing `tangents` gives the cotangents of the `wanted` operands."""
         return self.has_forward_mode
 
-    def is_linear_in(self, operands: Sequence[bool]) -> bool | None:
+    def is_linear_in(self, node: Node, operands: Sequence[bool]) -> bool | None:
         """`None` leaves it to be read off the body."""
         return None
 
@@ -248,8 +248,8 @@ class _Batched(CustomRule):
     def transposes_its_tangents(self, wanted: Sequence[bool]) -> bool:
         return _rule_on(self._row).transposes_its_tangents(wanted)
 
-    def is_linear_in(self, operands: Sequence[bool]) -> bool | None:
-        return _rule_on(self._row).is_linear_in(operands)
+    def is_linear_in(self, node: Node, operands: Sequence[bool]) -> bool | None:
+        return _rule_on(self._row).is_linear_in(self._row, operands)
 
     def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         return _rule_on(self._row).reaches(self._row, active)

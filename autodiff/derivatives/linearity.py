@@ -86,7 +86,7 @@ def _judge(node: Node, operands: list[Verdict]) -> Sequence[Verdict]:
         return _through_control(node, operands)
     if isinstance(rule_of(node.op), Custom):
         flags = [degree is LINEAR for degree in operands]
-        if any(flags) and (linear := node.params["rule"].is_linear_in(flags)) is not None:
+        if any(flags) and (linear := node.params["rule"].is_linear_in(node, flags)) is not None:
             fault = f"applies {node.params['rule']} to them"
             whole = next((x for x in operands if isinstance(x, str)), LINEAR if linear else fault)
             return [whole if has_tangent(y.dtype) else fault for y in node.types]

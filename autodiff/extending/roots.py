@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.derivatives.cotangents import Cotangents
 from autodiff.derivatives.custom import CustomRule, custom_call
 from autodiff.derivatives.forward import jvp_program, push_forward
+from autodiff.derivatives.linear_solves import LinearSolve, linear_solve
 from autodiff.derivatives.linearity import LinearMap
 from autodiff.derivatives.rule import Tangents
 from autodiff.runtime.scalars import EXTENSIBLE
@@ -25,25 +25,23 @@ from autodiff.tracing.sources import defined_at
 from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state
 from autodiff.transforms.differentiation import jvp
-from prims.ir.graph import Node
+from prims.ir.graph import Node, Params
 from prims.ir.program import Program
 from prims.primitives import build, elementwise
 from prims.primitives.control import split
 
 
-class _Implicit(CustomRule):
-    def commutes(self, node: Node) -> bool:
-        return True
+@dataclass(frozen=True)
+class _Root(CustomRule):
+    """`residual(x, operands)` is zero at the first results x, and `inverse(x, operands, y)` inverts its Jacobian."""
+
+    source: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         return "implicit"
 
-
-@dataclass(frozen=True)
-class _Root(_Implicit):
-    """`residual(x, operands)` is zero at the first results x, and `inverse(x, operands, y)` inverts its Jacobian."""
-
-    source: str = field(default="", compare=False)
+    def commutes(self, node: Node) -> bool:
+        return True
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:
         residual, inverse = node.params["residual"], node.params["inverse"]
@@ -52,45 +50,52 @@ class _Root(_Implicit):
         _, moved = push_forward(residual, point, [*[None] * count, *tangents])
         if not any(moved):
             return [None] * len(node.types)
-        operands = [*point, *[elementwise.neg(r) if r else build.zeros(x.type) for r, x in zip(moved, point)]]
+        sides = [elementwise.neg(r) if r else build.zeros(x.type) for r, x in zip(moved, point)]
         if LinearMap(inverse, count).transposable:
-            solved = inverse.inline(*operands)
+            solved: Sequence[Node] = inverse.inline(*point, *sides)
         else:
-            solved = custom_call("tangent_solve").bind(
-                operands, {"body": inverse, "residual": residual, "rule": _ITERATED}
-            )
+            # Its steps would not give the derivative of an iterative solve either, so that is implicit too.
+            both, _ = jvp_program(residual, [at < count for at in range(len(point))], [True] * count)
+            programs = {"body": inverse, "product": Program(both.inputs, both.outputs[count:])}
+            params = {key: Program([*p.inputs[-count:], *p.inputs[:-count]], p.outputs) for key, p in programs.items()}
+            solved = linear_solve.bind([*sides, *point], {**params, "rule": _Iterated("custom_root")})
         return [*solved, *[None] * (len(node.types) - count)]
 
 
-class _Iterated(_Implicit):
-    """A linear solve by iteration. Its steps would not give its derivative either, so that is implicit too."""
-
-    def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        residual, count = node.params["residual"], len(node.types)
-        point, _ = split(node.inputs, len(residual.inputs))
-        product, _ = jvp_program(residual, [at < count for at in range(len(point))], [True] * count)
-        _, moved = push_forward(product, [*point, *node.results], [*tangents[: len(point)], *[None] * count])
-        sides = [build.add_all([dy, r and elementwise.neg(r)]) for dy, r in zip(tangents[len(point) :], moved[count:])]
-        return node.rebuild([*point, *map(build.or_zeros, sides, node.types)]) if any(sides) else [None] * count
-
-    def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+class _Iterated(LinearSolve):
+    def transposed_params(self, node: Node) -> Params:
         raise ValueError(
-            "custom_root: reverse mode needs a tangent_solve that is linear in y and has no while_loop. Solve "
-            "directly, as in xp.linalg.solve(ad.jacobian(g)(y), y), or use forward mode (ad.jvp, ad.jacfwd)"
+            "custom_root: reverse mode needs a tangent_solve that is linear in y and has no while_loop of its own. "
+            "Use xp.linalg.gmres(g, y)[0] or xp.linalg.solve(ad.jacobian(g)(y), y), or forward mode (ad.jvp, ad.jacfwd)"
         )
 
 
-_ITERATED = _Iterated()
 EXTENSIBLE[custom_call("custom_root")] = lambda params, body: len(body.outputs) if body is params["inverse"] else 0
+EXTENSIBLE[linear_solve] = lambda params, body: 0
 
 
-def _require_like_root(what: str, body: Body, root: Sequence[Tensor], structure: TreeDef) -> None:
-    types = tuple(x._node.type for x in root)
-    if body.output_tree != structure or body.program.output_types != types:
+def require_like(what: str, returned: Any, name: str, expected: Any) -> None:
+    """Two pytrees of tensors must agree in structure and types."""
+    found, wanted = (
+        (structure, [x._node.type for x in leaves]) for leaves, structure in map(jax.tree.flatten, (returned, expected))
+    )
+    if found != wanted:
         raise TypeError(
-            f"custom_root: {what} returned {body.describe()}; it must have the structure, shapes and dtypes of the "
-            f"root, {describe(structure, types)}"
+            f"{what} returned {describe(*found)}; it must have the structure, shapes and dtypes of {name}, "
+            f"{describe(*wanted)}"
         )
+
+
+def with_aux(what: str, solve: Function, has_aux: bool) -> Function:
+    """The solver as one that returns a pair (solution, aux)."""
+
+    def both(*args: Any) -> tuple[Any, Any]:
+        found = solve(*args)
+        if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
+            raise TypeError(f"{what} must return a pair (solution, aux), since has_aux=True")
+        return tuple(found) if has_aux else (found, None)
+
+    return both
 
 
 def _trace(function: Function, like: Sequence[Tensor], structure: TreeDef, values: Sequence[Node] = ()) -> Body:
@@ -145,14 +150,7 @@ def custom_root(
     """
     guess, structure = flatten("custom_root", "initial_guess", initial_guess)
     one, two = jax.tree.structure((initial_guess,)), jax.tree.structure((initial_guess, initial_guess))
-
-    def solution(f: Function, start: Any) -> tuple[Any, Any]:
-        found = solve(f, start)
-        if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
-            raise TypeError("custom_root: with has_aux=True, solve must return a pair (root, aux)")
-        return tuple(found) if has_aux else (found, None)
-
-    solver = _trace_solver(solution, f, guess, one)
+    solver = _trace_solver(with_aux("custom_root: solve", solve, has_aux), f, guess, one)
     found, _ = solver.unflatten(solver.program.outputs)
     root, returned = jax.tree.flatten(found)
     if returned != structure or [x.shape for x in root] != [x.shape for x in guess]:
@@ -164,10 +162,10 @@ def custom_root(
         require_float_input("custom_root", f"the root{leaf_path(found, at)}", x._node)
     values = solver.program.inline(*[x._node for x in guess], *solver.captured)[: len(root)]
     residual = _trace(f, root, one, values)
-    _require_like_root("f", residual, root, structure)
+    require_like("custom_root: f", residual.unflatten(residual.program.outputs), "the root", found)
     inverted = lambda x, y: tangent_solve(lambda v: jvp(f, (x,), (v,))[1], y)
     inverse = _trace(inverted, root * 2, two, values)
-    _require_like_root("tangent_solve", inverse, root, structure)
+    require_like("custom_root: tangent_solve", inverse.unflatten(inverse.program.outputs), "the root", found)
 
     starts, captured = [x._node for x in guess], all_captured([solver, residual, inverse])
     # The guess is an operand that only the solver reads.

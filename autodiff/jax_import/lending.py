@@ -146,7 +146,7 @@ class _Lent(CustomRule):
         forward = self._rule_if_any(_forward, active, self._floats) if sum(self._floats) > 1 else None
         return self._floats if forward is None else forward.nonzero
 
-    def is_linear_in(self, operands: Sequence[bool]) -> bool:
+    def is_linear_in(self, node: Node, operands: Sequence[bool]) -> bool:
         return self._rule_if_any(_transpose, operands, self._floats) is not None
 
     def commutes(self, node: Node) -> bool:

@@ -60,8 +60,8 @@ class RequestAnalysis:
         own = rule and rule.pins
         if own and isinstance(rule, Custom) and rule.acts_on_one_number(node):
             return set()
-        # A user's rule stands in for the body, which is never differentiated.
-        params = {**node.params, "body": None} if isinstance(rule, Custom) else node.params
+        # A user's rule stands in for the body and a transposed solver, which are never differentiated.
+        params = {**node.params, "body": None, "transposed": None} if isinstance(rule, Custom) else node.params
         inner = {pin for body in bodies(params) for part in body.nodes for pin in self._pins_within(part)}
         return {own} if own else inner
 

@@ -4,6 +4,7 @@ Compiled code cannot raise, so where NumPy raises `LinAlgError` over a matrix's 
 """
 
 from autodiff.numpy.linalg.determinants import det, slogdet
+from autodiff.numpy.linalg.iterative import bicgstab, cg, gmres
 from autodiff.numpy.linalg.matrix_functions import expm, matrix_power
 from autodiff.numpy.linalg.norms import matrix_norm, norm, vector_norm
 from autodiff.numpy.linalg.pseudoinverse import lstsq, pinv
@@ -12,11 +13,14 @@ from autodiff.numpy.linalg.spectral import eigh, eigvalsh, svd, svdvals
 from autodiff.numpy.linalg.triangular_factors import cholesky, qr
 
 __all__ = [
+    "bicgstab",
+    "cg",
     "cholesky",
     "det",
     "eigh",
     "eigvalsh",
     "expm",
+    "gmres",
     "inv",
     "lstsq",
     "matrix_norm",
