@@ -15,6 +15,7 @@ import numpy as np
 import autodiff as ad
 import autodiff.numpy as xp
 from autodiff.derivatives import kinds
+from autodiff.derivatives.linear_solves import linear_solve
 from autodiff.derivatives.rule import INLINED, NONE, passes_derivatives, required_rule, rule_of
 from autodiff.numpy.indexing import At
 from autodiff.testing import strategies
@@ -105,6 +106,8 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
 
 def _kind(node: Node, active: list[bool]) -> str:
     rule = required_rule(node.op)
+    if node.op is linear_solve:
+        return kinds.Inverse.kind
     if isinstance(rule, kinds.Bilinear) and not all(active):
         return kinds.Linear.kind
     if isinstance(rule, kinds.Inverse) and not active[1]:

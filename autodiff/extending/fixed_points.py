@@ -38,7 +38,7 @@ def _as_wide_as_results(f: Function, initial: Any) -> Any:
     return structure.unflatten([Tensor(promote(x, y)[0][0]) for x, y in zip(leaves, like)])
 
 
-def _iterate(f: Function, initial: Any, tol: ArrayLike, maxiter: Tensor) -> Any:
+def _iterate(f: Function, initial: Any, tol: ArrayLike, maxiter: ArrayLike) -> Any:
     def is_settled(before: Tensor, after: Tensor) -> Any:
         moved, rounding = abs(after - before).max(), 8 * float(float_limits(after.dtype).eps) * abs(after).max()
         return (moved <= tol + rounding) & (moved < np.inf)
@@ -63,9 +63,6 @@ def fixed_point(f: Function, initial: Any, *, tol: ArrayLike = 1e-6, maxiter: Ar
     `f` contracts around z and is NaN elsewhere. For a root that repels, use `custom_root` with `xp.linalg.gmres`.
     """
 
-    def solve(_: Function, start: Any) -> Any:
-        return _iterate(f, start, limit("tol", tol, float), limit("maxiter", maxiter, INT32))
-
     def tangent_solve(g: Function, y: Any) -> Any:
         # The derivative gains nothing from a good initial value, which may be why `maxiter` is small.
         relative, steps = xp.minimum(tol, DEFAULT_TOLERANCE), xp.maximum(maxiter, _ITERATIONS)
@@ -74,4 +71,5 @@ def fixed_point(f: Function, initial: Any, *, tol: ArrayLike = 1e-6, maxiter: Ar
     residual = lambda z: jax.tree.map(xp.subtract, z, f(z))
     with state.replaced(in_operator=True):
         start = _as_wide_as_results(f, initial)
-    return custom_root(residual, start, solve, tangent_solve)
+        tol, maxiter = limit(f"{_NAME}: tol", tol, float), limit(f"{_NAME}: maxiter", maxiter, INT32)
+    return custom_root(residual, start, lambda _, z: _iterate(f, z, tol, maxiter), tangent_solve)

@@ -5,8 +5,9 @@ from typing import Any
 from autodiff.jax_import.conventions import imitated_mode
 from autodiff.jax_import.translation import Site, translates
 from autodiff.numpy import linalg
+from autodiff.numpy.linalg.matrices import factors
 from autodiff.tracing.tensor import Tensor
-from prims.primitives import elementwise as ew
+from prims.primitives import elementwise as ew, linalg as primitives
 from prims.primitives.uniform import uniform_value
 from prims.primitives.views import source
 
@@ -42,6 +43,19 @@ def _solve_triangular(
     trans = "T" if transpose_a == left_side else "N"
     x = linalg.solve_triangular(a, b if left_side else b.mT, trans, lower, unit_diagonal)
     return x if left_side else x.mT
+
+
+@translates("lu")
+def _lu(_site: Site, a: Tensor) -> Any:
+    if not a.size:
+        return NotImplemented
+    packed, rows, swaps = factors(primitives.lu, a)
+    return [packed, swaps, rows]
+
+
+@translates("tridiagonal_solve")
+def _tridiagonal_solve(_site: Site, *operands: Tensor, perturb_singular: bool = False) -> Any:
+    return NotImplemented if perturb_singular else linalg.tridiagonal_solve(*operands)
 
 
 @translates("eigh", ignoring="algorithm sort_eigenvalues")

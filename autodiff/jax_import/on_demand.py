@@ -12,9 +12,8 @@ from autodiff.jax_import import effects
 from autodiff.jax_import.jaxprs import trace
 from autodiff.jax_import.translation import replay
 from autodiff.runtime.leaves import value_of
-from autodiff.tracing.bodies import tracing_body
+from autodiff.tracing.bodies import trace_apart
 from autodiff.tracing.tensor import Tensor
-from autodiff.tracing.traces import state
 from prims.ir.effort import unmetered
 from prims.ir.graph import Node
 from prims.ir.options import setting
@@ -43,9 +42,7 @@ def trace_closed(line: str, types: Sequence[ArrayType], function: OnTensors) -> 
             bits = [Tensor(literal(jax.random.key_data(value)))]
         return replay(trace(partial(jax.random.wrap_key_data, impl=jax.random.key_impl(value)), bits), bits)[0]._node
 
-    with state.replaced(traces={}), tracing_body(f"the rule at {line}") as open_, state.replaced(in_operator=True):
-        body = open_.close(effects.tied(lambda: function([open_.input(type_) for type_ in types])))
-    return Program.build(types, lambda *inputs: body.program.inline(*inputs, *map(as_literal, body.captured)))
+    return trace_apart(f"the rule at {line}", types, lambda inputs: effects.tied(lambda: function(inputs)), as_literal)
 
 
 def import_rule(line: str, fixed: Sequence[ArrayType], linear: Sequence[ArrayType], rule: OnTensors) -> Program:

@@ -9,7 +9,7 @@ from autodiff.runtime.leaves import CAPTURED
 from autodiff.tracing.edges import require_none_between_steps
 from autodiff.tracing.recording import TreeDef, flatten
 from autodiff.tracing.tensor import Tensor
-from autodiff.tracing.traces import Trace, close, tracing
+from autodiff.tracing.traces import Trace, close, state, tracing
 from prims.ir.graph import INPUT, PICK, Node, placeholder
 from prims.ir.program import Program
 from prims.ir.types import ArrayType
@@ -92,3 +92,15 @@ def trace_body(
     """Trace `function` on the `leaves` of the tuple that has this `structure`, with their values unknown."""
     with tracing_body(transform) as body:
         return body.close(function(*structure.unflatten(body.standing_for(body.like(leaves), leaves))), carries)
+
+
+def trace_apart(
+    transform: str, types: Sequence[ArrayType], function: Callable[..., Any], as_literal: Callable[[Node], Node]
+) -> Program:
+    """The program of a function that can be given no more operands, as in the middle of planning.
+
+    `function` takes a list of tensors, and `as_literal` stands in for each array that it reads.
+    """
+    with state.replaced(traces={}), tracing_body(transform) as open_, state.replaced(in_operator=True):
+        body = open_.close(function([open_.input(type_) for type_ in types]))
+    return Program.build(types, lambda *inputs: body.program.inline(*inputs, *map(as_literal, body.captured)))

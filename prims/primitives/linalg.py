@@ -68,21 +68,42 @@ def _factorisation(
     return Primitive(name, infer, per_matrix(0), multiple=True, kernel=kernel, lower=lower_any_size)
 
 
+def _swapped_kernel(swaps: np.ndarray, *, size: int) -> np.ndarray:
+    rows = np.tile(np.arange(size, dtype=INT32), (*swaps.shape[:-1], 1))
+    for (*at, row), other in np.ndenumerate(swaps):
+        rows[*at][[row, other]] = rows[*at][[other, row]]
+    return rows
+
+
+def _swapped_axes(swaps: ArrayType, **_: int) -> AxisMap:
+    names = (*range(swaps.ndim - 1), None)
+    return AxisMap((names,), names)
+
+
+# The order of `size` rows once each row i, in turn, has changed places with row swaps[i].
+rows_after_swaps = Primitive(
+    "rows_after_swaps",
+    lambda swaps, *, size: ArrayType((*swaps.shape[:-1], size), INT32),
+    _swapped_axes,
+    kernel=_swapped_kernel,
+    lower=lambda swaps, *, size: lax.linalg.lu_pivots_to_permutation(swaps, size),
+)
+
+
 def _lu_kernel(a: np.ndarray) -> Sequence[Any]:
     packed, swaps, _ = scipy.linalg.get_lapack_funcs("getrf", (a,))(a)
-    rows = np.arange(len(a))
-    for row, other in enumerate(swaps):
-        rows[[row, other]] = rows[[other, row]]
-    return packed, rows
+    return packed, _swapped_kernel(swaps, size=len(a)), swaps
 
 
 def _lower_lu(a: Any) -> Sequence[Any]:
-    packed, _, rows = lax.linalg.lu(a)
-    return packed, rows
+    packed, swaps, rows = lax.linalg.lu(a)
+    return packed, rows, swaps
 
 
-# a[rows] = L U, packed into one matrix without L's unit diagonal.
-lu = _factorisation("lu", lambda m, n: [(n, n), (n,)], _lu_kernel, _lower_lu, permutations=1)
+# a[rows] = L U, packed into one matrix without L's unit diagonal. Last come the swaps that lead to those rows.
+lu = _factorisation(
+    "lu", lambda m, n: [(m, n), (m,), (min(m, n),)], _lu_kernel, _lower_lu, square=False, permutations=2
+)
 
 
 def _eliminate(xp: Any, step: Any, state: Sequence[Any]) -> tuple[Any, Any, Any]:
@@ -196,4 +217,29 @@ triangular_solve = Primitive(
     solve_axes,
     kernel=_triangular_solve_kernel,
     lower=_lower_triangular_solve,
+)
+
+
+def _tridiagonal_solve_type(b: ArrayType, bands: ArrayType) -> ArrayType:
+    _matrix_size(bands, square=False)
+    require(bands == ArrayType((*b.shape[:-1], 3), b.dtype), "there must be three entries for each right-hand row")
+    return b
+
+
+def _tridiagonal_solve_kernel(b: Any, bands: Any) -> Any:
+    result = np.empty_like(b)
+    solve = scipy.linalg.get_lapack_funcs("gtsv", (bands,))
+    for at in np.ndindex(b.shape[:-2]):
+        *_, x, singular = solve(bands[at][1:, 0], bands[at][:, 1], bands[at][:-1, 2], b[at])
+        result[at] = np.nan if singular else x
+    return result
+
+
+# Row i of the bands has the entries before, on and after the diagonal; zero outside the matrix. It has 2 rows or more.
+tridiagonal_solve = Primitive(
+    "tridiagonal_solve",
+    _tridiagonal_solve_type,
+    solve_axes,
+    kernel=_tridiagonal_solve_kernel,
+    lower=lambda b, bands: lax.linalg.tridiagonal_solve(*jnp.unstack(bands, axis=-1), b),
 )

@@ -65,6 +65,62 @@ def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False):
     return np.linalg.solve(a.mT if trans in (1, "T") else a, b)
 
 
+def each_matrix(function, a, shapes):
+    """SciPy's function on a batch, which may be empty. `shapes` are those of one matrix's results."""
+    results = [np.zeros(a.shape[:-2] + shape) for shape in shapes]
+    for at in np.ndindex(a.shape[:-2]):
+        for result, found in zip(results, function(a[at])):
+            result[at] = found
+    return results
+
+
+def lu(a, permute_l=False):
+    (m, n), k = a.shape[-2:], min(a.shape[-2:])
+    of_one = scipy.linalg.lu if k else lambda _: (np.eye(m), 0, 0)
+    p, lower, upper = each_matrix(of_one, a, [(m, m), (m, k), (k, n)])
+    return (p @ lower, upper) if permute_l else (p, lower, upper)
+
+
+def lu_factor(a):
+    packed, swaps = each_matrix(scipy.linalg.lu_factor, a, [a.shape[-2:], (min(a.shape[-2:]),)])
+    return packed, swaps.astype(int)
+
+
+def cho_solve(c, b, lower=False):
+    factor = np.tril(c) if lower else np.triu(c).mT
+    return np.linalg.solve(factor @ factor.mT, b)
+
+
+def tridiagonal_solve(dl, d, du, b):
+    n = d.shape[-1]
+    return np.linalg.solve(sum(x[..., None] * np.eye(n, k=k) for k, x in ((-1, dl), (0, d), (1, du))), b)
+
+
+@st.composite
+def banded_systems(draw):
+    a, b = draw(systems()).args
+    return Call(draw(floats(a.shape[-2:-1])), draw(floats(a.shape[:-1], 5, 7)), draw(floats(a.shape[:-1])), b)
+
+
+def iterative(name):
+    """The matrix is symmetrised for `cg`, so that it stays symmetric along every direction."""
+    prepared = lambda a: (a + a.T) / 2 if name == "cg" else a
+    function = lambda a, b, **options: getattr(xp.linalg, name)(prepared(a), b, **{"tol": 1e-15, **options})
+    matrices = st.builds(separated, st.just(()), st.just(3), st.just(3), seeds, st.just(name == "cg"))
+    return record(
+        name,
+        st.builds(Call, matrices, floats((3,))),
+        [Call(uniform(0, 0), uniform(0))],
+        [
+            (Call(uniform(2, 2, 2), uniform(2)), ValueError, "a function or a square matrix"),
+            (Call(uniform(2, 2), uniform(2), x0=uniform(3)), ValueError, "structure and shapes of b"),
+            (Call(uniform(2, 2), uniform(2), tol=-1.0), ValueError, "tol must be one number, 0 or more"),
+        ],
+        lambda a, b: (np.linalg.solve(prepared(a), b), np.int32(0)),
+        function=function,
+    )
+
+
 def eigenpairs(module):
     def normal_form(a, **options):
         values, vectors = module.linalg.eigh(a, **options)
@@ -144,6 +200,46 @@ RECORDS = [
         [*MISFITS, (Call(uniform(2, 2), uniform(2), trans="X"), ValueError, "trans is 'X'")],
         solve_triangular,
     ),
+    record(
+        "tridiagonal_solve",
+        banded_systems(),
+        [
+            Call(*uniform(3, 2, 4), uniform(3, 1, 4, 2)),
+            # Elimination without pivoting would divide by zero.
+            Call(uniform(2), np.array([0.0, 1]), uniform(2), uniform(2)),
+            Call(*uniform(3, 1), uniform(1)),
+            Call(*uniform(3, 0), uniform(0)),
+        ],
+        [(Call(uniform(2), uniform(3), uniform(2), uniform(3)), ValueError, "one length")],
+        tridiagonal_solve,
+    ),
+    record("lu", st.builds(Call, rectangles, permute_l=st.booleans()), RECTANGLES, NOT_MATRICES, lu),
+    record("lu_factor", st.builds(Call, rectangles), RECTANGLES[2:], NOT_MATRICES, lu_factor),
+    record(
+        "lu_solve",
+        systems(trans=st.sampled_from([0, 1])),
+        [Call(separated((2,), 3, 3), uniform(3), trans=1), Call(separated((), 4, 4), uniform(2, 4, 1)), *SYSTEMS[1:]],
+        MISFITS,
+        lambda a, b, trans=0: np.linalg.solve(a.mT if trans else a, b),
+        function=lambda a, b, trans=0: xp.linalg.lu_solve(xp.linalg.lu_factor(a), b, trans),
+    ),
+    record(
+        "cho_factor",
+        st.builds(Call, squares(symmetric=True), lower=st.booleans()),
+        EMPTY_SQUARES,
+        NOT_SQUARE,
+        lambda a, lower=False: np.linalg.cholesky(a, upper=not lower),
+        function=lambda a, lower=False: xp.linalg.cho_factor(a, lower)[0],
+    ),
+    record(
+        "cho_solve",
+        systems(lower=st.booleans()),
+        SYSTEMS,
+        MISFITS,
+        cho_solve,
+        function=lambda c, b, lower=False: xp.linalg.cho_solve((c, lower), b),
+    ),
+    *map(iterative, ("cg", "bicgstab", "gmres")),
     record("inv", st.builds(Call, squares()), [*EMPTY_SQUARES, Call(whole(2, 2))], NOT_SQUARE),
     record("det", st.builds(Call, squares()), [*EMPTY_SQUARES, Call(separated((2,), 4, 4))], NOT_SQUARE),
     record("slogdet", st.builds(Call, squares()), EMPTY_SQUARES, NOT_SQUARE),

@@ -4,17 +4,20 @@ Compiled code cannot raise, so where NumPy raises `LinAlgError` over a matrix's 
 """
 
 from autodiff.numpy.linalg.determinants import det, slogdet
+from autodiff.numpy.linalg.elimination import cho_factor, cho_solve, lu, lu_factor, lu_solve
 from autodiff.numpy.linalg.iterative import bicgstab, cg, gmres
 from autodiff.numpy.linalg.matrix_functions import expm, matrix_power
 from autodiff.numpy.linalg.norms import matrix_norm, norm, vector_norm
 from autodiff.numpy.linalg.pseudoinverse import lstsq, pinv
-from autodiff.numpy.linalg.solving import inv, solve, solve_triangular
+from autodiff.numpy.linalg.solving import inv, solve, solve_triangular, tridiagonal_solve
 from autodiff.numpy.linalg.spectral import eigh, eigvalsh, svd, svdvals
 from autodiff.numpy.linalg.triangular_factors import cholesky, qr
 
 __all__ = [
     "bicgstab",
     "cg",
+    "cho_factor",
+    "cho_solve",
     "cholesky",
     "det",
     "eigh",
@@ -23,6 +26,9 @@ __all__ = [
     "gmres",
     "inv",
     "lstsq",
+    "lu",
+    "lu_factor",
+    "lu_solve",
     "matrix_norm",
     "matrix_power",
     "norm",
@@ -33,5 +39,6 @@ __all__ = [
     "solve_triangular",
     "svd",
     "svdvals",
+    "tridiagonal_solve",
     "vector_norm",
 ]

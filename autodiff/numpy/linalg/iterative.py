@@ -1,9 +1,7 @@
 """Linear systems without a matrix. `A` and the preconditioner `M` are matrices, or linear functions of pytrees like
-`b`. Each solver returns `(x, info)`, with derivatives of every order in `b` and in all that `A` closes over.
-
-It has converged when the norm of `b - A(x)` is at most `max(tol * norm(b), atol)`. Where only rounding keeps it above
-that, a residual up to the cube root of the dtype's epsilon, relative to `b`, passes too. Then `info` is 0. Otherwise
-`x` is NaN, and `info` the number of iterations.
+`b`. Each solver returns `(x, info)`, with derivatives of every order in `b` and in all that `A` closes over. It has
+converged, and `info` is 0, when the norm of `b - A(x)` is at most `max(tol * norm(b), atol)`. Where only rounding keeps
+it above that, up to `norm(b)` times the cube root of the dtype's epsilon passes too.
 """
 
 import operator as python
@@ -21,16 +19,17 @@ from autodiff.numpy.joining import concatenate
 from autodiff.numpy.linalg import krylov
 from autodiff.numpy.linalg.krylov import Map, Method, length
 from autodiff.numpy.logic import where
-from autodiff.tracing.bodies import Body, all_captured, describe, tracing_body
+from autodiff.runtime.leaves import value_of
+from autodiff.tracing.bodies import Body, all_captured, describe, trace_apart, tracing_body
 from autodiff.tracing.operators import on_nodes, operator
 from autodiff.tracing.promotion import as_float, promote
 from autodiff.tracing.recording import TreeDef, flatten
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
-from autodiff.tracing.traces import state
 from autodiff.transforms.control import while_loop
-from prims.ir.graph import Node, Params, copy_equation, fold, placeholder
+from prims.ir.graph import Node, Params, placeholder
 from prims.ir.program import Program
 from prims.ir.types import INT32, ArrayType, float_limits
+from prims.primitives.constants import literal
 
 DEFAULT_TOLERANCE = 1e-5
 
@@ -124,14 +123,12 @@ class _Iterative(LinearSolve):
     epsilon: float
 
     def params(self, product: Program, preconditioner: Program) -> Params:
-        with state.replaced(traces={}), tracing_body(self.name) as trace:
-            b, *rest = [trace.input(type_) for type_ in product.input_types]
-            apply = lambda program, x: Tensor(program.inline(*[y._node for y in (x, *rest)])[0])
+        def solve(operands: list[Tensor]) -> Any:
+            apply = lambda program, x: Tensor(program.inline(*[y._node for y in (x, *operands[1:])])[0])
             maps = partial(apply, product), partial(apply, preconditioner)
-            solver = trace.close(_converge(self.method, self.epsilon, *maps, b, *rest[:4]))
-        # All that it has captured are constants.
-        closed = lambda *inputs: solver.program.inline(*inputs, *fold(solver.captured, {}, copy_equation))
-        body = Program.build(product.input_types, closed)
+            return _converge(self.method, self.epsilon, *maps, *operands[:5])
+
+        body = trace_apart(self.name, product.input_types, solve, lambda node: literal(value_of(node)))
         return {"body": body, "product": product, "preconditioner": preconditioner, "rule": self}
 
     def transposed_params(self, node: Node) -> Params:
@@ -197,8 +194,8 @@ def cg(
 ) -> tuple[Any, Array]:
     """Conjugate gradients, for a positive definite `A` and `M`. `maxiter` is 10 times the size of `b` by default.
 
-    `x` is NaN and `info` positive unless the residual falls to `max(tol * norm(b), atol)`, or as far as rounding lets
-    it. A derivative is another solve, to the relative `tol`, and is NaN if that one fails.
+    Unless it converges, `x` is NaN and `info` the number of iterations. A derivative is another solve, from zero and
+    to the relative `tol`, and is NaN if that one fails.
     """
     return solve_iteratively("cg", krylov.conjugate_gradients, A, b, x0, tol, atol, maxiter, M)
 

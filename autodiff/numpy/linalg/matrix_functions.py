@@ -23,12 +23,12 @@ from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import apply_pointwise, as_tensor
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from autodiff.transforms.control import cond, scan
+from prims.ir.types import float_limits
 from prims.primitives import elementwise as ew
 from prims.primitives.constants import iota
 
 _DEGREE = 13
 _PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
-_MOST_SQUARINGS = 64
 
 
 @operator
@@ -70,15 +70,22 @@ def _squared(rest: Tensor, ones: Tensor) -> tuple[Any, Any]:
 
 @operator
 def expm(a: ArrayLike) -> Array:
-    """The matrix exponential, by scaling and squaring. NaN if the 1-norm of `a` exceeds 2⁶⁵."""
+    """The matrix exponential, by scaling and squaring.
+
+    It is NaN where scaling would flush entries that matter to zero: above a 1-norm of 1e292, or 1e31 in float32.
+    """
     x = as_matrices(a)
     if not x.size:
         return x
     # Scaled to a norm of 2. The value alone would allow 5.4, but the approximant's error grows with each derivative.
     size = abs(held(x)).sum(-2, keepdims=True).max(-1, keepdims=True)
     squarings = maximum(-apply_pointwise(ew.floor, 1 - log(size) / math.log(2)), 0)
-    scale = where(squarings <= _MOST_SQUARINGS, 0.5**squarings, np.nan)
-    most = where(squarings <= _MOST_SQUARINGS, squarings, 0).max()
+    affordable = -float_limits(x.dtype).minexp - float_limits(x.dtype).nmant
+    scale = where(squarings <= affordable, 0.5**squarings, np.nan)
+    most = where(squarings <= affordable, squarings, 0).max()
+    # Reverse mode keeps a state for each step of a loop, taken or not. Two short loops keep few.
+    side = math.ceil(affordable**0.5)
+    counts = Tensor(iota(size=side, dtype=squarings.dtype))
 
     def step(state: tuple[Tensor, Tensor], done: Tensor) -> Any:
         def square(rest: Tensor, ones: Tensor) -> tuple[Any, Any]:
@@ -89,6 +96,9 @@ def expm(a: ArrayLike) -> Array:
 
         return cond(done < most, square, lambda *same: same, *state), None
 
+    def steps(state: tuple[Tensor, Tensor], done: Tensor) -> Any:
+        return cond(done < most, lambda state: scan(step, state, done + counts)[0], lambda same: same, state), None
+
     start = _pade_minus_identity(x * scale), ones_like(x[..., 0])
-    (rest, ones), _ = scan(step, start, Tensor(iota(size=_MOST_SQUARINGS, dtype=x.dtype)))
+    (rest, ones), _ = scan(steps, start, side * counts)
     return rest + diagonal_matrix(ones)

@@ -300,9 +300,22 @@ def test_expm_at_any_norm(x, some):
     assert_derivatives(lambda a: xp.sum(linalg.expm(a)), x, v, expected, ROUTES[:2], some=some)
 
 
+@pytest.mark.parametrize(("dtype", "rate"), [(np.float64, 1e290), (np.float32, 1e30)])
+def test_expm_keeps_a_slow_mode_beside_the_fastest(dtype, rate):
+    f = lambda t: linalg.expm(np.array([[-rate, 1], [0, 0]], dtype) - t * np.diag([0, 1]).astype(dtype))[1, 1]
+    got = ad.jit(ad.value_and_grad(f))(dtype(1))
+    np.testing.assert_allclose(got, np.array([1, -1]) / np.e, rtol=100 * np.finfo(dtype).eps)
+
+
+def test_the_factors_of_a_matrix_whose_last_pivot_is_zero():
+    x, v = np.array([[4.0, 2, 2], [2, 3, 1], [2, 1, 1]]), direction(3)
+    f = lambda a: xp.prod(xp.diagonal(linalg.lu_factor(a)[0]))
+    assert_derivatives(f, x, v, exact_det_derivatives(x, v, 2))
+
+
 def test_expm_scales_each_matrix_of_a_batch_by_itself():
     x = np.stack([uniform(2, 2) / 100, 40 * uniform(2, 2), -1e6 * np.eye(2)])
-    got = linalg.expm(np.concatenate([x, np.full((1, 2, 2), -1e30)]))
+    got = linalg.expm(np.concatenate([x, np.full((1, 2, 2), -1e300)]))
     np.testing.assert_allclose(got[:3], scipy.linalg.expm(x), rtol=1e-11)
     assert np.isnan(got[3]).all()
 

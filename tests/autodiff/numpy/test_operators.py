@@ -125,8 +125,10 @@ def order_in_a_sample(record, call):
     """An operator of many equations takes seconds at the highest order."""
     if any(call is edge for edge in record.edges):
         return 2
-    is_long = len(planned(call.of_arrays(record.operator), *call.arrays).nodes) > 10
-    return ORDER - 1 if is_long or record.name.startswith("linalg.") else ORDER
+    nodes = planned(call.of_arrays(record.operator), *call.arrays).nodes
+    if any(node.op.name == "linear_solve" for node in nodes):
+        return 1
+    return ORDER - 1 if len(nodes) > 10 or record.name.startswith("linalg.") else ORDER
 
 
 @each_record
