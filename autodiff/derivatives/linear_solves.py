@@ -15,8 +15,9 @@ from autodiff.derivatives.cotangents import (
     unmasked,
     unpack_cotangents,
 )
-from autodiff.derivatives.custom import CustomRule, custom_call, transposed
+from autodiff.derivatives.custom import custom_call, transposed
 from autodiff.derivatives.forward import push_forward
+from autodiff.derivatives.implicit import Implicit
 from autodiff.derivatives.linearity import WAITING, LinearMap
 from autodiff.derivatives.reverse import active_outputs, pull_back_body
 from autodiff.derivatives.rule import Tangents
@@ -44,17 +45,14 @@ def transposed_product(product: Program) -> Program:
 
 
 @dataclass(frozen=True)
-class LinearSolve(CustomRule):
-    """The param `body` inverts `product`, and `transposed` its transpose. Further results of either are constants."""
+class LinearSolve(Implicit):
+    """The param `body` inverts `product`, and `transposed` its transpose."""
 
     name: str
     symmetric: bool = False
 
     def __str__(self) -> str:
         return self.name
-
-    def commutes(self, node: Node) -> bool:
-        return True
 
     def reaches(self, node: Node, active: Sequence[bool]) -> Sequence[bool]:
         count = len(node.params["product"].outputs)
@@ -93,12 +91,13 @@ class LinearSolve(CustomRule):
             )
         return product, count, [*node.results[:count], *node.inputs[count:]]
 
-    def tangents(self, node: Node, tangents: Tangents) -> Tangents:
+    def residual_change(self, node: Node, of_results: Tangents, of_operands: Tangents) -> Tangents:
         product, count, point = self._product(node)
-        _, moved = push_forward(product, point, [*[None] * count, *tangents[count:]])
-        sides = [build.add_all([db, excess and elementwise.neg(excess)]) for db, excess in zip(tangents, moved)]
-        solved = self._solve(node, sides, node.params) if any(sides) else []
-        return [*solved, *[None] * (len(node.types) - len(solved))]
+        _, moved = push_forward(product, point, [*of_results[:count], *of_operands[count:]])
+        return [build.add_all([change, db and elementwise.neg(db)]) for change, db in zip(moved, of_operands)]
+
+    def solve(self, node: Node, sides: Tangents) -> Tangents:
+        return self._solve(node, sides, node.params)
 
     def cotangents(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         product, count, point = self._product(node)

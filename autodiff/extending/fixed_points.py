@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from autodiff import numpy as xp
-from autodiff.extending.roots import custom_root
+from autodiff.extending.roots import root_and_aux
 from autodiff.numpy.linalg.iterative import DEFAULT_TOLERANCE, limit, solve_iteratively
 from autodiff.numpy.linalg.krylov import richardson
 from autodiff.tracing.bodies import describe, tracing_body
@@ -72,4 +72,5 @@ def fixed_point(f: Function, initial: Any, *, tol: ArrayLike = 1e-6, maxiter: Ar
     with state.replaced(in_operator=True):
         start = _as_wide_as_results(f, initial)
         tol, maxiter = limit(f"{_NAME}: tol", tol, float), limit(f"{_NAME}: maxiter", maxiter, INT32)
-    return custom_root(residual, start, lambda _, z: _iterate(f, z, tol, maxiter), tangent_solve)
+    solve = lambda _, z: (_iterate(f, z, tol, maxiter), None)
+    return root_and_aux(residual, start, solve, tangent_solve, exact=True)[0]

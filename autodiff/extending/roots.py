@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.derivatives.custom import CustomRule, custom_call
+from autodiff.derivatives.custom import custom_call
 from autodiff.derivatives.forward import jvp_program, push_forward
+from autodiff.derivatives.implicit import Implicit
 from autodiff.derivatives.linear_solves import LinearSolve, linear_solve
 from autodiff.derivatives.linearity import LinearMap
 from autodiff.derivatives.rule import Tangents
@@ -32,34 +33,33 @@ from prims.primitives.control import split
 
 
 @dataclass(frozen=True)
-class _Root(CustomRule):
+class _Root(Implicit):
     """`residual(x, operands)` is zero at the first results x, and `inverse(x, operands, y)` inverts its Jacobian."""
 
+    exact: bool
     source: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         return "implicit"
 
-    def commutes(self, node: Node) -> bool:
-        return True
+    @property
+    def solves_exactly(self) -> bool:
+        return self.exact
 
-    def tangents(self, node: Node, tangents: Tangents) -> Tangents:
-        residual, inverse = node.params["residual"], node.params["inverse"]
-        count = len(residual.outputs)
-        point = [*node.results[:count], *node.inputs]
-        _, moved = push_forward(residual, point, [*[None] * count, *tangents])
-        if not any(moved):
-            return [None] * len(node.types)
-        sides = [elementwise.neg(r) if r else build.zeros(x.type) for r, x in zip(moved, point)]
+    def residual_change(self, node: Node, of_results: Tangents, of_operands: Tangents) -> Tangents:
+        residual, count = node.params["residual"], len(node.params["residual"].outputs)
+        return push_forward(residual, [*node.results[:count], *node.inputs], [*of_results[:count], *of_operands])[1]
+
+    def solve(self, node: Node, sides: Tangents) -> Tangents:
+        residual, inverse, count = node.params["residual"], node.params["inverse"], len(sides)
+        point, filled = [*node.results[:count], *node.inputs], list(map(build.or_zeros, sides, node.types))
         if LinearMap(inverse, count).transposable:
-            solved: Sequence[Node] = inverse.inline(*point, *sides)
-        else:
-            # Its steps would not give the derivative of an iterative solve either, so that is implicit too.
-            both, _ = jvp_program(residual, [at < count for at in range(len(point))], [True] * count)
-            programs = {"body": inverse, "product": Program(both.inputs, both.outputs[count:])}
-            params = {key: Program([*p.inputs[-count:], *p.inputs[:-count]], p.outputs) for key, p in programs.items()}
-            solved = linear_solve.bind([*sides, *point], {**params, "rule": _Iterated("custom_root")})
-        return [*solved, *[None] * (len(node.types) - count)]
+            return inverse.inline(*point, *filled)
+        # Its steps would not give the derivative of an iterative solve either, so that is implicit too.
+        both, _ = jvp_program(residual, [at < count for at in range(len(point))], [True] * count)
+        programs = {"body": inverse, "product": Program(both.inputs, both.outputs[count:])}
+        params = {key: Program([*p.inputs[-count:], *p.inputs[:-count]], p.outputs) for key, p in programs.items()}
+        return linear_solve.bind([*filled, *point], {**params, "rule": _Iterated("custom_root")})
 
 
 class _Iterated(LinearSolve):
@@ -148,9 +148,15 @@ def custom_root(
     returns the x with `g(x) == y` for a linear `g`: `y / g(1.0)` for a scalar, `xp.linalg.solve(ad.jacobian(g)(y), y)`
     for a vector. With `has_aux`, `solve` and this function return `(root, aux)`, and aux is a constant to derivatives.
     """
+    both = root_and_aux(f, initial_guess, with_aux("custom_root: solve", solve, has_aux), tangent_solve, exact=False)
+    return both if has_aux else both[0]
+
+
+def root_and_aux(f: Function, initial_guess: Any, solve: Function, tangent_solve: Function, *, exact: bool) -> Any:
+    """A user's `tangent_solve` may be an approximation on purpose. An `exact` one is not."""
     guess, structure = flatten("custom_root", "initial_guess", initial_guess)
     one, two = jax.tree.structure((initial_guess,)), jax.tree.structure((initial_guess, initial_guess))
-    solver = _trace_solver(with_aux("custom_root: solve", solve, has_aux), f, guess, one)
+    solver = _trace_solver(solve, f, guess, one)
     found, _ = solver.unflatten(solver.program.outputs)
     root, returned = jax.tree.flatten(found)
     if returned != structure or [x.shape for x in root] != [x.shape for x in guess]:
@@ -173,7 +179,6 @@ def custom_root(
     program = inverse.taking(operands)
     x, y, rest = split(program.inputs, len(root), len(root))
     programs = {"residual": residual.taking(operands), "inverse": Program([*x, *rest, *y], program.outputs)}
-    rule = _Root(defined_at(tangent_solve))
+    rule = _Root(exact, defined_at(tangent_solve))
     results = custom_call("custom_root").bind(operands, {"body": solver.taking(captured), **programs, "rule": rule})
-    both = deliver(solver.unflatten(results))
-    return both if has_aux else both[0]
+    return deliver(solver.unflatten(results))

@@ -15,6 +15,7 @@ from typing import Any
 
 from autodiff.derivatives import kinds
 from autodiff.derivatives.forward import tangents_of
+from autodiff.derivatives.implicit import Implicit
 from autodiff.derivatives.jet_rules import JetRule, Jets, Series
 from autodiff.derivatives.rule import INLINED, Tangents, passes_derivatives, required_rule
 from autodiff.derivatives.support import as_variable
@@ -143,6 +144,8 @@ class Expansion:
             return (yield from self._bilinear(node, at_inputs, operator))
         if isinstance(rule, kinds.Inverse):
             results = yield from self._inverse(node, rule, at_inputs, operator)
+        elif isinstance(stated := node.params.get("rule"), Implicit) and stated.solves_exactly:
+            results = yield from self._implicit(node, stated, at_inputs, operator)
         else:
             results = yield from self._general(node, at_inputs, operator)
         if rule.is_steep(node, [bool(self.facts[x].tags) for x in node.inputs]):
@@ -261,6 +264,21 @@ class Expansion:
             return [rule.solve(equation, db, excess, equation.inputs[1])]
         numerator = weighted_sum([(db, ONE), (excess, -ONE)])
         return [numerator and one_hot.apply_linear(equation, (numerator, equation.inputs[1]), [0])[0]]
+
+    def _implicit(self, node: Node, rule: Implicit, at_inputs: Tangents, operator: DiffOperator) -> Steps[Tangents]:
+        """Expand the residual as `_general` would, and solve for the one term that holds the value at the results."""
+        nothing: Tangents = [None] * len(node.types)
+
+        def product(split: Split) -> Steps[Product]:
+            given = yield from self._values([*node.results, *node.inputs], split.right)
+            self.facts.update({tangent: NOTHING for tangent in given if tangent and tangent not in self.facts})
+            change = rule.residual_change(node, given[: len(nothing)], given[len(nothing) :])
+            return [*(yield from self._values(change, split.left)), *nothing], split.share
+
+        equation = yield from self._equation(node)
+        ends = rule.residual_change(equation, nothing, at_inputs)
+        crossed = yield from self._cross_terms(node, operator, product)
+        return rule.making_up_for(equation, [one_hot.add(pair) for pair in zip(ends, crossed)])
 
     def _first_order(self, node: Node, tangents: Tangents, operator: DiffOperator | None) -> Steps[Tangents]:
         """The equation's first-order rule on `tangents`. With an operator, its value there, with those held fixed."""

@@ -13,6 +13,7 @@ import autodiff.jax as aj
 import autodiff.numpy as xp
 from autodiff.numpy import linalg
 from tests.support.comparing import assert_same, interpreted, nested
+from tests.support.counting import planned
 from tests.support.records import uniform
 
 N = 5
@@ -112,6 +113,14 @@ def test_unit_vectors_do_not_break_bicgstab():
 def test_a_gradient_in_many_weights_is_one_more_solve():
     nodes = ad.make_program(ad.grad(lambda a: xp.sum(linalg.gmres(a, B)[0])), "planned")(GENERAL)._ir.nodes
     assert [node.types[0].shape for node in nodes if node.op.name == "linear_solve"] == [(N,)] * 2
+
+
+def test_each_order_is_one_more_solve():
+    solves = lambda f, x: [node for node in planned(f, x).nodes if node.op.name == "linear_solve"]
+    shifted = lambda t: linalg.cg(lambda v: xp.exp(t) * v, B)[0][0]
+    assert len(solves(nested(ad.grad, shifted, 6), T)) == 1 + 6
+    laplacian = ad.laplacian(lambda x: ad.fixed_point(lambda z: xp.sin(z + x @ x) / 2, 0.0))
+    assert sum(node.types[0].size for node in solves(laplacian, B)) == N + 1
 
 
 def test_an_operator_that_is_not_linear_is_refused():
