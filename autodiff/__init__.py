@@ -3,7 +3,7 @@
 import importlib
 import typing
 
-from autodiff import methods, nn, numpy, rules  # noqa: F401
+from autodiff import methods, nn, numpy, rules, smoothing  # noqa: F401
 from autodiff.extending.decorators import composite, custom_jvp, custom_vjp, elementwise
 from autodiff.extending.fixed_points import fixed_point
 from autodiff.extending.linear_solves import custom_linear_solve

@@ -233,3 +233,33 @@ class Symmetric(Rule):
         mask = mask and masks.projected(mask, masks.axes_in_step(node, 0), node.shape)
         pulled = [self._along(node, at, value) if flag else None for at, flag in enumerate(wanted)]
         return [None if g is None else Cotangent(g, mask) for g in pulled]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multilinear(General):
+    """Linear in each of its last `count(**params)` operands, the factors, and any function of those before them.
+
+    `jvp` gives only the part of the tangent that comes from the others, and may apply this operator to their tangents.
+    `transpose(operands, cotangent, at, **params)` is the cotangent of factor `at`.
+    """
+
+    kind = "multilinear"
+    transpose: Callable[..., Node]
+    count: Callable[..., int] = lambda **_: 1
+
+    def first_factor(self, node: Node) -> int:
+        return len(node.inputs) - self.count(**node.params)
+
+    def tangents(self, node: Node, tangents: Tangents) -> Tangents:
+        first, inputs = self.first_factor(node), node.inputs
+        terms = [self.jvp(inputs, tangents[:first], **node.params) if any(tangents[:first]) else None]
+        for at, tangent in enumerate(tangents[first:], first):
+            terms.append(tangent and node.rebuild((*inputs[:at], tangent, *inputs[at + 1 :]))[0])
+        return [build.add_all(terms)]
+
+    def of_factor(self, node: Node, cotangents: Cotangents, operand: int) -> Cotangent:
+        value, mask = _through(node, cotangents)
+        pulled = self.transpose(node.inputs, value, operand - self.first_factor(node), **node.params)
+        if mask is not None and not node.op.pointwise:
+            mask = masks.projected(mask, masks.axes_in_step(node, operand), pulled.shape)
+        return Cotangent(pulled, mask)

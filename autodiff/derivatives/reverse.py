@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangent, Cotangents, pack_cotangents, selected, unpack_cotangents
-from autodiff.derivatives.kinds import Bilinear, General, Inverse, Linear
+from autodiff.derivatives.kinds import Bilinear, General, Inverse, Linear, Multilinear
 from autodiff.derivatives.rule import INLINED, Rule, Tangents, passes_derivatives, required_rule, rule_of
 from autodiff.derivatives.support import support, support_from
 from prims.ir.graph import PICK, Node, next_level, placeholder, substitute, topological
@@ -48,6 +48,12 @@ def _cotangents_of(rule: Rule, node: Node, cotangents: Cotangents, wanted: Seque
     if rule is INLINED:
         backward, pulled = pull_back_body(decomposition(node), cotangents, wanted)
         return unpack_cotangents(backward.inline(*node.inputs, *pack_cotangents(cotangents)), pulled)
+    if isinstance(rule, Multilinear):
+        first = rule.first_factor(node)
+        others = [flag and at < first for at, flag in enumerate(wanted)]
+        found = transpose_of(partial(rule.tangents, node), node.inputs, cotangents, others) if any(others) else None
+        factors = [rule.of_factor(node, cotangents, at) if wanted[at] else None for at in range(first, len(wanted))]
+        return [*(found[:first] if found else [None] * first), *factors]
     if isinstance(rule, General):
         return transpose_of(partial(rule.tangents, node), node.inputs, cotangents, wanted)
     if not isinstance(rule, Inverse):

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from autodiff.derivatives import masks
-from autodiff.derivatives.kinds import Bilinear, General, Inverse, Linear, Pointwise
+from autodiff.derivatives.kinds import Bilinear, General, Inverse, Linear, Multilinear, Pointwise
 from autodiff.derivatives.masks import Mask
 from autodiff.derivatives.rule import INLINED, register_rule, rule_of
 from prims.ir.graph import Node, Op, fold, placeholder
@@ -101,6 +101,9 @@ def _derive(node: Node, operands: list[Mask]) -> Sequence[Mask]:
     if isinstance(rule, Bilinear | Inverse):
         factors = operands if isinstance(rule, Bilinear) else operands[:1]
         return [masks.intersection(*[_through_product(node, at, mask) for at, mask in enumerate(factors)])]
+    if isinstance(rule, Multilinear):
+        places = range(rule.first_factor(node), len(operands))
+        return [masks.intersection(*[_through_product(node, at, operands[at]) for at in places])]
     if rule is INLINED and isinstance(node.op, Composite):
         return list(map(support, node.op.expand(node.inputs, node.params)))
     unary = isinstance(rule, Pointwise | General) and node.op.pointwise and len(operands) == 1

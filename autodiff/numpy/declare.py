@@ -25,6 +25,10 @@ class General(kinds.General):
         super().__init__(on_nodes(jvp), steep)
 
 
+def multilinear(jvp: OnTensors, transpose: OnTensors, **traits: Any) -> kinds.Multilinear:
+    return kinds.Multilinear(on_nodes(jvp), transpose=on_nodes(transpose), **traits)
+
+
 def pointwise(name: str, value: OnTensors, rule: Rule, *, takes_complex: bool = False) -> Composite:
     """A named equation on operands of one type, which is the result's too.
 

@@ -14,6 +14,7 @@ from autodiff.planner.choice import Planner
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.plain import expand_plainly
 from autodiff.planner.restating import settle_restating_rules
+from autodiff.planner.rewrites import rewritten
 from prims.ir.options import current_options
 from prims.ir.program import Program
 
@@ -25,7 +26,7 @@ def plan(program: Program, linear: int = 0) -> Program:
         for node in nodes:
             if isinstance(rule_of(node.op), Custom):
                 node.params["rule"].examine()
-    held = settle_restating_rules(hold_infinities(program, linear), plan)
+    held = settle_restating_rules(hold_infinities(rewritten(program, bool(linear)), linear), plan)
     with as_written(False):
         planned = Planner(held).run() if current_options().planner else expand_plainly(held)
     limits.refuse_huge_jacobians(program, planned)

@@ -20,6 +20,7 @@ from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.inlining import Decision
 from autodiff.planner.jets import Direction
 from autodiff.planner.restating import settle_restating_rules
+from autodiff.planner.rewrites import rewritten
 from prims.ir.graph import Node
 from prims.ir.program import Program
 
@@ -29,7 +30,7 @@ _MOST_LISTED = 14
 
 def describe(program: Program) -> str:
     with lenders() as lent:
-        held = hold_infinities(program)
+        held = hold_infinities(rewritten(program))
         planner = Planner(settle_restating_rules(held, lambda body: Planner(body).run()))
         planned = planner.run()
     if planned is planner.budget.plain:

@@ -81,14 +81,18 @@ def specialized(body: Program, arguments: Sequence[Node], separate: int, facts: 
     return Program.build([x.type for x in remaining], build), remaining
 
 
+def captured(node: Node, operands: Sequence[Node], body: Program) -> dict[int, Node]:
+    """The operands that a body of `node` gets as they are, by the positions of its inputs."""
+    if node.op in requests.DERIVATIVES:
+        return {at: x for at, x in enumerate(operands[: len(body.inputs)]) if at >= len(node.params["wrt"])}
+    if node.op is requests.vmap:
+        return dict(list(enumerate(operands))[node.params["mapped"] :])
+    return dict(enumerate(_fixed_operands(node, operands)))
+
+
 def with_known_zeros(node: Node, operands: Sequence[Node], body: Program) -> Program:
     """A body of `node` with its constant zeros written in, if it has a clamp. The rules must see what that leaves."""
-    if node.op in requests.DERIVATIVES:
-        fixed = {at: x for at, x in enumerate(operands[: len(body.inputs)]) if at >= len(node.params["wrt"])}
-    elif node.op is requests.vmap:
-        fixed = dict(list(enumerate(operands))[node.params["mapped"] :])
-    else:
-        fixed = dict(enumerate(_fixed_operands(node, operands)))
+    fixed = captured(node, operands, body)
     zeros = {at: uniform_value(x) for at, x in fixed.items() if has_tangent(x.dtype) and uniform_value(x) == 0}
     if not zeros or not any(part.op in (ew.select, ew.maximum, ew.minimum) for part in body.walk()):
         return body

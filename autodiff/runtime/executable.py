@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax import jit
 
+from autodiff.planner.rewrites import rewritten
 from autodiff.runtime import export
 from autodiff.runtime.stages import advance, default_target
 from prims.ir.lowering import emit, emit_equation
@@ -28,6 +29,7 @@ def footprint(program: Program, *, compiled: bool) -> int:
 class Executable:
     def __init__(self, traced: Program) -> None:
         self._options, self._target = current_options(), default_target()
+        self._traced = traced
         self._planned = advance(traced, "traced", "planned", self._target)
         self._primitive = advance(self._planned, "planned", "primitive", self._target)
 
@@ -73,7 +75,11 @@ class Executable:
 
     @cached_property
     def _on_tracers(self) -> Function:
-        return jit(export.differentiable(self._planned, self.in_one_piece, self._options))
+        # JAX may differentiate in any argument, and not only in those that the program's own requests name.
+        with using(self._options):
+            smooth = rewritten(self._traced, in_all_inputs=True)
+            planned = self._planned if smooth is self._traced else advance(smooth, "traced", "planned", self._target)
+        return jit(export.differentiable(planned, self.in_one_piece, self._options))
 
     def __call__(self, *arguments: Any) -> list[Any]:
         inside_jax = any(isinstance(argument, jax.core.Tracer) for argument in arguments)

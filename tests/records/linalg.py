@@ -137,6 +137,14 @@ def singular_triples(module):
     return normal_form
 
 
+def of_symmetric_part(name):
+    def reference(a):
+        each = [getattr(scipy.linalg, name)((a[at] + a[at].T) / 2) for at in np.ndindex(a.shape[:-2]) if a.size]
+        return np.array(each, a.dtype).reshape(a.shape)
+
+    return reference
+
+
 def least_squares(a, b):
     x, _, rank, s = np.linalg.lstsq(a, b)
     return x, np.atleast_1d(((a @ x - b) ** 2).sum(0)), np.int64(rank), s
@@ -288,6 +296,10 @@ RECORDS = [
         NOT_SQUARE,
         lambda a: scipy.linalg.expm(a) if a.size else a,
     ),
+    *[
+        record(name, st.builds(Call, squares(symmetric=True)), EMPTY_SQUARES, NOT_SQUARE, of_symmetric_part(name))
+        for name in ("sqrtm", "logm")
+    ],
     record(
         "matrix_power",
         st.builds(Call, squares(), st.integers(-3, 5)),

@@ -6,7 +6,7 @@ Compiled code cannot raise, so where NumPy raises `LinAlgError` over a matrix's 
 from autodiff.numpy.linalg.determinants import det, slogdet
 from autodiff.numpy.linalg.elimination import cho_factor, cho_solve, lu, lu_factor, lu_solve
 from autodiff.numpy.linalg.iterative import bicgstab, cg, gmres
-from autodiff.numpy.linalg.matrix_functions import expm, matrix_power
+from autodiff.numpy.linalg.matrix_functions import expm, logm, matrix_power, sqrtm
 from autodiff.numpy.linalg.norms import matrix_norm, norm, vector_norm
 from autodiff.numpy.linalg.pseudoinverse import lstsq, pinv
 from autodiff.numpy.linalg.solving import inv, solve, solve_triangular, tridiagonal_solve
@@ -25,6 +25,7 @@ __all__ = [
     "expm",
     "gmres",
     "inv",
+    "logm",
     "lstsq",
     "lu",
     "lu_factor",
@@ -37,6 +38,7 @@ __all__ = [
     "slogdet",
     "solve",
     "solve_triangular",
+    "sqrtm",
     "svd",
     "svdvals",
     "tridiagonal_solve",

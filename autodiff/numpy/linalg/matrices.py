@@ -11,7 +11,9 @@ from autodiff.numpy.reshaping import broadcast_to, diagonal
 from autodiff.tracing.promotion import as_float
 from autodiff.tracing.tensor import ArrayLike, Tensor
 from prims.ir.graph import Op
+from prims.ir.types import INT32
 from prims.primitives import build, elementwise as ew
+from prims.primitives.constants import literal
 from prims.primitives.indexing import gather
 from prims.primitives.linalg import MATRIX_DTYPES
 from prims.primitives.reduction import argsort, reduce_max
@@ -81,6 +83,16 @@ def largest_magnitude(x: Tensor, axis: int = -1) -> Tensor:
     return Tensor(reduce_max(abs(held(x))._node, axes=(axis % x.ndim,)))
 
 
+def rounding_error(scale: Tensor, size: int) -> Any:
+    """That of a factorisation of a matrix of this scale and size."""
+    return (8 + size) * epsilon(scale) * scale
+
+
 def nan_if_negligible(divisor: Tensor, scale: Tensor, size: int) -> Any:
     """A divisor that is only the rounding error of a factorisation would give plausible, wrong derivatives."""
-    return where(abs(divisor) <= (8 + size) * epsilon(divisor) * scale, np.nan, divisor)
+    return where(abs(divisor) <= rounding_error(scale, size), np.nan, divisor)
+
+
+def take_entries(x: Tensor, places: Any) -> Tensor:
+    """The entries at known places along the last axis."""
+    return Tensor(gather(x._node, literal(np.asarray(places)[..., None], INT32), axis=x.ndim - 1, batch=0))

@@ -1,7 +1,8 @@
-"""Matrix powers and the matrix exponential."""
+"""Matrix powers, exponentials, square roots and logarithms."""
 
 import math
 import operator as python
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,11 @@ from autodiff.numpy.linalg.matrices import (
     identity_like,
     require_matrices,
 )
+from autodiff.numpy.linalg.scalar_functions import ScalarFunction
 from autodiff.numpy.linalg.solving import inv, solve
+from autodiff.numpy.linalg.spectral_functions import diagonalized, matrix_function
 from autodiff.numpy.logic import where
+from autodiff.numpy.powers import sqrt
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import apply_pointwise, as_tensor
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
@@ -102,3 +106,29 @@ def expm(a: ArrayLike) -> Array:
     start = _pade_minus_identity(x * scale), ones_like(x[..., 0])
     (rest, ones), _ = scan(steps, start, side * counts)
     return rest + diagonal_matrix(ones)
+
+
+def _of_symmetric_part(function: Callable[[Tensor], Any], a: ArrayLike) -> Any:
+    x = as_matrices(a)
+    if not x.size:
+        return x
+    diagonal, vectors = diagonalized(0.5 * x + 0.5 * x.mT)
+    return vectors @ matrix_function(ScalarFunction.of(function, x.dtype), diagonal) @ vectors.mT
+
+
+@operator
+def sqrtm(a: ArrayLike) -> Array:
+    """The positive definite square root of `(a + a.mT) / 2`, or NaN if that has a negative eigenvalue.
+
+    Derivatives hold where eigenvalues tie.
+    """
+    return _of_symmetric_part(sqrt, a)
+
+
+@operator
+def logm(a: ArrayLike) -> Array:
+    """The symmetric logarithm of `(a + a.mT) / 2`, or NaN unless that is positive definite.
+
+    Derivatives hold where eigenvalues tie.
+    """
+    return _of_symmetric_part(log, a)

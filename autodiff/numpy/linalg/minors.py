@@ -17,14 +17,12 @@ from autodiff.derivatives.reverse import vjp_program
 from autodiff.numpy.arithmetic import sign
 from autodiff.numpy.creation import ones, ones_like, zeros_like
 from autodiff.numpy.exponential import exp, log
-from autodiff.numpy.linalg.matrices import diagonal_matrix, diagonal_of
+from autodiff.numpy.linalg.matrices import diagonal_matrix, diagonal_of, take_entries
 from autodiff.numpy.logic import where
 from autodiff.tracing.operators import on_nodes
 from autodiff.tracing.tensor import Tensor
 from prims.ir.program import Program
-from prims.ir.types import INT32
 from prims.primitives.constants import literal
-from prims.primitives.indexing import gather
 
 # An exponent for each direction.
 Powers = tuple[int, ...]
@@ -55,12 +53,8 @@ def _times(x: Series, y: Series, highest: Powers, product: Callable[..., Any] = 
     return _sum({powers: product(u, v)} for powers, u, v in pairs if all(map(operator.le, powers, highest)))
 
 
-def _take(x: Tensor, places: Any) -> Tensor:
-    return Tensor(gather(x._node, literal(np.asarray(places)[..., None], INT32), axis=x.ndim - 1, batch=0))
-
-
 def _signed_entries(a: Tensor, row: int, columns: Any) -> Any:
-    return Tensor(literal((-1) ** np.arange(len(columns[0])), a.dtype)) * _take(a[..., row, :], columns)
+    return Tensor(literal((-1) ** np.arange(len(columns[0])), a.dtype)) * take_entries(a[..., row, :], columns)
 
 
 def _by_minors(a: Series, n: int, highest: Powers) -> Series:
@@ -71,7 +65,7 @@ def _by_minors(a: Series, n: int, highest: Powers) -> Series:
         chosen = list(itertools.combinations(range(n), k))
         rest = [[place[columns[:at] + columns[at + 1 :]] for at in range(k)] for columns in chosen]
         entries = _each(partial(_signed_entries, row=-k, columns=chosen), a)
-        minors = _each(lambda x: x.sum(-1), _times(entries, _each(partial(_take, places=rest), minors), highest))
+        minors = _each(lambda x: x.sum(-1), _times(entries, _each(partial(take_entries, places=rest), minors), highest))
     return _each(lambda x: x[..., 0], minors)
 
 

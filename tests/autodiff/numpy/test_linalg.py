@@ -239,20 +239,6 @@ def test_a_norm_at_zero_is_nan_unless_discarded():
     assert_derivatives(masked, x, v, precise_derivatives(pairs, x, v, 3))
 
 
-def rotated(*values):
-    q = np.linalg.qr(uniform(len(values), len(values)))[0]
-    return (q * values) @ q.T
-
-
-@pytest.mark.parametrize("values", [linalg.eigvalsh, linalg.svdvals])
-@pytest.mark.parametrize("x", [np.diag([1.0, 1.0, 2.0]), rotated(1, 1, 2)])
-def test_repeated_values_have_one_derivative_and_then_nan(values, x):
-    f, v = lambda a: xp.sum(values(a) ** 2), direction(3) + direction(3).T
-    assert_derivatives(f, x, v, [6, 2 * np.sum(x * v)])
-    for route in ROUTES:
-        assert np.isnan(interpreted(nested(f, v, 2, route), x))
-
-
 def test_qr_of_dependent_columns_has_nan_derivatives():
     x = uniform(4, 1) * uniform(1, 2, seed=1)
     for route in ROUTES:

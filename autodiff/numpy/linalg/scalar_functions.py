@@ -1,0 +1,92 @@
+"""A function of one number and some parameters, as a program that can be differentiated and applied entry by entry."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from autodiff.derivatives.forward import push_forward, tangents_of
+from autodiff.tracing.operators import on_nodes
+from autodiff.tracing.promotion import broadcast_all
+from autodiff.tracing.tensor import Tensor
+from prims.ir.graph import Node, interning, placeholder
+from prims.ir.program import Program
+from prims.ir.types import BOOL, ArrayType, DType, float_limits, is_float
+from prims.primitives import build, elementwise as ew
+
+
+@dataclass(frozen=True)
+class ScalarFunction:
+    """`program` takes the number and then the parameters, all 0-D. The planner takes it for no body of an equation."""
+
+    program: Program
+
+    @staticmethod
+    def of(function: Callable[[Tensor], Any], dtype: DType) -> "ScalarFunction":
+        return ScalarFunction(Program.build([ArrayType((), dtype)], lambda x: [on_nodes(function)(x)]))
+
+    def __call__(self, x: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        return _entry_by_entry(self.program, [x, *parameters])[0]
+
+    def with_error(self, x: Tensor, error: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """The value, and a first-order bound on its rounding error, if `x` is off by `error`."""
+        return _entry_by_entry(_with_error(self.program), [x, *parameters, error])
+
+    def partial(self, at: int = 0) -> "ScalarFunction":
+        return ScalarFunction(_partial(self.program, at))
+
+    def masked(self, otherwise: float = 0) -> "ScalarFunction":
+        """The function with one more parameter, a boolean, without which it is the constant `otherwise`."""
+
+        def choose(*inputs: Node) -> list[Node]:
+            (y,) = self.program.inline(*inputs[:-1])
+            return [ew.select(inputs[-1], y, build.full(y.type, otherwise))]
+
+        return ScalarFunction(Program.build([*self.program.input_types, ArrayType((), BOOL)], choose))
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether only the parameters matter."""
+        x = self.program.inputs[0]
+        return x not in self.program.outputs and not any(x in node.inputs for node in self.program.nodes)
+
+    def __str__(self) -> str:
+        return f"<{' '.join(node.op.name for node in self.program.nodes if node.level) or 'x'}>"
+
+
+def _entry_by_entry(program: Program, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def spread(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        return node.op.bind(broadcast_all(inputs), node.params) if inputs else node.rebuild(inputs)
+
+    nodes = [x._node for x in arguments]
+    return list(map(Tensor, broadcast_all([*program.fold(nodes, spread), *nodes])[: len(program.outputs)]))
+
+
+@lru_cache(maxsize=512)
+def _partial(program: Program, at: int) -> Program:
+    def derive(*inputs: Node) -> list[Node]:
+        ones = [build.full(x.type, 1) if x is inputs[at] else None for x in inputs]
+        (y,), (slope,) = push_forward(program, inputs, ones)
+        return [build.or_zeros(slope, y.type)]
+
+    return Program.build(program.input_types, derive)
+
+
+@lru_cache(maxsize=512)
+def _with_error(program: Program) -> Program:
+    x, (y,) = program.inputs[0], program.outputs
+    errors = {x: placeholder(x.type)}
+    with interning():
+        for node in program.nodes:
+            if is_float(node.dtype) and not errors.keys().isdisjoint(node.inputs):
+                alone = [
+                    [errors[z] if at == place else None for place in range(len(node.inputs))]
+                    for at, z in enumerate(node.inputs)
+                    if z in errors
+                ]
+                passed = [tangent and ew.abs_(tangent) for each in alone for tangent in tangents_of(node, each)]
+                own = build.scale(ew.abs_(node), float(float_limits(node.dtype).eps))
+                errors[node] = build.or_zeros(build.add_all([own, *passed]), node.type)
+        # Where a steep operator meets an exact zero, the bound is 0 · ∞.
+        bound, least = build.or_zeros(errors.get(y), y.type), build.scale(ew.abs_(y), float(float_limits(y.dtype).eps))
+        return Program([*program.inputs, errors[x]], [y, ew.select(ew.lt(least, bound), bound, least)])

@@ -1,0 +1,97 @@
+"""A program goes in. It comes out with the same values, and derivatives that exist where only its parts lack them.
+
+    in:  grad(lambda x: norm(x) ** 2)
+    out: grad(lambda x: sum(x * x))
+
+The rewrites are written with operators, so they are in `autodiff.smoothing`, which enters them here.
+"""
+
+from collections.abc import Callable, Container, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from autodiff.derivatives import requests
+from autodiff.derivatives.reverse import active_nodes
+from autodiff.planner.request_analysis import captured
+from prims.ir.graph import Node, copy_equation, fold
+from prims.ir.program import Program, bodies, with_bodies
+from prims.ir.types import without
+from prims.primitives import build
+from prims.primitives.views import source
+
+Flags = tuple[bool, ...]
+
+
+class Rewrite(NamedTuple):
+    """`apply(body, active inputs)` gives the very same program if it changes nothing.
+
+    It is only tried on a body that holds an operator with one of the names in `sources`.
+    """
+
+    sources: Container[str]
+    apply: Callable[[Program, Flags], Program]
+
+
+REWRITES: list[Rewrite] = []
+
+
+def rewritten(program: Program, in_all_inputs: bool = False) -> Program:
+    """Only what a derivative reaches is changed: that of a request, or with `in_all_inputs`, one yet to come."""
+
+    @cache
+    def needed(body: Program) -> list[Rewrite]:
+        names = {node.op.name for node in body.walk()}
+        return [rewrite for rewrite in REWRITES if any(name in rewrite.sources for name in names)]
+
+    @cache
+    def of_body(body: Program, flags: Flags) -> Program:
+        active = active_nodes(body.nodes, [x for x, flag in zip(body.inputs, flags) if flag])
+        inner: dict[tuple[Node, Program], Program] = {}
+        # A user's rule stands in for the body of its equation.
+        for node in (node for node in body.nodes if "rule" not in node.params):
+            for part in filter(needed, bodies(node.params)):
+                informed = _with_what_is_known(node, part)
+                if (new := of_body(informed, _active_inputs(node, part, active))) != informed:
+                    inner[node, part] = new
+
+        def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+            return with_bodies(node, inputs, lambda part: inner.get((node, part), part))
+
+        changed = body.rewrite(visit) if inner else body
+        for rewrite in needed(body) if any(flags) else ():
+            changed = rewrite.apply(changed, flags)
+        return changed
+
+    if not needed(program) or not (in_all_inputs or any(node.op in requests.DERIVATIVES for node in program.walk())):
+        return program
+    merged = program.rewrite(copy_equation)
+    changed = of_body(merged, (in_all_inputs,) * len(program.inputs))
+    return program if changed is merged else changed
+
+
+def _with_what_is_known(node: Node, body: Program) -> Program:
+    """A body in which a captured value is seen to be a constant, to equal another, or to be repeated along axes."""
+    fixed = {at: x for at, x in captured(node, node.inputs, body).items() if x.size}
+
+    def informed(*inputs: Node) -> list[Node]:
+        known: dict[Node, Node] = {}
+        for at, x in fixed.items():
+            core, axes = source(x)
+            if x.level and core not in known:
+                kept = [axis for axis in axes if axis is not None]
+                entries = inputs[at]
+                for axis in set(range(x.ndim)).difference(kept):
+                    entries = build.slice_axis(entries, axis, 0, 1)
+                order = [*kept, *without(tuple(range(x.ndim)), tuple(kept))]
+                known[core] = build.reshape(build.transpose(entries, order), core.shape)
+        given = dict(zip(fixed, fold(list(fixed.values()), known, copy_equation)))
+        return body.inline(*[given.get(at, x) for at, x in enumerate(inputs)])
+
+    return Program.build(body.input_types, informed)
+
+
+def _active_inputs(node: Node, body: Program, active: Container[Node]) -> Flags:
+    flags = [x in active for x in node.inputs]
+    if node.op is requests.vmap or node.op in requests.DERIVATIVES:
+        return tuple(flag or at in node.params.get("wrt", ()) for at, flag in enumerate(flags[: len(body.inputs)]))
+    return (any(flags),) * len(body.inputs)

@@ -1,0 +1,90 @@
+"""Copying a program while following what is known of some of its values, also through small maps and derivatives."""
+
+from collections.abc import Container, Sequence
+from typing import Any, Generic, TypeVar
+
+from autodiff.derivatives import requests
+from autodiff.derivatives.rule import passes_derivatives
+from autodiff.planner.plain import expand_plainly
+from autodiff.tracing.traces import state
+from prims.ir.graph import Node, fold
+from prims.ir.program import Program, alone, bodies
+
+Form = TypeVar("Form")
+
+# A request is only looked into if it has no more equations than this, and no more orders.
+_MOST_EQUATIONS, _MOST_ORDERS = 300, 2
+
+
+class Follower(Generic[Form]):
+    """Gives some nodes a form, starting at the operators named in `sources`, and replaces others."""
+
+    sources: Container[str]
+
+    def __init__(self) -> None:
+        self.forms: dict[Node, Form] = {}
+        self.replacements = 0
+        self._reached: dict[Node, Any] = {}
+
+    def follow(self, node: Node) -> Node:
+        """The node, which is a source or reads one that has a form, or a smoother one with the same value."""
+        raise NotImplementedError
+
+    def replacement(self, node: Node) -> Node | None:
+        """A smoother node for one that was foreseen, whatever it reads."""
+        return None
+
+    def start(self, equation: Node) -> None:
+        """Give forms to the results of a source that a derivative reaches."""
+        raise NotImplementedError
+
+    def run(self, program: Program, active: Sequence[bool]) -> Program:
+        def copy(*inputs: Node) -> list[Node]:
+            self._reached = {x: frozenset([None] if flag else []) for x, flag in zip(inputs, active)}
+            return program.fold(inputs, self._visit)
+
+        with state.replaced(in_operator=True, in_rule=True):
+            changed = Program.build(program.input_types, copy)
+        return changed if self.replacements else program
+
+    def reaching(self, node: Node) -> frozenset[Node | None]:
+        """The sources from which a derivative reaches the node, with `None` if one from an input does."""
+
+        def passed(node: Node, operands: list[frozenset[Node | None]]) -> Sequence[frozenset[Node | None]]:
+            own = [node] if node.op.name in self.sources else []
+            return [frozenset(own).union(*operands) if passes_derivatives(node) else frozenset()] * len(node.types)
+
+        return fold([node], self._reached, passed)[0]
+
+    def through(self, program: Program, node: Node) -> Sequence[Node]:
+        """The results of an equation, with the forms that they have in a program that stands for it."""
+        before = self.replacements
+        results = program.fold(node.inputs, self._visit)
+        if self.replacements > before:
+            return results
+        self.forms.update({own: self.forms[y] for own, y in zip(node.results, results) if y in self.forms})
+        return node.results
+
+    def _visit(self, original: Node, inputs: list[Node]) -> Sequence[Node]:
+        results = original.rebuild(inputs)
+        if not results or not all(y.size for y in (*inputs, *results)):
+            return results
+        node = results[0].inputs[0] if original.op.multiple else results[0]
+        reads_forms = not self.forms.keys().isdisjoint(inputs)
+        if bodies(node.params):
+            return self.through(expand_plainly(alone(node)), node) if self._opens(node, reads_forms) else results
+        smooth = self.replacement(node) or (self.follow(node) if reads_forms and not node.op.multiple else node)
+        if smooth is not node:
+            self.replacements += 1
+            return [smooth]
+        if node.op.name in self.sources and None in self.reaching(results[0]):
+            self.start(node)
+        return results
+
+    def _opens(self, node: Node, reads_forms: bool) -> bool:
+        parts = [node, *[part for body in bodies(node.params) for part in body.walk()]]
+        orders = sum(part.op in requests.DERIVATIVES for part in parts)
+        plain = all(part.op in (requests.vmap, *requests.DERIVATIVES) for part in parts if bodies(part.params))
+        has_source = any(part.op.name in self.sources for part in parts)
+        fits = plain and len(parts) <= _MOST_EQUATIONS and orders <= _MOST_ORDERS
+        return fits and (not orders if has_source else reads_forms)
