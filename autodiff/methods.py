@@ -63,6 +63,19 @@ class _Methods:
         """Updates out of place: `x.at[i].set(v)`, and likewise `add`, `multiply`, `min`, `max` and `get`."""
         return indexing.At(self)
 
+    @property
+    def device(self: Any) -> None:
+        """`None`: a tensor is wherever its program runs."""
+
+    def to_device(self: Any, device: Any, *, stream: Any = None) -> Array:
+        """The same tensor. Place the arguments of the program instead."""
+        return xp.asarray(self, device=device)
+
+    def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", xp.__array_api_version__):
+            raise ValueError(f"the array API {api_version!r} is not supported; ask for {xp.__array_api_version__!r}")
+        return xp
+
     T = property(_method("transpose"), doc="The axes in reverse order.")
     mT = property(_method("matrix_transpose"), doc="The last two axes swapped.")
     real = property(_method("real"), doc="The real part.")

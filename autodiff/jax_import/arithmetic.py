@@ -15,6 +15,7 @@ from autodiff.jax_import.weights import revived
 from autodiff.numpy.complex_numbers import from_parts
 from autodiff.numpy.declare import General, pointwise
 from autodiff.numpy.families import horner
+from autodiff.numpy.incomplete import gammainc_slope_in_shape
 from autodiff.numpy.powers import one_minus_square
 from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
@@ -82,6 +83,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": xp.minimum,
     "logistic": _rounded_once(xp.sigmoid),
     "lgamma": _rounded_once(xp.gammaln),
+    "bessel_i0e": xp.i0e,
+    "bessel_i1e": xp.i1e,
+    "igamma": xp.gammainc,
+    "igammac": xp.gammaincc,
+    "igamma_grad_a": gammainc_slope_in_shape,
+    "regularized_incomplete_beta": xp.betainc,
     "is_finite": xp.isfinite,
     "eq": xp.equal,
     "ne": xp.not_equal,
@@ -189,7 +196,7 @@ def _round(_site: Site, x: Tensor, *, rounding_method: lax.RoundingMethod) -> An
 @translates("select_n")
 def _select(_site: Site, which: Tensor, *cases: Tensor) -> Any:
     if which.dtype == bool and len(cases) == 2:
-        return xp.where(which, cases[1], cases[0])
+        return as_one_operator(xp.where(which, cases[1], cases[0]))
     chosen = cases[0]
     for number, case in enumerate(cases[1:], 1):
         chosen = xp.where(which >= number, case, chosen)

@@ -93,26 +93,12 @@ def _position_of_extreme(site: Site, x: Tensor, *, axes: Axes) -> Any:
     return (xp.argmax if site.name == "argmax" else xp.argmin)(x, axes[0])
 
 
-def _running(combine: Callable[..., Any]) -> Callable[..., Any]:
-    """A cumulative form of an associative function. It pairs entries as JAX does, which matters at ties."""
-
-    def prefixes(x: Any) -> Any:
-        if (size := len(x)) < 2:
-            return x
-        odd = prefixes(combine(x[:-1:2], x[1::2]))
-        even = xp.concatenate([x[:1], combine(odd[: (size - 1) // 2], x[2::2])])
-        pairs = xp.stack([even[: len(odd)], odd], 1).reshape((2 * len(odd), *x.shape[1:]))
-        return xp.concatenate([pairs, even[-1:]]) if size % 2 else pairs
-
-    return lambda x, axis: xp.moveaxis(prefixes(xp.moveaxis(x, axis, 0)), 0, axis)
-
-
 _CUMULATIVE = {
     "cumsum": xp.cumsum,
     "cumprod": xp.cumprod,
-    "cummax": _running(xp.maximum),
-    "cummin": _running(xp.minimum),
-    "cumlogsumexp": _running(xp.logaddexp),
+    "cummax": xp.cummax,
+    "cummin": xp.cummin,
+    "cumlogsumexp": xp.logcumsumexp,
 }
 
 

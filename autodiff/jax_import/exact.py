@@ -14,6 +14,7 @@ from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.rule import NONE, Rule, register_rule
 from autodiff.jax_import.translation import Site, translates
 from autodiff.numpy.declare import Pointwise
+from autodiff.numpy.gaussian import ERFINV_RULE
 from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
 from prims.ir.operators import Primitive
@@ -45,6 +46,8 @@ _its_own_transpose = Linear(lambda node, cotangent: node.rebuild([cotangent]))
 _barrier = _declare("barrier", lax.optimization_barrier, _its_own_transpose)
 _reduce_precision = _declare("reduce_precision", lax.reduce_precision, _its_own_transpose)
 _ldexp = _declare("ldexp", jnp.ldexp, Linear(lambda node, g: [*node.rebuild([g, node.inputs[1]]), None]))
+# Normal draws are made with it.
+_erf_inv = _declare("erf_inv", lax.erf_inv, ERFINV_RULE)
 _fused = _declare(
     "fma",
     # It is newer than the oldest JAX that we support.
@@ -89,6 +92,11 @@ def _round_to_bits(_site: Site, x: Tensor, *, exponent_bits: int, mantissa_bits:
 def _unfenced(_site: Site, x: Tensor) -> Any:
     """It comes from our own lowering, which fences each reduction anew."""
     return x
+
+
+@translates("erf_inv")
+def _inverse_error_function(_site: Site, x: Tensor) -> Any:
+    return apply_pointwise(_erf_inv, x)
 
 
 @translates("fma")

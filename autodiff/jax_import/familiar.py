@@ -15,7 +15,10 @@ from jax.scipy import special
 from autodiff import numpy as xp
 from autodiff.jax_import import jaxprs
 from autodiff.jax_import.jaxprs import Equation, type_of
+from autodiff.jax_import.translation import holds
+from autodiff.numpy.exponential import times_log, times_log1p
 from autodiff.numpy.logic import by_cases
+from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.mapping import vmap
 from prims.ir.graph import placeholder
@@ -41,9 +44,14 @@ def _hypot(x: Tensor, y: Tensor) -> Any:
 # The name in a jaxpr: JAX's function, and ours.
 _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
     **{name: (getattr(jax.nn, name), getattr(xp, name)) for name in _ACTIVATIONS},
-    **{name: (getattr(jnp, name), getattr(xp, name)) for name in ("logaddexp", "logaddexp2", "sinc")},
-    **{name: (getattr(special, name), getattr(xp, name)) for name in ("ndtr", "log_ndtr")},
+    **{name: (getattr(jnp, name), getattr(xp, name)) for name in ("logaddexp", "logaddexp2", "sinc", "i0")},
+    **{name: (getattr(special, name), getattr(xp, name)) for name in ("ndtr", "log_ndtr", "expi")},
+    **{f"_{name}": (getattr(special, name), getattr(xp, name)) for name in ("erfcx", "ndtri", "betaln", "i1")},
     **{name: (getattr(jnp.linalg, name), getattr(xp.linalg, name)) for name in ("solve", "inv", "det", "slogdet")},
+    "i0_impl": (special.i0, xp.i0),
+    "gamma_real": (special.gamma, xp.gamma),
+    "xlogy": (special.xlogy, partial(apply_pointwise, times_log)),
+    "xlog1py": (special.xlog1py, partial(apply_pointwise, times_log1p)),
     "_softmax": (jax.nn.softmax, xp.softmax),
     "_logsumexp_impl": (jax.nn.logsumexp, xp.logsumexp),
 }
@@ -87,9 +95,10 @@ def _nests(shapes: Sequence[Shape]) -> Iterator[Nest]:
 
 
 class _Candidate:
-    """A call of JAX's own function, and ours for it."""
+    """A call of JAX's own function, whose first operands are its `tables` of coefficients, and ours for it."""
 
-    def __init__(self, equation: Equation, ours: Function) -> None:
+    def __init__(self, equation: Equation, tables: Sequence[Any], ours: Function) -> None:
+        self.tables = tables
         self.ours, self._equation, self.body = ours, equation, next(_description(equation))
 
     @cached_property
@@ -111,17 +120,17 @@ def _candidates(name: str, operands: tuple[tuple[ArrayType, bool], ...], nest: N
             theirs = jax.vmap(theirs, in_axes, out_axis)
             ours = ours if leading and options.get("axis", 0) is not None else vmap(ours, in_axes, out_axis)
         try:
-            jaxpr = jaxprs.trace(theirs, like).jaxpr
+            jaxpr, tables = jaxprs.trace(theirs, like)
         except (TypeError, ValueError):
             # JAX's function does not take these operands.
             continue
-        if len(jaxpr.eqns) == 1 and list(jaxpr.eqns[0].invars) == list(jaxpr.invars):
-            found.append(_Candidate(jaxpr.eqns[0], ours))
+        if len(jaxpr.eqns) == 1 and list(jaxpr.eqns[0].invars) == [*jaxpr.constvars, *jaxpr.invars]:
+            found.append(_Candidate(jaxpr.eqns[0], tables, ours))
     return found
 
 
 def _with_weak_types(function: Function, weak: Sequence[bool], *operands: Tensor) -> Any:
-    return function(*[Tensor(x._node, flag) for x, flag in zip(operands, weak)])
+    return function(*[Tensor(x._node, flag) for x, flag in zip(operands[-len(weak) :], weak)])
 
 
 def counterpart(equation: Equation, operands: Sequence[Tensor]) -> Function | None:
@@ -129,15 +138,17 @@ def counterpart(equation: Equation, operands: Sequence[Tensor]) -> Function | No
     if (body := jaxprs.callee(equation)) is None or jaxprs.is_users_function(body):
         return None
     name = equation.params.get("name", body.jaxpr.debug_info.func_name)
+    count = equation.params.get("num_consts", 0)
+    tables, operands = operands[:count], operands[count:]
     # A call that JAX has differentiated keeps its name, but has more operands or results.
     if name not in _COUNTERPARTS or len(operands) not in (1, 2) or len(equation.outvars) != 1 + (name == "slogdet"):
         return None
     if not all(is_float(x.dtype) and x.size for x in operands):
         return None
-    types = tuple((type_of(var), var.aval.weak_type) for var in equation.invars)
+    types = tuple((type_of(var), var.aval.weak_type) for var in equation.invars[count:])
     text, rest = next(lines := _description(equation)), cache(lambda: list(lines))
     for nest in _nests([x.shape for x in operands]):
         for candidate in _candidates(name, types, nest, jax.enable_x64.value):
-            if candidate.body == text and candidate.rest == rest():
+            if candidate.body == text and candidate.rest == rest() and all(map(holds, tables, candidate.tables)):
                 return partial(_with_weak_types, candidate.ours, [weak for _, weak in types])
     return None

@@ -15,6 +15,7 @@ from autodiff.jax_import import effects, jaxprs, opaque, scopes
 from autodiff.jax_import.conventions import imitated_mode, imitating
 from autodiff.jax_import.jaxprs import Body, Equation, type_of
 from autodiff.tracing.promotion import as_tensor
+from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Tensor
 from autodiff.tracing.traces import state
 from prims.ir.graph import Node, topological
@@ -134,6 +135,12 @@ def may_be_active(x: Tensor) -> bool:
         return has_tangent(x.dtype)
     # `gradients` may be taken in an argument that depends on no input.
     return any(node in _arguments.get() or isinstance(node.known, jax.core.Tracer) for node in topological([x._node]))
+
+
+def holds(x: Tensor, table: Any) -> bool:
+    """Whether `x` is a constant with the entries of one of JAX's tables of coefficients."""
+    value = None if may_be_active(x) else known_value(x)
+    return value is not None and np.array_equal(value, table)
 
 
 def widened(x: Tensor) -> Tensor:

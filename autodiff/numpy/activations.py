@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.numpy.arithmetic import maximum, sign
+from autodiff.numpy.arithmetic import clip, maximum, sign
 from autodiff.numpy.declare import General, Pointwise, pointwise
 from autodiff.numpy.exponential import exp, expm1, log1p
-from autodiff.numpy.families import family
+from autodiff.numpy.families import chain_rule, family
 from autodiff.numpy.gaussian import ndtr_derivative
 from autodiff.numpy.joining import split
 from autodiff.numpy.logic import by_cases
@@ -139,8 +139,25 @@ def _gated(name: str, gate_derivative: Callable[[Tensor, int], Any]) -> Callable
     return family(name, formula)
 
 
-_silu = _gated("silu", lambda x, n: 0.5 ** (n + 1) * tanh_derivative(0.5 * x, n) if n else sigmoid(x))
-_gelu = _gated("gelu", ndtr_derivative)
+def _sigmoid_derivative(x: Tensor, n: int) -> Any:
+    return 0.5 ** (n + 1) * tanh_derivative(0.5 * x, n) if n else sigmoid(x)
+
+
+def _cubic_gate(x: Tensor, n: int) -> Any:
+    """(1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel on the left. It is constant beyond ±30 in any dtype."""
+    x, linear = clip(x, -30, 30), math.sqrt(8 / math.pi)
+    cubic = 0.044715 * linear
+    outer = [_sigmoid_derivative(x * (linear + cubic * (x * x)), k) for k in range(n + 1)]
+    return chain_rule(outer, [linear + 3 * cubic * (x * x), 6 * cubic * x, 6 * cubic])[n]
+
+
+def _mish_gate(x: Tensor, n: int) -> Any:
+    outer = [tanh_derivative(softplus(x), k) if k else tanh(softplus(x)) for k in range(n + 1)]
+    return chain_rule(outer, [_sigmoid_derivative(x, k) for k in range(n)])[n]
+
+
+_silu, _mish = _gated("silu", _sigmoid_derivative), _gated("mish", _mish_gate)
+_gelu, _approximate_gelu = _gated("gelu", ndtr_derivative), _gated("approximate_gelu", _cubic_gate)
 
 
 @operator
@@ -152,17 +169,13 @@ def silu(x: ArrayLike) -> Array:
 @operator
 def gelu(x: ArrayLike, approximate: bool = False) -> Array:
     """`x * ndtr(x)`. With `approximate`, the tanh form, which is the default of `jax.nn.gelu` but not of this."""
-    if not approximate:
-        return _gelu(x, 0)
-    x = as_float(x)
-    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel on the left.
-    return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return (_approximate_gelu if approximate else _gelu)(x, 0)
 
 
 @operator
 def mish(x: ArrayLike) -> Array:
     """`x * tanh(softplus(x))`."""
-    return as_float(x) * tanh(softplus(x))
+    return _mish(x, 0)
 
 
 @operator

@@ -4,8 +4,11 @@ import operator as python
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
+from autodiff.derivatives.requests import identity as new_tensor
+from autodiff.numpy.devices import placed
 from autodiff.tracing.arrays import canonical_dtype, capture, cast_on_host, requested_dtype
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import (
@@ -32,6 +35,7 @@ __all__ = [
     "empty",
     "empty_like",
     "eye",
+    "from_dlpack",
     "full",
     "full_like",
     "identity",
@@ -50,9 +54,19 @@ def as_shape(shape: Any) -> Shape:
     return sizes
 
 
+@placed
 @operator
-def asarray(a: ArrayLike, dtype: Any = None) -> Array:
-    """`a` as an array. A tensor stays the same tensor, with its derivative."""
+def asarray(a: ArrayLike, dtype: Any = None, *, copy: bool | None = None, device: Any = None) -> Array:
+    """`a` as an array. A tensor stays the same tensor, with its derivative, unless `copy` asks for a new one.
+
+    With `copy=False`, anything but a tensor or a JAX array of that dtype is an error.
+    """
+    if copy:
+        return Tensor(new_tensor((x := asarray(a, dtype))._node), x._weak)
+    if copy is False and not (
+        isinstance(a, Tensor | jax.Array) and (dtype is None or requested_dtype(dtype) == a.dtype)
+    ):
+        raise ValueError("this conversion cannot avoid a copy; leave out copy=False")
     if dtype is None:
         return as_tensor(a)
     wanted = requested_dtype(dtype)
@@ -63,10 +77,18 @@ def asarray(a: ArrayLike, dtype: Any = None) -> Array:
     return astype(a, wanted)
 
 
+@placed
 @operator
-def array(object: ArrayLike, dtype: Any = None) -> Array:
+def array(object: ArrayLike, dtype: Any = None, *, copy: bool | None = True, device: Any = None) -> Array:
     """An array from a number, an array, or nested lists that may hold tensors."""
-    return asarray(object, dtype)
+    return asarray(object, dtype, copy=False if copy is False else None)
+
+
+def from_dlpack(x: Any, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An array from another library's, through the DLPack protocol."""
+    if isinstance(x, Tensor | jax.Array | np.ndarray):
+        return asarray(x, device=device, copy=copy)
+    return asarray(jax.numpy.from_dlpack(x, copy=copy), device=device)
 
 
 @operator
@@ -75,20 +97,22 @@ def copy(a: ArrayLike) -> Array:
     return as_tensor(a)
 
 
+@placed
 @operator
-def astype(x: ArrayLike, dtype: Any) -> Array:
+def astype(x: ArrayLike, dtype: Any, *, copy: bool = True, device: Any = None) -> Array:
     """`x` in another dtype. A result that is neither float nor complex has no derivative."""
     node, wanted = as_node(x), requested_dtype(dtype)
     if is_complex(node.dtype) and not is_complex(wanted) and wanted != BOOL:
         message = (
             f"converting {node.dtype} to {wanted} discards the imaginary part; if that is meant, take xp.real first"
         )
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
     return Tensor(build.convert(node, wanted))
 
 
+@placed
 @operator
-def full(shape: Any, fill_value: ArrayLike, dtype: Any = None) -> Array:
+def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of `shape` filled with `fill_value`."""
     fill, sizes = asarray(fill_value, dtype), as_shape(shape)
     if common_shape(fill.shape, sizes) != sizes:
@@ -96,39 +120,47 @@ def full(shape: Any, fill_value: ArrayLike, dtype: Any = None) -> Array:
     return Tensor(build.broadcast_to(fill._node, sizes))
 
 
+@placed
 @operator
-def zeros(shape: Any, dtype: Any = None) -> Array:
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of zeros."""
     return full(shape, 0, float if dtype is None else dtype)
 
 
+@placed
 @operator
-def ones(shape: Any, dtype: Any = None) -> Array:
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of ones."""
     return full(shape, 1, float if dtype is None else dtype)
 
 
+@placed
 @operator
-def full_like(a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+def full_like(
+    a: ArrayLike, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None
+) -> Array:
     """`full` with the shape and dtype of `a`."""
     like = as_tensor(a)
     return full(like.shape if shape is None else shape, fill_value, like.dtype if dtype is None else dtype)
 
 
+@placed
 @operator
-def zeros_like(a: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+def zeros_like(a: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
     """Zeros with the shape and dtype of `a`."""
     return full_like(a, 0, dtype, shape)
 
 
+@placed
 @operator
-def ones_like(a: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+def ones_like(a: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
     """Ones with the shape and dtype of `a`."""
     return full_like(a, 1, dtype, shape)
 
 
+@placed
 @operator
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
     """A matrix with ones on its `k`-th diagonal."""
     shape = as_shape((N, N if M is None else M))
     columns = Tensor(build.positions(shape, 1))
@@ -136,8 +168,9 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
     return astype(Tensor(on_diagonal), float if dtype is None else dtype)
 
 
+@placed
 @operator
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None) -> Array:
     """Evenly spaced values in a half-open interval. The arguments must be known, since they set the shape."""
     given = [read(x, "a bound", detaches=True).item() if isinstance(x, Tensor) else x for x in (start, stop, step)]
     if given[2] == 0:
@@ -146,9 +179,17 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
     return asarray(values, canonical_dtype(values.dtype) if dtype is None else dtype)
 
 
+@placed
 @operator
 def linspace(
-    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Array:
     """`num` evenly spaced values from `start` to `stop`, differentiable in both."""
     first, last = map(Tensor, broadcast_all(promote(start, stop, inexact=True)[0]))
@@ -159,14 +200,16 @@ def linspace(
     return asarray(Tensor(build.move_axis(values._node, 0, normal_axis(axis, values.ndim))), dtype)
 
 
+@placed
 @operator
-def empty(shape: Any, dtype: Any = None) -> Array:
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of zeros: no array is ever left uninitialised."""
     return zeros(shape, dtype)
 
 
+@placed
 @operator
-def empty_like(prototype: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+def empty_like(prototype: ArrayLike, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
     """Zeros with the shape and dtype of `prototype`."""
     return zeros_like(prototype, dtype, shape)
 

@@ -7,9 +7,10 @@ from autodiff.numpy.arithmetic import minimum
 from autodiff.numpy.creation import astype, zeros
 from autodiff.numpy.declare import named, pointwise
 from autodiff.numpy.logic import where
+from autodiff.numpy.taking import take_along_axis
 from autodiff.tracing.arrays import canonical_dtype
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import apply_pointwise, broadcast_all, promote
+from autodiff.tracing.promotion import apply_pointwise, as_tensor, broadcast_all, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Op
 from prims.ir.types import INT32, is_integer
@@ -62,11 +63,18 @@ _searchsorted = named("searchsorted", _bisect, NONE)
 
 @operator
 def searchsorted(
-    sorted: ArrayLike, values: ArrayLike, side: str = "left", *, right: bool = False, out_int32: bool = False
+    sorted: ArrayLike,
+    values: ArrayLike,
+    side: str = "left",
+    sorter: ArrayLike | None = None,
+    *,
+    right: bool = False,
+    out_int32: bool = False,
 ) -> Array:
     """Where each value would go in `sorted`, with NaN last. An N-D `sorted` is searched along its last axis.
 
-    `right=True` is Paddle's spelling of `side="right"`.
+    `sorter` holds the positions that sort a sequence which is not sorted yet. `right=True` is Paddle's spelling
+    of `side="right"`.
     """
     if side not in ("left", "right"):
         raise ValueError(f"side is {side!r}; it must be 'left' or 'right'")
@@ -75,5 +83,9 @@ def searchsorted(
         raise ValueError("the sorted sequence is 0-D; give it an axis to search along")
     if sequence.ndim > 1 and (sought.ndim != sequence.ndim or sought.shape[:-1] != sequence.shape[:-1]):
         raise ValueError(f"the values must have the sequence's leading axes {sequence.shape[:-1]}, and one more")
+    if sorter is not None:
+        if as_tensor(sorter).shape != sequence.shape:
+            raise ValueError(f"the sorter must have the sequence's shape {sequence.shape}; use argsort")
+        sequence = take_along_axis(Tensor(sequence), sorter)._node
     dtype = INT32 if out_int32 else canonical_dtype(int)
     return Tensor(_searchsorted(sequence, sought, right=bool(right) or side == "right", dtype=dtype))

@@ -81,19 +81,36 @@ def log10(x: ArrayLike) -> Array:
     return apply_pointwise(_log_base, as_inexact(x), base=10)
 
 
+def _quotient_derivative(x: Tensor, y: Tensor, scale: Tensor, *, n: int) -> Any:
+    """The n-th derivative of x / y in y, times scaleⁿ. Each tangent of y is divided by that constant instead."""
+    return math.prod([-k * (scale / y) for k in range(1, n + 1)], start=x / y)
+
+
+def _quotient_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor | None], *, n: int) -> Any:
+    (x, y, scale), (dx, dy, _) = operands, tangents
+    terms = [] if dy is None else [apply_pointwise(_quotient, x, y, scale, n=n + 1) * (dy / scale)]
+    terms += [] if dx is None else [apply_pointwise(_quotient, 1, y, scale, n=n) * dx if n else dx / y]
+    return sum(terms[1:], terms[0])
+
+
+_quotient: Op = pointwise("quotient_grad", _quotient_derivative, General(_quotient_jvp))
+
+
 def _times_logarithm(name: str, logarithm: Callable[[Tensor], Any], argument: Callable[[Tensor], Any]) -> Op:
     def jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor | None]) -> Any:
         (x, y), (dx, dy) = operands, tangents
-        # x is divided first, so that at x = 0 no power of a tiny y gets the chance to overflow.
-        terms = [] if dy is None else [x / argument(y) * dy]
+        # Tangents are measured against a tiny y, lest its powers overflow. At x = 0 it is they that would.
+        z = argument(y)
+        scale = apply_pointwise(ew.stop_gradient, where((x == 0) | (z == 0) | (z == math.inf), 1, z))
+        terms = [] if dy is None else [apply_pointwise(_quotient, x, z, scale, n=0) * dy]
         terms += [] if dx is None else [dx * logarithm(y)]
         return sum(terms[1:], terms[0])
 
-    return pointwise(name, lambda x, y: x * logarithm(y), General(jvp))
+    return pointwise(name, lambda x, y: where((x == 0) & (y == y), 0, x * logarithm(y)), General(jvp))
 
 
-_xlogy = _times_logarithm("xlogy", log, lambda y: y)
-_xlog1py = _times_logarithm("xlog1py", log1p, lambda y: 1 + y)
+times_log = _times_logarithm("xlogy", log, lambda y: y)
+times_log1p = _times_logarithm("xlog1py", log1p, lambda y: 1 + y)
 
 
 def _zero_wins(op: Op, x: ArrayLike, y: ArrayLike, pole: int) -> Tensor:
@@ -109,10 +126,10 @@ def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
     At `x = 0` the derivatives are the true ones if `log(y)` is finite. If not, the partials are taken to be 0, so
     an entry of probability zero drops out of an entropy.
     """
-    return _zero_wins(_xlogy, x, y, 0)
+    return _zero_wins(times_log, x, y, 0)
 
 
 @operator
 def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * log1p(y)`, and 0 where `x` is 0, with the conventions of `xlogy`."""
-    return _zero_wins(_xlog1py, x, y, -1)
+    return _zero_wins(times_log1p, x, y, -1)

@@ -13,6 +13,7 @@ import numpy as np
 
 from autodiff.numpy.complex_numbers import conj
 from autodiff.numpy.creation import asarray
+from autodiff.numpy.devices import placed
 from autodiff.numpy.repeating import roll
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import Axis, as_float, as_inexact, as_tensor, normal_axes
@@ -212,14 +213,16 @@ def _frequencies(cycles: np.ndarray, n: int, d: ArrayLike, dtype: Any) -> Array:
     return asarray(frequencies, dtype)
 
 
+@placed
 @operator
-def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None) -> Array:
+def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each entry of `fft`, for `n` points that are `d` apart. It is differentiable in `d`."""
     return _frequencies(np.fft.ifftshift(np.arange(n) - n // 2), n, d, dtype)
 
 
+@placed
 @operator
-def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None) -> Array:
+def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each entry of `rfft`."""
     return _frequencies(np.arange(n // 2 + 1), n, d, dtype)
 

@@ -1,6 +1,8 @@
 """Powers and roots. Derivatives are falling factorials, and a coefficient that is exactly zero drops its term."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from autodiff.numpy.logic import where
 from autodiff.runtime.scalars import GENERAL_FORMS, GeneralForm
 from autodiff.tracing.arrays import canonical_dtype
 from autodiff.tracing.operators import on_nodes, operator
-from autodiff.tracing.promotion import apply_pointwise, as_inexact, broadcast_all, promote
+from autodiff.tracing.promotion import apply_pointwise, as_inexact, as_tensor, broadcast_all, promote
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.types import BOOL, has_tangent, is_complex
@@ -62,14 +64,27 @@ _negative_power = pointwise(
 )
 
 
-def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int) -> Any:
-    """∂ⁿ/∂xⁿ ∂ᵐ/∂yᵐ of x^y: Leibniz's rule in y, on y(y-1)...(y-n+1) and x^(y-n)."""
+def _divides_first(x: Tensor, y: Tensor, n: int, moves_from: int | None) -> Any:
+    """Whether derivative n + 1 in x divides its tangent by x, as that of a fixed negative power does.
+
+    Until y moves too, a whole y has derivatives that are exactly zero, which must meet no overflowing tangent.
+    """
+    if is_complex(x.dtype):
+        return as_tensor(False)
+    negative = (y < n) & (x != 0) & (abs(x) < math.inf)
+    moves = moves_from is not None and n >= moves_from
+    return negative if moves else negative & ((y < 0) | (y != apply_pointwise(ew.floor, y)))
+
+
+def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int, moves_from: int | None) -> Any:
+    """∂ⁿ/∂xⁿ ∂ᵐ/∂yᵐ of x^y, times what its tangents were divided by. Leibniz's rule on y(y-1)...(y-n+1) and x^(y-n)."""
     # The falling factorial and its derivatives, built factor by factor so that its zeros are exact.
     falling: list[Any] = [ones_like(y)]
     for root in range(n):
         padded = [0, *falling, 0]
         falling = [padded[j + 1] * (y - root) + j * padded[j] for j in range(min(len(falling), m) + 1)]
-    raised, total = apply_pointwise(ew.pow_, x, y - n), 0
+    lowered = sum(astype(~_divides_first(x, y, k, moves_from), x.dtype) for k in range(n))
+    raised, total = apply_pointwise(ew.pow_, x, y - lowered), 0
     for j, coefficient in enumerate(falling):
         term = math.comb(m, j) * coefficient * raised
         if j < m:
@@ -79,14 +94,28 @@ def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int) -> Any:
     return total
 
 
-_power_partials = Pointwise(
-    lambda x, y, n=0, m=0: apply_pointwise(_power_grad, x, y, n=n + 1, m=m),
-    lambda x, y, n=0, m=0: apply_pointwise(_power_grad, x, y, n=n, m=m + 1),
-    family=True,
-    steep=lambda **_: True,
-)
-_power_grad: Any = pointwise("power_grad", _mixed_partial, _power_partials, takes_complex=True)
-register_rule(ew.pow_, _power_partials)
+def _power_jvp(
+    operands: Sequence[Tensor], tangents: Sequence[Tensor | None], n: int = 0, m: int = 0, moves_from: int | None = None
+) -> Any:
+    (x, y), (dx, dy) = operands, tangents
+    if moves_from is None and dy is not None:
+        moves_from = n
+    derivative = partial(apply_pointwise, _power_grad, x, y, moves_from=moves_from)
+    terms = [] if dy is None else [derivative(n=n, m=m + 1) * dy]
+    if dx is not None:
+        # The divisor is a constant, here and in the partial that is multiplied by it.
+        divisor = apply_pointwise(ew.stop_gradient, where(_divides_first(x, y, n, moves_from), x, 1))
+        terms.append(derivative(n=n + 1, m=m) * (dx / divisor))
+    return sum(terms[1:], terms[0])
+
+
+_power_grad: Any = pointwise("power_grad", _mixed_partial, General(_power_jvp), takes_complex=True)
+register_rule(ew.pow_, General(_power_jvp))
+
+
+def power_times_logarithm(x: Tensor, y: Tensor, m: int) -> Tensor:
+    """`x**y * log(x)**m`, with its limit at a zero base."""
+    return apply_pointwise(_power_grad, x, y, n=0, m=m, moves_from=None) if m else apply_pointwise(ew.pow_, x, y)
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Any:

@@ -40,8 +40,8 @@ __all__ = [
 
 
 @operator
-def reshape(a: ArrayLike, shape: Any) -> Array:
-    """The same entries in another shape. One size may be -1."""
+def reshape(a: ArrayLike, shape: Any, *, copy: bool | None = None) -> Array:
+    """The same entries in another shape. One size may be -1. Arrays are immutable, so `copy` has no effect."""
     x, sizes = as_tensor(a), int_tuple(shape)
     rest = math.prod(size for size in sizes if size != -1)
     filled = [x.size // rest if size == -1 and rest else size for size in sizes]
@@ -85,7 +85,7 @@ def broadcast_to(array: ArrayLike, shape: Any) -> Array:
 
 
 @operator
-def expand_dims(a: ArrayLike, axis: Any) -> Array:
+def expand_dims(a: ArrayLike, axis: Any = 0) -> Array:
     """New axes of size 1."""
     x = as_tensor(a)
     rank, sizes = x.ndim + len(int_tuple(axis)), iter(x.shape)

@@ -28,6 +28,7 @@ __all__ = [
     "fmod",
     "heaviside",
     "nan_to_num",
+    "nextafter",
     "remainder",
     "rint",
     "round",
@@ -181,3 +182,12 @@ def nan_to_num(
         ):
             result = where(found, astype(replacement, x.dtype), result)
     return result
+
+
+register_rule(ew.nextafter, Pointwise(lambda x, towards: 1, lambda x, towards: None))
+
+
+@operator
+def nextafter(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """The float next to `x1` in the direction of `x2`. Its derivative is that of `x1`."""
+    return apply_pointwise(ew.nextafter, x1, x2, floating=True)

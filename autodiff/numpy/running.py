@@ -1,20 +1,33 @@
-"""Cumulative sums and products, differences and integration."""
+"""Running sums, products and extremes, differences and integration."""
 
 import operator as python
+from collections.abc import Callable
 from typing import Any
 
+from autodiff.numpy.arithmetic import maximum, minimum
 from autodiff.numpy.creation import astype
-from autodiff.numpy.joining import concatenate, pad
+from autodiff.numpy.joining import concatenate, pad, stack
+from autodiff.numpy.log_domain import logaddexp
 from autodiff.numpy.reductions import accumulator, neighbour_products, sum
-from autodiff.numpy.reshaping import broadcast_to, moveaxis, ravel, with_rank
+from autodiff.numpy.reshaping import broadcast_to, flip, moveaxis, ravel, with_rank
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import as_inexact, as_node, as_tensor, normal_axis
+from autodiff.tracing.promotion import as_float, as_inexact, as_node, as_tensor, normal_axis
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
 from prims.ir.types import BOOL, is_float, replaced
 from prims.primitives import build, reduction
 
-__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "trapezoid"]
+__all__ = [
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diff",
+    "logcumsumexp",
+    "trapezoid",
+]
 
 
 def _along(a: ArrayLike, axis: int | None, dtype: Any) -> tuple[Tensor, int]:
@@ -48,6 +61,39 @@ def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Array:
     """The running product along `axis`, or along the flattened array. No derivative divides by a factor."""
     x, axis = _along(a, axis, dtype)
     return Tensor(_running_product(x._node, axis))
+
+
+def _prefixes(combine: Callable[..., Any], x: Any) -> Any:
+    """A parallel prefix along the first axis. It pairs entries as JAX does, which matters at ties."""
+    if (size := len(x)) < 2:
+        return x
+    odd = _prefixes(combine, combine(x[:-1:2], x[1::2]))
+    even = concatenate([x[:1], combine(odd[: (size - 1) // 2], x[2::2])])
+    pairs = stack([even[: len(odd)], odd], 1).reshape((2 * len(odd), *x.shape[1:]))
+    return concatenate([pairs, even[-1:]]) if size % 2 else pairs
+
+
+def _running(combine: Callable[..., Any], a: ArrayLike, axis: int | None, reverse: bool) -> Any:
+    x = moveaxis(ravel(a) if axis is None else with_rank(a, 1), axis or 0, 0)
+    return moveaxis(flip(_prefixes(combine, flip(x, 0)), 0) if reverse else _prefixes(combine, x), 0, axis or 0)
+
+
+@operator
+def cummax(operand: ArrayLike, axis: int | None = 0, reverse: bool = False) -> Array:
+    """The running maximum along `axis`, or along the flattened array. Ties share the derivative as in JAX."""
+    return _running(maximum, operand, axis, reverse)
+
+
+@operator
+def cummin(operand: ArrayLike, axis: int | None = 0, reverse: bool = False) -> Array:
+    """The running minimum, with the conventions of `cummax`."""
+    return _running(minimum, operand, axis, reverse)
+
+
+@operator
+def logcumsumexp(operand: ArrayLike, axis: int | None = 0, reverse: bool = False) -> Array:
+    """`log(cumsum(exp(operand)))` without overflow. Entries of `-inf` add nothing, and get a zero derivative."""
+    return _running(logaddexp, as_float(operand), axis, reverse)
 
 
 def _only_axis(x: ArrayLike, axis: int | None) -> int:

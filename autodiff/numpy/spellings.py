@@ -16,6 +16,7 @@ from autodiff.numpy.powers import power as pow
 from autodiff.numpy.reductions import max as amax, min as amin
 from autodiff.numpy.reshaping import transpose as permute_dims
 from autodiff.numpy.rounding import remainder as mod, round as around, trunc as fix
+from autodiff.numpy.running import logcumsumexp as cumlogsumexp
 from autodiff.numpy.sigmoids import sigmoid as expit
 from autodiff.numpy.trigonometric import (
     acos as arccos,
@@ -43,6 +44,7 @@ __all__ = [
     "bitwise_right_shift",
     "concat",
     "conjugate",
+    "cumlogsumexp",
     "degrees",
     "expit",
     "fix",

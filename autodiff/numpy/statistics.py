@@ -86,13 +86,19 @@ def ptp(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
+def sorted_groups(x: Tensor, axes: tuple[int, ...]) -> Any:
+    """The entries over `axes` in order, along one last axis."""
+    count = math.prod(x.shape[at] for at in axes)
+    return sort(moveaxis(x, axes, range(-len(axes), 0)).reshape(*without(x.shape, axes), count))
+
+
 @operator
 def median(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The middle entry over `axis`, or the mean of the middle two. It is NaN if any entry is. Ties are as in `sort`."""
     x = as_float(a)
     axes = normal_axes(axis, x.ndim)
-    count = math.prod(x.shape[at] for at in axes)
-    ordered = sort(moveaxis(x, axes, range(-len(axes), 0)).reshape(*without(x.shape, axes), count))
+    ordered = sorted_groups(x, axes)
+    count = ordered.shape[-1]
     middle = mean(ordered[..., (count - 1) // 2 : count // 2 + 1], -1)
     if count:
         middle = where(ordered[..., -1] != ordered[..., -1], ordered[..., -1], middle)

@@ -7,8 +7,8 @@ import numpy as np
 
 from autodiff.derivatives import gathering
 from autodiff.numpy.arithmetic import clip
-from autodiff.numpy.creation import arange, as_shape, astype, ones, zeros
-from autodiff.numpy.indexing import Places, adding, fitted_updates, overwriting, reading_mode
+from autodiff.numpy.creation import arange, as_shape, astype, ones
+from autodiff.numpy.indexing import Places, Scatter, adding, fitted_updates, overwriting, reading_mode
 from autodiff.numpy.logic import where
 from autodiff.numpy.reductions import accumulator
 from autodiff.numpy.reshaping import ravel
@@ -18,8 +18,9 @@ from autodiff.tracing.promotion import as_node, as_tensor, common_shape, normal_
 from autodiff.tracing.reading import read
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.graph import Node
-from prims.ir.types import BOOL, INT32, Shape, replaced
+from prims.ir.types import BOOL, INT32, ArrayType, Shape, replaced
 from prims.primitives import build, elementwise as ew
+from prims.primitives.reduction import identity_of
 
 __all__ = [
     "bincount",
@@ -27,6 +28,9 @@ __all__ = [
     "dynamic_slice",
     "dynamic_update_slice",
     "put_along_axis",
+    "segment_max",
+    "segment_min",
+    "segment_prod",
     "segment_sum",
     "take",
     "take_along_axis",
@@ -117,6 +121,17 @@ def _segment_count(ids: Tensor, action: str) -> int:
     return max(int(known.max()) + 1, 0) if known.size else 0
 
 
+def _by_segment(
+    scatter: Scatter, start: Any, x: Tensor, segment_ids: ArrayLike, count: int | None, mode: str | None
+) -> Tensor:
+    ids = as_index(segment_ids)
+    if ids.shape != x.shape[: ids.ndim]:
+        raise ValueError(f"ids of shape {ids.shape} do not match the leading axes of the data; give one id per row")
+    sizes = as_shape(_segment_count(ids, "leaving out num_segments") if count is None else count)
+    totals = build.full(ArrayType(sizes + x.shape[ids.ndim :], x.dtype), start)
+    return Tensor(Places(totals, *coordinates([ids], sizes, mode, from_end=False), 0).write(scatter, x._node, mode))
+
+
 @operator
 def segment_sum(
     data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, *, mode: str | None = None
@@ -125,14 +140,33 @@ def segment_sum(
 
     A negative id is out of range. Rows out of range are dropped if the ids are traced or `mode="drop"`.
     """
-    x, ids = accumulator(data, None), as_index(segment_ids)
-    if ids.shape != x.shape[: ids.ndim]:
-        raise ValueError(f"ids of shape {ids.shape} do not match the leading axes of the data; give one id per row")
-    sizes = as_shape(_segment_count(ids, "leaving out num_segments") if num_segments is None else num_segments)
-    totals = zeros(sizes + x.shape[ids.ndim :], x.dtype)
-    return Tensor(
-        Places(totals._node, *coordinates([ids], sizes, mode, from_end=False), 0).write(adding, x._node, mode)
-    )
+    return _by_segment(adding, 0, accumulator(data, None), segment_ids, num_segments, mode)
+
+
+@operator
+def segment_prod(
+    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, *, mode: str | None = None
+) -> Array:
+    """The product of the rows that share an id, with the conventions of `segment_sum`. No derivative divides."""
+    return _by_segment(gathering.scatter_product, 1, accumulator(data, None), segment_ids, num_segments, mode)
+
+
+@operator
+def segment_max(
+    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, *, mode: str | None = None
+) -> Array:
+    """The largest of the rows that share an id, or the lowest value if none does. Ties share the derivative equally."""
+    x = as_tensor(data)
+    return _by_segment(gathering.scatter_max, identity_of("max", x.dtype), x, segment_ids, num_segments, mode)
+
+
+@operator
+def segment_min(
+    data: ArrayLike, segment_ids: ArrayLike, num_segments: int | None = None, *, mode: str | None = None
+) -> Array:
+    """The smallest of the rows that share an id, or the highest value if none does. Ties are as in `segment_max`."""
+    x = as_tensor(data)
+    return _by_segment(gathering.scatter_min, identity_of("min", x.dtype), x, segment_ids, num_segments, mode)
 
 
 def _window_starts(shape: Shape, start_indices: Any, sizes: Shape, mode: str | None) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy import special as jax_special
 from scipy import special
 
 from prims.ir.operators import Primitive
@@ -112,6 +113,8 @@ atan2 = _pointwise("atan2", "float", np.arctan2, lax.atan2)
 erf = _pointwise("erf", "float", special.erf, lax.erf)
 erfc = _pointwise("erfc", "float", special.erfc, lax.erfc)
 lgamma = _pointwise("lgamma", "float", lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), lax.lgamma)
+ndtri = _pointwise("ndtri", "float", special.ndtri, jax_special.ndtri)
+nextafter = _pointwise("nextafter", "float", np.nextafter, lax.nextafter)
 
 eq = _pointwise("eq", "any", np.equal, lax.eq, result=BOOL, commutative=True)
 ne = _pointwise("ne", "any", np.not_equal, lax.ne, result=BOOL, commutative=True)

@@ -66,7 +66,54 @@ def ordering(name):
     )
 
 
+def running(name, ufunc):
+    def reference(x, axis=0, reverse=False):
+        x, turn = (np.ravel(x) if axis is None else np.atleast_1d(x)), (np.flip if reverse else lambda x, _: x)
+        return turn(ufunc.accumulate(turn(x, axis or 0), axis or 0), axis or 0)
+
+    edges = [SCALAR, EMPTY, Call(HOLES, 1), Call(whole(5))]
+    return Record(name, reference, along(reverse=st.booleans()), edges, [no_such_axis(uniform(2), 1)])
+
+
+def quantiles(name, whole_):
+    methods = ["linear", "lower", "higher", "nearest", "midpoint", "hazen", "weibull", "median_unbiased"]
+    levels = st.sampled_from([0, 0.3 * whole_, [whole_, whole_ / 2]]) | floats((2,), 0, whole_)
+    axes = st.sampled_from([None, 0, -1, (0, 1)])
+    return like_numpy(
+        name,
+        st.builds(Call, floats((3, 4)), levels, axes, method=st.sampled_from(methods), keepdims=st.booleans()),
+        [
+            Call(uniform(), 0.5),
+            Call(uniform(0, 2), 0.5, 1),
+            Call(HOLES[:1], [0, 1]),
+            Call(whole(5), uniform(low=0, high=1)),
+        ],
+        [(Call(uniform(2), 101), ValueError, "from 0 to"), (Call(uniform(2), 0, method="best"), ValueError, "choose")],
+    )
+
+
+def distinct(name, *edges):
+    """The array API leaves the order open, and NumPy does not always sort."""
+    reference = getattr(np, name) if name != "unique_values" else lambda x: np.sort(np.unique_values(x))
+    calls = st.builds(Call, st.lists(st.integers(0, 3), min_size=1, max_size=5))
+    return Record(name, reference, calls, [Call([]), Call([[np.nan, 1.0], [np.nan, 1.0]]), *edges], [not_an_array()])
+
+
 RECORDS = [
+    running("cummax", np.maximum),
+    running("cummin", np.minimum),
+    running("logcumsumexp", np.logaddexp),
+    quantiles("quantile", 1),
+    quantiles("percentile", 100),
+    Record(
+        "top_k",
+        lambda x, k, axis=-1: jax.lax.top_k(x, k, axis=axis),
+        st.builds(Call, floats((3, 4)), st.integers(0, 3), axis_of(2)),
+        [Call(uniform(0, 2), 1), Call(TIES, 3), Call(HOLES, 2)],
+        [(Call(uniform(2), 3), ValueError, "size of the axis")],
+    ),
+    distinct("unique", Call([[1, 2], [0, 5], [1, 2]], True, True, True, 0)),
+    *map(distinct, ("unique_all", "unique_counts", "unique_inverse", "unique_values")),
     reduction("prod", np.prod),
     reduction("ptp", np.ptp, empty=False),
     reduction("median", np.median),

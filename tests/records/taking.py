@@ -46,6 +46,21 @@ def update_call(x, draw):
     return Call(x, draw(floats(tuple(sizes))), starts)
 
 
+def by_segment(name, ufunc, start):
+    def reference(data, ids, count, mode=None):
+        result = np.full((count + 1, *data.shape[ids.ndim :]), start, data.dtype)
+        ufunc.at(result, ids, data)
+        return result[:count]
+
+    return Record(
+        name,
+        reference,
+        on_array(lambda x, draw: Call(x, draw(integers(x.shape[:1], 0, 1)), 2), solid_shapes),
+        [Call(uniform(0, 2), whole(0), 2), Call(uniform(4), np.array([1, 0, 2, 1]), 2, mode="drop")],
+        [(Call(uniform(2), [0], 2), ValueError, "one id per row")],
+    )
+
+
 RECORDS = [
     *[
         Record(
@@ -109,6 +124,9 @@ RECORDS = [
             (Call(uniform(2), [0], 2), ValueError, "one id per row"),
         ],
     ),
+    by_segment("segment_prod", np.multiply, 1.0),
+    by_segment("segment_max", np.maximum, -np.inf),
+    by_segment("segment_min", np.minimum, np.inf),
     Record(
         "bincount",
         lambda x, weights=None, minlength=0, length=0: np.bincount(x, weights, max(minlength, length)),

@@ -11,7 +11,10 @@ from autodiff.numpy.linalg.norms import matrix_norm, norm, vector_norm
 from autodiff.numpy.linalg.pseudoinverse import lstsq, pinv
 from autodiff.numpy.linalg.solving import inv, solve, solve_triangular, tridiagonal_solve
 from autodiff.numpy.linalg.spectral import eigh, eigvalsh, svd, svdvals
+from autodiff.numpy.linalg.standard import cross, diagonal, matrix_rank, outer, trace
 from autodiff.numpy.linalg.triangular_factors import cholesky, qr
+from autodiff.numpy.products import matmul, tensordot, vecdot
+from autodiff.numpy.reshaping import matrix_transpose
 
 __all__ = [
     "bicgstab",
@@ -19,7 +22,9 @@ __all__ = [
     "cho_factor",
     "cho_solve",
     "cholesky",
+    "cross",
     "det",
+    "diagonal",
     "eigh",
     "eigvalsh",
     "expm",
@@ -30,9 +35,13 @@ __all__ = [
     "lu",
     "lu_factor",
     "lu_solve",
+    "matmul",
     "matrix_norm",
     "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
     "norm",
+    "outer",
     "pinv",
     "qr",
     "slogdet",
@@ -41,6 +50,9 @@ __all__ = [
     "sqrtm",
     "svd",
     "svdvals",
+    "tensordot",
+    "trace",
     "tridiagonal_solve",
+    "vecdot",
     "vector_norm",
 ]

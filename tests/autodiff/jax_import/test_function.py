@@ -64,9 +64,9 @@ def test_keys_pass_through_jit_vmap_indexing_and_scan():
 
 def test_an_unknown_primitive_batches_in_any_operand():
     table = lambda lib, f: lib.vmap(lib.vmap(f, (0, None)), (None, 0))
-    expected = jax.jit(table(jax, lax.igamma))(X, X[:2])
-    assert_trees_close(interpreted(table(ad, ad.from_jax(lax.igamma)), X, X[:2]), expected)
-    assert_trees_close(table(ad, ad.from_jax(lax.igamma))(X, X[:2]), expected)
+    expected = jax.jit(table(jax, lax.nextafter))(X, X[:2])
+    assert_trees_close(interpreted(table(ad, ad.from_jax(lax.nextafter)), X, X[:2]), expected)
+    assert_trees_close(table(ad, ad.from_jax(lax.nextafter))(X, X[:2]), expected)
 
 
 def test_an_unknown_primitive_off_the_differentiated_path_is_fine():

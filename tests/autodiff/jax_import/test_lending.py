@@ -86,9 +86,8 @@ def test_a_rule_is_not_traced_until_a_derivative_asks():
 
 
 def test_only_the_rules_of_active_operands_are_asked():
-    """JAX has no derivative of `betainc` in its first two."""
-    f = lambda a, x: jsp.special.betainc(a, 2.0, x)
-    np.testing.assert_allclose(interpreted(ad.grad(ad.from_jax(f), 1), 1.0, 0.25), 1.5)
+    """JAX has no derivative of `polygamma` in its order."""
+    np.testing.assert_allclose(interpreted(ad.grad(ad.from_jax(jax.lax.polygamma), 1), 2.0, 1.0), np.pi**4 / 15)
 
 
 def test_a_nonlinear_rule_of_a_users_primitive_serves_forward_mode_alone():

@@ -17,14 +17,16 @@ UNIT = [(-0.97,), (-0.3,), (0.6,)]
 PAIRS = [(0.4, 1.7), (2.5, 0.3), (3.0, 2.0)]
 POINTS = {
     **dict.fromkeys(("log", "log1p", "log2", "log10", "sqrt", "rsqrt"), POSITIVE),
-    **dict.fromkeys(("asin", "acos", "atanh"), UNIT),
+    **dict.fromkeys(("asin", "acos", "atanh", "erfinv"), UNIT),
     **dict.fromkeys(("multiply", "divide", "hypot", "atan2", "logaddexp", "logaddexp2"), (*PAIRS, (-1.2, -0.5))),
-    **dict.fromkeys(("power", "float_power", "xlogy", "xlog1py"), PAIRS),
-    **dict.fromkeys(("gammaln", "digamma", "polygamma"), ((-7.5,), (-0.3,), (0.2,), (40.0,))),
+    **dict.fromkeys(("power", "float_power", "xlogy", "xlog1py", "betaln"), PAIRS),
+    **dict.fromkeys(("gammaln", "digamma", "polygamma", "gamma"), ((-7.5,), (-0.3,), (0.2,), (40.0,))),
+    "gammainc": [(2.6, 0.3)],
+    "gammaincc": [(0.4, 1.7)],
     "acosh": [(1.02,), (1.9,), (30.0,)],
-    "logit": [(0.01,), (0.4,), (0.9,)],
+    **dict.fromkeys(("logit", "ndtri", "betainc"), ((0.01,), (0.4,), (0.9,))),
 }
-LEADING = {"polygamma": (2,)}
+LEADING = {"polygamma": (2,), "betainc": (2.5, 4.25)}
 
 
 @pytest.mark.parametrize("name", SMOOTH)

@@ -134,7 +134,10 @@ def test_relative_accuracy(f, x, v, some):
         (lambda x: 0.0**x, 1.5, [0, 0, 0, 0]),
         (lambda x: x ** (x + 4), 0.0, [0, 0, 0, 0, 24]),
         (lambda x: xp.xlogy(0.0, x), 0.0, [0, 0, 0]),
-        (lambda x: xp.xlogy(0.0, x), 1e-200, [0, 0, 0]),
+        (lambda x: xp.xlogy(0.0, x), 1e-200, [0, 0, 0, 0, 0]),
+        (lambda x: xp.sum(x ** np.array([1.0, 2.0])), 1e-150, [1e-150, 1, 2, 0, 0]),
+        (lambda x: xp.mish(x) + xp.gelu(x, approximate=True), -inf, [0, 0, 0, 0]),
+        (lambda x: xp.mish(x) + xp.gelu(x, approximate=True), 1e200, [2e200, 2, 0, 0]),
         (lambda x: xp.elu(x), 900.0, [900, 1, 0]),
         (lambda x: xp.silu(x) + xp.gelu(x) + xp.softplus(x), -inf, [0, 0, 0]),
         (lambda x: xp.gelu(x), 1e200, [1e200, 1, 0, 0, 0]),
@@ -151,6 +154,12 @@ def test_exact_values(f, x, expected, some):
     assert_derivatives(f, x, 1.0, expected, some(ROUTES, 2))
 
 
+@pytest.mark.parametrize(("x", "y"), [(3e-150, 0.75), (3e-150, 2.0), (3e-150, 0.0), (3e-150, -1.5), (3e150, 0.75)])
+def test_a_traced_exponent_at_a_base_of_extreme_size(x, y, some):
+    expected = derivatives(lambda z: z[0] ** z[1], [x, y], [x / 3, 0.01], 4, digits=120)
+    assert_derivatives(lambda z: z[0] ** z[1], [x, y], [x / 3, 0.01], expected, some(ROUTES))
+
+
 @pytest.mark.parametrize("scale", [1e-200, 1e-60, 1e60, 1e200])
 def test_a_scalar_step_of_the_size_of_the_point(scale):
     expected = [np.log(2 * scale), 0.5, -0.25, 0.25, -0.375, 0.75, -1.875]
@@ -165,10 +174,10 @@ def test_a_masked_entry_drops_out_of_an_entropy():
     assert_derivatives(lambda x: entropy(xp, x), [0.3, 1.0, -inf], THREE, expected)
 
 
-@pytest.mark.parametrize("name", sorted(set(SMOOTH) - {"polygamma"}))
+@pytest.mark.parametrize("name", sorted(set(SMOOTH) - {"polygamma", "betainc"}))
 def test_single_precision_stays_single_and_accurate(name, float32):
     x = np.array([1.75, 0.5] if name == "acosh" else [0.375, 1.5], np.float32)
-    arity = 1 if "x2" not in (names := inspect.signature(getattr(xp, name)).parameters) and "y" not in names else 2
+    arity = sum(p.default is p.empty for p in inspect.signature(getattr(xp, name)).parameters.values())
     series = lambda x: ad.taylor(lambda x: getattr(xp, name)(*x[:arity]), x, np.float32(TWO), 3)
     got = np.array(ad.make_program(series, "planned")(x).interpret(x))
     assert got.dtype == np.float32

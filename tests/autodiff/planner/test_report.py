@@ -36,8 +36,10 @@ def test_the_manual_shows_what_is_printed(capsys):
 
 
 def test_a_rule_that_jax_lends_is_named():
-    text = ad.explain(ad.vmap(ad.grad(ad.from_jax(jax.lax.erf_inv))))(xp.zeros(3))
-    assert text.endswith("JAX lends its own first-order rule for erf_inv")
+    text = ad.explain(ad.vmap(ad.grad(ad.from_jax(lambda x: jax.lax.tanh(x, accuracy=jax.lax.AccuracyMode.DEFAULT)))))(
+        xp.zeros(3)
+    )
+    assert text.endswith("JAX lends its own first-order rule for tanh")
 
 
 def test_a_whole_report():

@@ -60,7 +60,7 @@ BAD = {
     "if under vmap": (lambda: ad.vmap(ad.grad(lambda x: x if x > 0 else -x))(X[0]), TypeError, "not known under"),
     "float": (lambda: ad.grad(lambda x: float(x) * x)(1.0), TypeError, "lose the derivative.*stop_gradient"),
     "np.asarray": (lambda: ad.grad(lambda x: np.asarray(x).sum())(X), TypeError, "lose the derivative"),
-    "numpy function": (lambda: ad.grad(lambda x: np.i0(x))(1.0), TypeError, "has no i0"),
+    "numpy function": (lambda: ad.grad(lambda x: np.unwrap(x))(1.0), TypeError, "has no unwrap"),
     "in place": (lambda: ad.jit(lambda x: x.__setitem__(0, 1))(X), TypeError, r"immutable.*\.at\["),
     "complex": (lambda: ad.grad(xp.sin)(1j), TypeError, "holomorphic=True"),
     "tangent": (lambda: ad.jvp(xp.sin, (X,), (X.T,)), ValueError, r"tangent.*f64\[3,2\].*f64\[2,3\]"),
