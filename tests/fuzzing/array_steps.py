@@ -19,14 +19,16 @@ def recorded(w, x):
         return w.let(f"{label}({', '.join(texts)})[0]", x.shape)
     use, shapes = w.pick(*operators.uses(name))
     w.source.operators[label] = use
-    moved = [at for at, array in enumerate(use.call.arrays) if array.dtype == np.float64]
+    moved = [at for at, array in enumerate(use.call.arrays) if array.dtype in (np.float64, np.complex128)]
     # The order of a sorted argument, say, survives a nudge only if it has no ties.
     moved = [at for at in moved if np.unique(use.call.arrays[at]).size == use.call.arrays[at].size]
     texts = [str(w.known(array)) for array in use.call.arrays]
     for at in moved:
         if at == moved[0] or w.chance(0.7):
             source = w.fit(x if at == moved[0] else w.any_value(), use.call.arrays[at].shape)
-            texts[at] += f" + {NUDGE} * xp.sin({source} / {NUDGE**0.5})"
+            texts[at] += f" + {NUDGE} * xp.sin({source} / {NUDGE**0.5})" + " * (0.6 + 0.8j)" * np.iscomplexobj(
+                use.call.arrays[at]
+            )
     which = w.random.randrange(len(shapes))
     y = w.let(f"{label}({', '.join(texts)})[{which}]", shapes[which])
     return y if moved and y.size and w.chance(0.6) else w.let(f"{x} * xp.cos({w.fit(y, x.shape)})", x.shape)

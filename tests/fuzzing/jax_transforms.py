@@ -33,7 +33,7 @@ def _unrolled_fori_loop(low, high, f, x):
 
 def _hessian_diagonal(f):
     def diagonal(x):
-        hessian = jax.hessian(f)(x)
+        hessian = (jax.jacfwd(jax.jacfwd(f)) if jnp.iscomplexobj(jax.eval_shape(f, x)) else jax.hessian(f))(x)
         outer = hessian.shape[: hessian.ndim - 2 * x.ndim]
         return jnp.diagonal(hessian.reshape(*outer, x.size, x.size), 0, -2, -1).reshape(outer + x.shape)
 

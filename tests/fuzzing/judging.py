@@ -53,7 +53,7 @@ class _Trial:
 
     def verdict(self, xla_share, jax_share):
         on_xla = self.random.random() < xla_share or (xla_share > 0 and kind_of(self.outcome.seed) in ALWAYS_ON_XLA)
-        on_jax = self.random.random() < jax_share and self.source.runs_on_jax
+        on_jax = self.random.random() < jax_share * (10 if self.source.needs_jax else 1) and self.source.runs_on_jax
         plain = self._unless_refused("everything off", self._plain)
         self.leg = "the reference"
         self.reference = Reference(self.source, plain)

@@ -26,7 +26,10 @@ def _over_rows(w, x):
 
 
 def draw_nested(seed):
-    w = Writer(seed, ARRAY_STEPS, NESTING_STEPS)
+    return write_nested(Writer(seed, ARRAY_STEPS, NESTING_STEPS))
+
+
+def write_nested(w):
     w.source.runs_on_jax = True
     width, has_rows = w.pick(1, 2, 3), w.chance(0.2)
     shapes = [(w.pick(24, 31, 36, 50), width), (width, 3), w.shape()] if has_rows else [w.shape(), w.shape()]

@@ -22,14 +22,14 @@ def gradient(w, x):
     f, _ = w.function([x.shape, *[y.shape for y in others]], _scalar(w), order=1, reverse=True)
     if not others:
         forms = ["ad.grad({})({})", "ad.grad({})({})", "xp.multiply(*ad.value_and_grad({})({}))"]
-        return _read(w, w.let(w.pick(*forms).format(f, x), x.shape), 0.3)
+        return read_part(w, w.let(w.pick(*forms).format(f, x), x.shape), 0.3)
     both = w.let(f"ad.grad({f}, (0, 1))({x}, {others[0]})", ())
     return w.let(f"{both}[0] + {w.fit(Value(f'{both}[1]', others[0].shape), x.shape)}", x.shape)
 
 
 def tensor_gradient(w, x):
     f, _ = w.function([x.shape], order=1, reverse=True)
-    return _read(w, w.let(f"gradients({f}, {x})", x.shape), 0.4)
+    return read_part(w, w.let(f"gradients({f}, {x})", x.shape), 0.4)
 
 
 def forward(w, x):
@@ -48,7 +48,7 @@ def backward(w, x):
 def jacobian(w, x):
     x, name = w.at_most(x, 6), w.pick("jacfwd", "jacfwd", "jacrev", "jacobian")
     f, y = w.function([x.shape], lambda y: w.at_most(y, 6), order=1, reverse=name != "jacfwd")
-    return _read(w, w.let(f"ad.{name}({f})({x})", y.shape + x.shape), 0.9)
+    return read_part(w, w.let(f"ad.{name}({f})({x})", y.shape + x.shape), 0.9)
 
 
 def blocks(w, x):
@@ -67,7 +67,7 @@ def blocks(w, x):
     def block(result):
         path = [w.pick(0, 1) for _ in range(order)]
         shape = sum((arguments[at].shape for at in path), results[result].shape)
-        return _read(w, w.let(f"{tree}[{result}]{''.join(f'[{at}]' for at in path)}", shape), 0.9)
+        return read_part(w, w.let(f"{tree}[{result}]{''.join(f'[{at}]' for at in path)}", shape), 0.9)
 
     first = block(0)
     return w.let(f"{first} + {w.fit(block(w.pick(0, 1)), first.shape)}", first.shape)
@@ -84,7 +84,7 @@ def second_order(w, x):
     if x.size:
         forms.append((f"derivative({f}, {w.random.randrange(x.size)}, {w.random.randrange(x.size)})", y.shape))
     form, shape = w.pick(*forms)
-    return _read(w, w.let(f"ad.{form}({x})", shape), 0.9 if shape == matrix else 0.2)
+    return read_part(w, w.let(f"ad.{form}({x})", shape), 0.9 if shape == matrix else 0.2)
 
 
 def along_a_direction(w, x):
@@ -116,7 +116,7 @@ def residual(w, x):
     return w.let(" + ".join(f"{weight()} * {term()}" for _ in range(w.pick(2, 3))), y.shape)
 
 
-def _read(w, block, probability):
+def read_part(w, block, probability):
     """Use part of a derivative, or a weighted sum of it, so that the planner need not build the rest."""
     if not block.ndim or not block.size or not w.chance(probability):
         return block
@@ -137,7 +137,7 @@ def _read(w, block, probability):
     if w.chance(0.3):
         entry = ", ".join(str(w.random.randrange(size)) for size in block.shape)
         return w.let(f"{y} + {w.pick('2', w.like(()))} * {block}[{entry}]", y.shape)
-    return _read(w, y, 0.3)
+    return read_part(w, y, 0.3)
 
 
 def mapped(w, x):
@@ -204,10 +204,10 @@ def looped(w, x):
     return w.let(f"ad.while_loop(lambda s: s[0] + 1 < {limit}, lambda s: (s[0] + 1, {f}(*s)), (0, {x}))[1]", x.shape)
 
 
-def _if_order_is_left(step):
+def if_order_is_left(step):
     return lambda w, x: (step if w.order else mapped)(w, x)
 
 
 _DERIVATIVES = [*[gradient, second_order] * 3, *[forward, jacobian, tensor_gradient, residual, blocks] * 2]
 _DERIVATIVES += [backward, along_a_direction]
-NESTING_STEPS = [*map(_if_order_is_left, _DERIVATIVES), *[mapped] * 4, wrapped, *[branched, scanned, looped] * 2]
+NESTING_STEPS = [*map(if_order_is_left, _DERIVATIVES), *[mapped] * 4, wrapped, *[branched, scanned, looped] * 2]

@@ -28,6 +28,10 @@ DIFFERENT_IN_JAX = {
 DIFFERENT_WITHOUT_FLOATS = {"convolve", "correlate", "floor_divide", "divmod"}
 
 
+def _as_real(y):
+    return y.real + 0.7 * y.imag if y.dtype.kind == "c" else y
+
+
 @dataclass
 class Use:
     """One call of an operator, as a function of the call's arrays that gives a list of float64 arrays."""
@@ -37,7 +41,7 @@ class Use:
 
     def through(self, operator):
         function = self.call.of_arrays(operator)
-        return lambda *arrays: [y.astype(np.float64) for y in jax.tree.leaves(function(*arrays))]
+        return lambda *arrays: [_as_real(y).astype(np.float64) for y in jax.tree.leaves(function(*arrays))]
 
     def __call__(self, *arrays):
         return self.through(self.record.operator)(*arrays)

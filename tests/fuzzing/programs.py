@@ -1,6 +1,7 @@
 """The program that a seed stands for."""
 
 from tests.fuzzing.batch_programs import draw_across_rows, draw_narrow
+from tests.fuzzing.complex_programs import draw_complex
 from tests.fuzzing.imported_programs import draw_imported
 from tests.fuzzing.jacobian_programs import draw_jacobians
 from tests.fuzzing.large_programs import draw_large
@@ -12,7 +13,8 @@ from tests.fuzzing.tensor_programs import draw_tensors
 
 # Each kind's writer, and how many of a hundred seeds are its own.
 KINDS = {
-    "nested": (draw_nested, 30),
+    "nested": (draw_nested, 22),
+    "complex": (draw_complex, 8),
     "rows": (draw_across_rows, 5),
     "narrow": (draw_narrow, 12),
     "masked": (draw_masked, 15),

@@ -71,7 +71,7 @@ def _harmless_names(numpy):
 
 
 def _is_float(x):
-    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.inexact)
 
 
 @dataclass
@@ -95,6 +95,8 @@ class Source:
     is_extreme: bool = False
     may_be_refused: bool = False
     runs_on_jax: bool = False
+    # All ways of running it share conventions that only JAX can judge, so it goes there more often.
+    needs_jax: bool = False
 
     def mentions(self, *texts):
         return any(text in line for line in self.lines for text in texts)
@@ -118,7 +120,7 @@ class Source:
 
     def widened(self):
         """The same numbers in, and float64 throughout."""
-        widen = lambda _, x: x.astype(np.float64) if _is_float(x) else x
+        widen = lambda _, x: x.astype(complex if np.iscomplexobj(x) else float) if _is_float(x) else x
         return self._with_arrays(widen, dict.fromkeys(NARROW_TYPES, np.float64))
 
     def shaken(self, size, seed):
@@ -128,7 +130,8 @@ class Source:
         def shake(y):
             if not _is_float(y):
                 return y
-            relative, absolute = noise.normal(0, size, (2, *y.shape))
+            errors = noise.normal(0, size, (2, *y.shape))
+            relative, absolute = errors * np.exp(6j * noise.random(errors.shape)) if y.dtype.kind == "c" else errors
             return y * (1 + relative) + 0.1 * min(self.unit, 1) * absolute
 
         lines = [_ROUNDED_LINE.sub(r"\1 = shake(\2)  #", line) for line in self.lines]
@@ -154,7 +157,9 @@ class Source:
         return self._function(_harmless_names(jnp), outer=jax, xp=jnp, **helpers, **operators)
 
     def __str__(self):
-        first = lambda x: np.array2string(x.ravel()[:6].astype(float), precision=3, max_line_width=200)
+        first = lambda x: np.array2string(
+            x.ravel()[:6].astype(complex if np.iscomplexobj(x) else float), precision=3, max_line_width=200
+        )
         arrays = [
             f"# {name}: {x.dtype}{list(x.shape)} {first(x)}{' ...' * (x.size > 6)}"
             + ", with entries that are not finite" * (name in self.stand_ins)

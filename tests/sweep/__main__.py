@@ -1,5 +1,6 @@
 """Print the verdict on each of the named functions, or on all, and count the verdicts."""
 
+import argparse
 import sys
 from collections import Counter
 
@@ -8,11 +9,15 @@ import jax
 from tests.sweep.catalogue import FUNCTIONS
 from tests.sweep.judging import verdict
 
+parser = argparse.ArgumentParser("python -m tests.sweep", description=__doc__)
+parser.add_argument("names", nargs="*", default=FUNCTIONS)
+parser.add_argument("--complex", action="store_true", help="call them on complex arguments")
+options = parser.parse_args()
 jax.config.update("jax_enable_x64", True)
 counts = Counter()
-for name in sys.argv[1:] or FUNCTIONS:
+for name in options.names:
     try:
-        found, details = verdict(name), ""
+        found, details = verdict(name, on_complex=options.complex), ""
     except Exception as error:
         found, details = "FAILS", f" {error!r}"
     counts[found] += 1

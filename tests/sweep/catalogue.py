@@ -31,7 +31,6 @@ _REASONS = {
         "scipy": "linalg.dft linalg.hadamard linalg.helmert linalg.hilbert linalg.invhilbert linalg.invpascal "
         "linalg.pascal special.bernoulli",
     },
-    "takes only complex numbers": {"lax": "imag real"},
     "is about shapes, types, text or files": {
         "numpy": "array_repr array_str broadcast_shapes can_cast einsum_path from_dlpack frombuffer fromfile fromiter "
         "fromstring get_printoptions isdtype issubdtype load printoptions promote_types result_type save savez "

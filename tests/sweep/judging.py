@@ -1,6 +1,7 @@
 """Comparing one function's value, gradient and second derivatives with JAX's."""
 
 import warnings
+from contextlib import suppress
 from functools import partial
 
 import jax
@@ -9,11 +10,11 @@ import numpy as np
 
 import autodiff as ad
 import autodiff.jax as aj
-from autodiff.jax import fallback, importing
+from autodiff.jax import fallback
 from tests.sweep import points
 from tests.sweep.catalogue import EXCUSED, way_to_call
 
-AGREES, COMPLEX = "agrees", "goes through complex numbers, and agrees by JAX's transform"
+AGREES, ONLY_REALS = "agrees", "takes no complex numbers"
 FIRST_ORDER = "has only a first derivative in JAX, which agrees"
 NO_FLOATS, NO_DERIVATIVE = "gives no floats", "has no derivative in JAX"
 
@@ -64,23 +65,18 @@ def _traced_by_jax(mode, f, *arguments):
         return None
 
 
+def _takes(call, arguments):
+    """A function that warns of dropping an imaginary part does not."""
+    with suppress(Exception), warnings.catch_warnings(action="error"):
+        return bool(jax.eval_shape(call, *arguments) is not None)
+    return False
+
+
 def _planned(mode, f, *arguments):
     """On the interpreter, which saves compiling. Inside a nest an error is raised, and nothing goes to JAX."""
     with fallback.nesting():
         program = ad.make_program(ad.from_jax(partial(mode, aj, f)), "optimized")(*arguments)
     return program.interpret
-
-
-def _left_to_jax(mode, f, *arguments):
-    with warnings.catch_warnings(record=True, action="always") as heard:
-        traced = jax.jit(partial(mode, aj, f)).trace(*arguments)
-    assert any("complex" in str(warning.message) for warning in heard)
-    return traced.lower().compile(_QUICKLY)
-
-
-def _is_complex(jaxpr):
-    results = [var.aval for equation in importing.equations(jaxpr.jaxpr) for var in equation.outvars]
-    return any(jnp.issubdtype(getattr(aval, "dtype", int), jnp.complexfloating) for aval in results)
 
 
 def _flat(tree):
@@ -102,7 +98,7 @@ def _with_directional(found, vs):
     """What reverse mode gives says what forward mode must."""
     pairs = {"gradient": "slope", "Hv": "vHv"}.items()
     with np.errstate(all="ignore"):
-        return found | {new: _flat(found[old]) @ _flat(vs) for old, new in pairs if old in found}
+        return found | {new: (_flat(found[old]) @ _flat(vs)).real for old, new in pairs if old in found}
 
 
 def _by_jax(traced, vs):
@@ -123,33 +119,36 @@ def _by_differences(f, vs):
     return expected
 
 
-def verdict(name, mapped=False):
-    """What became of the function, by itself or under `jax.vmap`. A disagreement is an error."""
+def verdict(name, mapped=False, on_complex=False):
+    """What became of the function, alone or under `jax.vmap`, on real or complex arguments. A disagreement raises."""
     if name in EXCUSED:
         return EXCUSED[name]
     found = way_to_call(name)
     assert found, f"jax.{name} needs a recipe or an excuse"
     call, names = found
     call = partial(_mapped, call) if mapped else call
-    f, vs, example = partial(_scalar, call), points.direction(names), points.point(names, "small")
+    f, vs = partial(_scalar, call), points.direction(names, on_complex)
+    example = points.point(names, "small", on_complex)
+    if on_complex and not _takes(call, example):
+        return ONLY_REALS
     if not _inexact(jax.eval_shape(call, *example)):
         return NO_FLOATS
     if name in _WRONG_IN_JAX:
-        modes, oracle, is_complex = [_in_reverse, _forward], _by_differences(f, vs), False
+        modes, oracle = [_in_reverse, _forward], _by_differences(f, vs)
     else:
         for modes in ([_in_reverse, _forward], [_forward], [_first_order]):
             if traced := _traced_by_jax(modes[0], f, example, vs):
                 break
         else:
             return NO_DERIVATIVE
-        oracle, is_complex = _by_jax(traced, vs), _is_complex(traced.jaxpr)
-    ours = [_left_to_jax(modes[0], f, example, vs)] if is_complex else [_planned(m, f, example, vs) for m in modes]
+        oracle = _by_jax(traced, vs)
+    ours = [_planned(mode, f, example, vs) for mode in modes]
     compared = False
-    for domain in points.DOMAINS:
-        expected = oracle(xs := points.point(names, domain))
+    for domain in points.SMOOTH if on_complex else points.DOMAINS:
+        expected = oracle(xs := points.point(names, domain, on_complex))
         if np.isfinite(expected["value"]):
             compared |= np.isfinite(_flat(expected)).all()
             for run in ours:
                 _compare(_with_directional(run(xs, vs), vs), expected, _TOLERANCES.get(name, 1e-8), f"{domain} {xs}")
     assert compared, f"jax.{name} needs a recipe within its domain"
-    return COMPLEX if is_complex else FIRST_ORDER if modes == [_first_order] else AGREES
+    return FIRST_ORDER if modes == [_first_order] else AGREES

@@ -6,7 +6,7 @@ SHAPES = {
     **dict.fromkeys("tu", ()),
     **dict.fromkeys("vw", (3,)),
     **dict.fromkeys("xyz", (4,)),
-    # `a` is well conditioned, and `s` symmetric and positive definite too.
+    # `a` is well conditioned, and `s` Hermitian and positive definite too.
     **dict.fromkeys("mas", (3, 3)),
     "r": (4, 3),
     "e": (2, 3, 4),
@@ -19,19 +19,22 @@ DOMAINS = {
     "large": lambda u: 1.2 + 2 * u,
     "kinks and ties": lambda u: np.floor(3 * u) - 1,
 }
+SMOOTH = list(DOMAINS)[:-1]
 
 
-def point(names, domain):
+def point(names, domain, is_complex=False):
     rng = np.random.default_rng(0)
 
     def array(name):
         x = DOMAINS[domain](rng.uniform(size=SHAPES[name[0]]))
-        x = x @ x.T if name[0] == "s" else x
+        x = x * (1 + 0.5j * rng.uniform(-1, 1, x.shape)) if is_complex else x
+        x = x @ x.conj().T if name[0] == "s" else x
         return np.asarray(x + np.diag([3.0, 4.5, 7.0]) if name[0] in "as" else x)
 
     return tuple(map(array, names))
 
 
-def direction(names):
+def direction(names, is_complex=False):
     rng = np.random.default_rng(1)
-    return tuple(np.asarray(rng.normal(size=SHAPES[name[0]])) for name in names)
+    draw = lambda shape: rng.normal(size=shape) + 1j * rng.normal(size=shape) if is_complex else rng.normal(size=shape)
+    return tuple(np.asarray(draw(SHAPES[name[0]])) for name in names)

@@ -36,8 +36,8 @@ LISTS = ("arrays", "tup", "operands")
 
 
 def squares(tree):
-    """The signs of singular vectors and their like are not defined."""
-    return jax.tree.map(lambda y: y * y, tree)
+    """The signs or phases of singular vectors and their like are not defined."""
+    return jax.tree.map(lambda y: y * y.conj(), tree)
 
 
 def on_two_devices(f):
@@ -100,7 +100,7 @@ _NUMPY = {
     "vectorize": lambda f, m, v: f(jnp.dot, signature="(n),(n)->()")(m, v),
     "where": lambda f, x, y: f(x < y, x, y),
     "linalg.cholesky": lambda f, s: [f(s), f(s, upper=True)],
-    "linalg.eigh": lambda f, s: squares([f(s), f(s @ s.T, "U", symmetrize_input=False)]),
+    "linalg.eigh": lambda f, s: squares([f(s), f(s @ s.T.conj(), "U", symmetrize_input=False)]),
     "linalg.eigvalsh": lambda f, s: f(s),
     "linalg.lstsq": lambda f, r, x: f(r, x),
     "linalg.matrix_power": lambda f, a: [f(a, 3), f(a, -2)],
@@ -151,12 +151,17 @@ _LAX = {
     "dynamic_update_slice": lambda f, x, y: f(x, y[:2], [(5 * x[0]).astype(int)]),
     "dynamic_update_index_in_dim": lambda f, m, v: f(m, v, 1, 0),
     "dynamic_update_slice_in_dim": lambda f, x, v: f(x, v, 1, 0),
-    "fft": lambda f, x: f(x, lax.FftType.RFFT, (4,)),
+    "fft": lambda f, x, y: [
+        f(x.real, lax.FftType.RFFT, (4,)),
+        *[f(x + 1j * y, kind, (4,)) for kind in (lax.FftType.FFT, lax.FftType.IFFT)],
+        *[f(x + 1j * y, lax.FftType.IRFFT, (length,)) for length in (6, 7)],
+    ],
     "fori_loop": lambda f, x: f(0, 3, lambda i, y: jnp.sin(y) * x[i], x),
     "full": lambda f, t: f((2,), t),
     "full_like": lambda f, x, t: f(x, t),
     "gather": lambda f, x: f(x, PLACES, GATHERED, (1,)),
     "igamma igammac": lambda f, x: f(np.full(4, 2.5), x),
+    "imag real": lambda f, x, y: f(jnp.exp(x + 1j * y)),
     "index_take": lambda f, m: f(m, (PICKS,), (1,)),
     "integer_pow": lambda f, x: [f(x, 3), f(x + 3, -2)],
     "map": lambda f, m: f(jnp.cumprod, m, batch_size=2),
@@ -200,7 +205,7 @@ _SCIPY = {
     "integrate.trapezoid": lambda f, x, y: f(x, y),
     "interpolate.RegularGridInterpolator": lambda f, r, m: f((GRID, GRID[[0, 1, 3]]), r)(m[:, :2]),
     "linalg.cho_factor linalg.cholesky": lambda f, s: f(s),
-    "linalg.cho_solve": lambda f, s, v: f(linalg.cho_factor(s + s.T), v),
+    "linalg.cho_solve": lambda f, s, v: f(linalg.cho_factor(s + s.T.conj()), v),
     "linalg.eigh": lambda f, s: squares(f(s)),
     "linalg.eigh_tridiagonal": lambda f, x, v: f(x, v, eigvals_only=True),
     "linalg.funm": lambda f, a: f(a, jnp.sin),
@@ -208,14 +213,14 @@ _SCIPY = {
     "linalg.lu_solve": lambda f, a, v: f(linalg.lu_factor(a), v),
     "linalg.polar": lambda f, a: f(a, method="svd"),
     "linalg.qr linalg.svd": lambda f, a: squares(f(a)),
-    "linalg.solve": lambda f, a, s, v: [f(a, v), f(s + s.T, v, assume_a="pos")],
+    "linalg.solve": lambda f, a, s, v: [f(a, v), f(s + s.T.conj(), v, assume_a="pos")],
     "ndimage.map_coordinates": lambda f, r, x, y: f(r, [3 * x, 2 * y], 1, "mirror"),
     "optimize.minimize": lambda f, v: f(lambda w: jnp.sum((w - v) ** 2), np.zeros(3), method="BFGS").x,
     "signal.csd": lambda f, x, y: f(x, y, nperseg=2),
     "signal.stft signal.welch": lambda f, x: f(x, nperseg=2),
     "signal.istft": lambda f, m: f(m),
     "sparse.linalg.bicgstab sparse.linalg.gmres": lambda f, a, v: f(a, v, tol=1e-13)[0],
-    "sparse.linalg.cg": lambda f, s, v: f(s + s.T, v, tol=1e-13)[0],
+    "sparse.linalg.cg": lambda f, s, v: f(s + s.T.conj(), v, tol=1e-13)[0],
     "spatial.transform.Rotation": rotations,
     "spatial.transform.Slerp": lambda f, r, x: f.init(GRID, jax.scipy.spatial.transform.Rotation.from_rotvec(r))(x),
     "special.bessel_jn": lambda f, x: f(x + 5, v=2, n_iter=20),

@@ -21,9 +21,10 @@ def test_a_sample_agrees_with_jax(name):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize("on_complex", [False, True], ids=["real", "complex"])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_agrees_with_jax(name):
-    verdict(name)
+def test_agrees_with_jax(name, on_complex):
+    verdict(name, on_complex=on_complex)
 
 
 @pytest.mark.sweep
