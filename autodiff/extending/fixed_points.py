@@ -12,7 +12,7 @@ from autodiff.numpy.linalg.iterative import DEFAULT_TOLERANCE, limit, solve_iter
 from autodiff.numpy.linalg.krylov import richardson
 from autodiff.tracing.bodies import describe, tracing_body
 from autodiff.tracing.errors import user_facing
-from autodiff.tracing.promotion import as_float, promote
+from autodiff.tracing.promotion import as_inexact, promote
 from autodiff.tracing.recording import Function, flatten
 from autodiff.tracing.tensor import ArrayLike, Tensor
 from autodiff.tracing.traces import state
@@ -25,7 +25,7 @@ _ITERATIONS = 1000
 
 def _as_wide_as_results(f: Function, initial: Any) -> Any:
     """`initial` in the dtypes that a step gives it."""
-    leaves, structure = flatten(_NAME, "initial", initial, as_float)
+    leaves, structure = flatten(_NAME, "initial", initial, as_inexact)
     with tracing_body(_NAME) as body:
         results, returned = flatten(_NAME, "the result of f", f(structure.unflatten(body.like(leaves))))
     if returned != structure or [y.shape for y in results] != [x.shape for x in leaves]:

@@ -22,7 +22,7 @@ from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.mapping import vmap
 from prims.ir.graph import placeholder
-from prims.ir.types import ArrayType, Shape, is_float, without
+from prims.ir.types import ArrayType, Shape, has_tangent, is_float, without
 
 Function = Callable[..., Any]
 InAxes = tuple[int | None, ...]
@@ -55,6 +55,7 @@ _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
     "_softmax": (jax.nn.softmax, xp.softmax),
     "_logsumexp_impl": (jax.nn.logsumexp, xp.logsumexp),
 }
+_TAKE_COMPLEX = ("sinc", "solve", "inv", "det", "slogdet")
 if jaxprs.HYPOT_SORTS_OPERANDS:
     _COUNTERPARTS["hypot"] = (jnp.hypot, _hypot)
 
@@ -143,7 +144,8 @@ def counterpart(equation: Equation, operands: Sequence[Tensor]) -> Function | No
     # A call that JAX has differentiated keeps its name, but has more operands or results.
     if name not in _COUNTERPARTS or len(operands) not in (1, 2) or len(equation.outvars) != 1 + (name == "slogdet"):
         return None
-    if not all(is_float(x.dtype) and x.size for x in operands):
+    accepts = has_tangent if name in _TAKE_COMPLEX else is_float
+    if not all(accepts(x.dtype) and x.size for x in operands):
         return None
     types = tuple((type_of(var), var.aval.weak_type) for var in equation.invars[count:])
     text, rest = next(lines := _description(equation)), cache(lambda: list(lines))

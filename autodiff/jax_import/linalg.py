@@ -7,13 +7,15 @@ from autodiff.jax_import.translation import Site, translates
 from autodiff.numpy import linalg
 from autodiff.numpy.linalg.matrices import factors
 from autodiff.tracing.tensor import Tensor
+from prims.ir.types import is_complex
 from prims.primitives import elementwise as ew, linalg as primitives
+from prims.primitives.complex_numbers import conj
 from prims.primitives.uniform import uniform_value
 from prims.primitives.views import source
 
 
 def _is_symmetrised(a: Tensor) -> bool:
-    """Whether `a` is a multiple of some `b + b.mT`."""
+    """Whether `a` is a multiple of the sum of some matrix and its conjugate transpose."""
     scaled, axes = source(a._node)
     if (
         scaled.op not in (ew.div, ew.mul)
@@ -23,7 +25,12 @@ def _is_symmetrised(a: Tensor) -> bool:
         return False
     swap: dict[int | None, int] = {a.ndim - 1: a.ndim - 2, a.ndim - 2: a.ndim - 1}
     first, second = scaled.inputs[0].inputs
-    return source(first, axes) == source(second, tuple(swap.get(axis, axis) for axis in axes))
+    mirrored, places = source(second, tuple(swap.get(axis, axis) for axis in axes))
+    if is_complex(a.dtype):
+        if mirrored.op is not conj:
+            return False
+        mirrored, places = source(mirrored.inputs[0], places)
+    return source(first, axes) == (mirrored, places)
 
 
 def _needs_rule_of_jax(a: Tensor) -> bool:
@@ -36,12 +43,20 @@ def _cholesky(_site: Site, a: Tensor) -> Any:
     return NotImplemented if _needs_rule_of_jax(a) else linalg.cholesky(a)
 
 
-@translates("triangular_solve", ignoring="conjugate_a")
+@translates("triangular_solve")
 def _solve_triangular(
-    _site: Site, a: Tensor, b: Tensor, *, left_side: bool, transpose_a: bool, lower: bool, unit_diagonal: bool
+    _site: Site,
+    a: Tensor,
+    b: Tensor,
+    *,
+    left_side: bool,
+    transpose_a: bool,
+    conjugate_a: bool,
+    lower: bool,
+    unit_diagonal: bool,
 ) -> Any:
     trans = "T" if transpose_a == left_side else "N"
-    x = linalg.solve_triangular(a, b if left_side else b.mT, trans, lower, unit_diagonal)
+    x = linalg.solve_triangular(a.conj() if conjugate_a else a, b if left_side else b.mT, trans, lower, unit_diagonal)
     return x if left_side else x.mT
 
 

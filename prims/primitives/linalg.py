@@ -11,9 +11,9 @@ from jax import lax
 
 from prims.ir.axes import AxisMap
 from prims.ir.operators import Primitive
-from prims.ir.types import INT32, ArrayType, Shape, require
+from prims.ir.types import INT32, ArrayType, DType, Shape, complex_dtype, real_dtype, require
 
-MATRIX_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+MATRIX_DTYPES = tuple(map(np.dtype, (np.float32, np.float64, np.complex64, np.complex128)))
 
 
 def per_matrix(result_rank: int) -> Callable[..., AxisMap]:
@@ -27,7 +27,7 @@ def per_matrix(result_rank: int) -> Callable[..., AxisMap]:
 
 
 def _matrix_size(a: ArrayType, *, square: bool) -> tuple[int, int]:
-    require(a.ndim >= 2 and a.dtype in MATRIX_DTYPES, "the operand must hold float32 or float64 matrices")
+    require(a.ndim >= 2 and a.dtype in MATRIX_DTYPES, "the operand must hold matrices in single or double precision")
     require(not square or a.shape[-2] == a.shape[-1], "the matrices must be square")
     return a.shape[-2], a.shape[-1]
 
@@ -39,14 +39,13 @@ def _factorisation(
     lower: Callable[..., Sequence[Any]],
     *,
     square: bool = True,
-    permutations: int = 0,
+    dtypes: Callable[[DType], Sequence[DType]] = lambda dtype: [dtype, dtype],
 ) -> Primitive:
-    """`shapes(m, n, **params)` are those of one matrix's factors, of which the last `permutations` are integers."""
+    """`shapes(m, n, **params)` are those of one matrix's factors, and `dtypes` gives theirs from the operand's."""
 
     def infer(a: ArrayType, **params: Any) -> list[ArrayType]:
         own = shapes(*_matrix_size(a, square=square), **params)
-        dtypes = [a.dtype] * (len(own) - permutations) + [INT32] * permutations
-        return [ArrayType(a.shape[:-2] + shape, dtype) for shape, dtype in zip(own, dtypes)]
+        return [ArrayType(a.shape[:-2] + shape, dtype) for shape, dtype in zip(own, dtypes(a.dtype))]
 
     def blank(a: Any, params: Any) -> list[np.ndarray]:
         return [np.zeros(*type_) for type_ in infer(ArrayType(a.shape, a.dtype), **params)]
@@ -102,7 +101,12 @@ def _lower_lu(a: Any) -> Sequence[Any]:
 
 # a[rows] = L U, packed into one matrix without L's unit diagonal. Last come the swaps that lead to those rows.
 lu = _factorisation(
-    "lu", lambda m, n: [(m, n), (m,), (min(m, n),)], _lu_kernel, _lower_lu, square=False, permutations=2
+    "lu",
+    lambda m, n: [(m, n), (m,), (min(m, n),)],
+    _lu_kernel,
+    _lower_lu,
+    square=False,
+    dtypes=lambda dtype: [dtype, INT32, INT32],
 )
 
 
@@ -113,7 +117,9 @@ def _eliminate(xp: Any, step: Any, state: Sequence[Any]) -> tuple[Any, Any, Any]
     at = xp.arange(n, dtype=INT32)
     i, j = at[:, None], at[None, :]
     # Ties go to entries far from the diagonal: along it, a triangular matrix can hide that it is nearly singular.
-    merit = xp.where((i >= step) & (j >= step), abs(a) * (1 - (n - abs(i - j)).astype(a.dtype) / (64 * n)), -1)
+    merit = xp.where(
+        (i >= step) & (j >= step), abs(a) * (1 - (n - abs(i - j)).astype(real_dtype(a.dtype)) / (64 * n)), -1
+    )
     row = xp.argmax(xp.max(merit, -1), -1).astype(INT32)[..., None]
     column = xp.argmax(xp.take_along_axis(merit, row[..., None], -2), -1).astype(INT32)
     new_rows, new_columns = (xp.where(at == step, to, xp.where(at == to, step, at)) for to in (row, column))
@@ -141,7 +147,9 @@ def _lower_ldu(a: Any) -> Sequence[Any]:
 
 
 # a[rows][:, columns] = L D U, packed without the unit diagonals. The small pivots come last, which reveals the rank.
-ldu = _factorisation("ldu", lambda m, n: [(n, n), (n,), (n,)], _ldu_kernel, _lower_ldu, permutations=2)
+ldu = _factorisation(
+    "ldu", lambda m, n: [(n, n), (n,), (n,)], _ldu_kernel, _lower_ldu, dtypes=lambda dtype: [dtype, INT32, INT32]
+)
 
 # These two read the lower triangle.
 cholesky = _factorisation(
@@ -155,6 +163,16 @@ eigh = _factorisation(
     lambda m, n: [(n,), (n, n)],
     np.linalg.eigh,
     lambda a: lax.linalg.eigh(a, symmetrize_input=False)[::-1],
+    dtypes=lambda dtype: [real_dtype(dtype), dtype],
+)
+
+# The vectors are always found: without them LAPACK may list the values in another order than their derivatives have.
+eig = _factorisation(
+    "eig",
+    lambda m, n: [(n,), (n, n)],
+    np.linalg.eig,
+    lambda a: lax.linalg.eig(a, compute_left_eigenvectors=False),
+    dtypes=lambda dtype: [complex_dtype(dtype)] * 2,
 )
 
 qr = _factorisation(
@@ -174,13 +192,14 @@ def _svd(xp: Any, a: Any, *, vectors: bool) -> Sequence[Any]:
     return [xp.where(finite.reshape(finite.shape + (1,) * (x.ndim - finite.ndim)), x, np.nan) for x in factors]
 
 
-# The singular values, and with `vectors` the thin U and Vᵀ after them.
+# The singular values, and with `vectors` the thin U and Vᴴ after them.
 svd = _factorisation(
     "svd",
     lambda m, n, *, vectors: [(min(m, n),), *[(m, min(m, n)), (min(m, n), n)] * vectors],
     partial(_svd, np),
     partial(_svd, jnp),
     square=False,
+    dtypes=lambda dtype: [real_dtype(dtype), dtype, dtype],
 )
 
 

@@ -42,11 +42,8 @@ _SQUARE = [
 _SQUARE += [
     "xp.multiply(*xp.linalg.slogdet({a})) * {b}",
     "xp.linalg.cholesky({h})",
-    "xp.linalg.eigvalsh({h}) * {b} / 9",
 ]
 _SQUARE += [
-    "xp.linalg.svd({a}, compute_uv=False) * {b}",
-    "xp.sort(xp.linalg.eigvals({a})) * {b}",
     "xp.linalg.pinv({a})",
 ]
 

@@ -62,12 +62,12 @@ MISFITS = [(Call(uniform(2, 3, 3), uniform(2, 3)), ValueError, r"b\[..., None\]"
 def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False):
     a = np.tril(a) if lower else np.triu(a)
     a = np.where(np.eye(a.shape[-1], dtype=bool) & unit_diagonal, 1, a)
-    return np.linalg.solve(a.mT if trans in (1, "T") else a, b)
+    return np.linalg.solve(a.mT if trans in (1, "T") else a.mT.conj() if trans == "C" else a, b)
 
 
 def each_matrix(function, a, shapes):
     """SciPy's function on a batch, which may be empty. `shapes` are those of one matrix's results."""
-    results = [np.zeros(a.shape[:-2] + shape) for shape in shapes]
+    results = [np.zeros(a.shape[:-2] + shape, a.dtype) for shape in shapes]
     for at in np.ndindex(a.shape[:-2]):
         for result, found in zip(results, function(a[at])):
             result[at] = found
@@ -83,12 +83,12 @@ def lu(a, permute_l=False):
 
 def lu_factor(a):
     packed, swaps = each_matrix(scipy.linalg.lu_factor, a, [a.shape[-2:], (min(a.shape[-2:]),)])
-    return packed, swaps.astype(int)
+    return packed, swaps.real.astype(int)
 
 
 def cho_solve(c, b, lower=False):
-    factor = np.tril(c) if lower else np.triu(c).mT
-    return np.linalg.solve(factor @ factor.mT, b)
+    factor = np.tril(c) if lower else np.triu(c).mT.conj()
+    return np.linalg.solve(factor @ factor.mT.conj(), b)
 
 
 def tridiagonal_solve(dl, d, du, b):
@@ -104,7 +104,7 @@ def banded_systems(draw):
 
 def iterative(name):
     """The matrix is symmetrised for `cg`, so that it stays symmetric along every direction."""
-    prepared = lambda a: (a + a.T) / 2 if name == "cg" else a
+    prepared = lambda a: (a + a.T.conj()) / 2 if name == "cg" else a
     function = lambda a, b, **options: getattr(xp.linalg, name)(prepared(a), b, **{"tol": 1e-15, **options})
     matrices = st.builds(separated, st.just(()), st.just(3), st.just(3), seeds, st.just(name == "cg"))
     return record(
@@ -124,7 +124,7 @@ def iterative(name):
 def eigenpairs(module):
     def normal_form(a, **options):
         values, vectors = module.linalg.eigh(a, **options)
-        return values, vectors[..., :, None, :] * vectors[..., None, :, :]
+        return values, vectors[..., :, None, :] * vectors[..., None, :, :].conj()
 
     return normal_form
 
@@ -147,7 +147,7 @@ def of_symmetric_part(name):
 
 def least_squares(a, b):
     x, _, rank, s = np.linalg.lstsq(a, b)
-    return x, np.atleast_1d(((a @ x - b) ** 2).sum(0)), np.int64(rank), s
+    return x, np.atleast_1d((abs(a @ x - b) ** 2).sum(0)), np.int64(rank), s
 
 
 @st.composite
@@ -203,7 +203,7 @@ RECORDS = [
     record("solve", systems(), SYSTEMS, MISFITS),
     record(
         "solve_triangular",
-        systems(trans=st.sampled_from([0, 1, "N", "T"]), lower=st.booleans(), unit_diagonal=st.booleans()),
+        systems(trans=st.sampled_from([0, 1, "N", "T", "C"]), lower=st.booleans(), unit_diagonal=st.booleans()),
         SYSTEMS,
         [*MISFITS, (Call(uniform(2, 2), uniform(2), trans="X"), ValueError, "trans is 'X'")],
         solve_triangular,

@@ -13,11 +13,13 @@ from autodiff.derivatives.kinds import Symmetric
 from autodiff.derivatives.reverse import vjp_program
 from autodiff.derivatives.rule import NONE, register_rule
 from autodiff.numpy.arithmetic import sign
+from autodiff.numpy.complex_numbers import imag, real
 from autodiff.numpy.creation import astype, ones
 from autodiff.numpy.declare import General, named
 from autodiff.numpy.exponential import log
 from autodiff.numpy.joining import stack
 from autodiff.numpy.linalg.matrices import (
+    adjoint,
     as_matrices,
     below_diagonal,
     diagonal_matrix,
@@ -33,11 +35,11 @@ from autodiff.numpy.linalg.minors import Powers, cofactors_along, det_by_minors,
 from autodiff.numpy.linalg.solving import inv, solve_triangular
 from autodiff.numpy.logic import where
 from autodiff.tracing.operators import on_nodes, operator
-from autodiff.tracing.promotion import as_float
+from autodiff.tracing.promotion import as_inexact
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.operators import Composite, composite
 from prims.ir.program import Program
-from prims.ir.types import INT32
+from prims.ir.types import INT32, is_complex
 from prims.primitives import control, linalg
 
 # Up to this size the written-out polynomial is the fastest way, and has no hard points.
@@ -65,23 +67,38 @@ def _row_parity(a: Tensor) -> Any:
     return _parity(factors(linalg.lu, a)[1], a.dtype)
 
 
-_det_sign = named("det_sign", lambda a: _row_parity(a) * sign(_pivots(a)).prod(-1), NONE, axes=linalg.per_matrix(0))
+def _sign_value(a: Tensor) -> Any:
+    return _row_parity(a) * sign(_pivots(a)).prod(-1)
+
+
+def _relative_change(a: Tensor, da: Tensor) -> Any:
+    """Jacobi's formula. Its real part changes the magnitude, and its imaginary part the phase."""
+    return (inv(a).mT * da).sum((-2, -1))
+
+
+def _phase_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
+    return 1j * Tensor(_det_phase(operands[0]._node)) * imag(_relative_change(*operands, *tangents))
+
+
+_det_sign = named("det_sign", _sign_value, NONE, axes=linalg.per_matrix(0), takes_complex=True)
+_det_phase = named("det_phase", _sign_value, General(_phase_jvp), axes=linalg.per_matrix(0), takes_complex=True)
 _logabsdet = named(
     "logabsdet",
     lambda a: log(abs(_pivots(a))).sum(-1),
-    General(lambda a, da: (inv(a[0]).mT * da[0]).sum((-2, -1))),
+    General(lambda a, da: real(_relative_change(*a, *da))),
     axes=linalg.per_matrix(0),
+    takes_complex=True,
 )
 
 
 @operator
 def slogdet(a: ArrayLike) -> SlogdetResult:
-    """The sign of the determinant, which has no derivative, and the logarithm of its magnitude.
+    """The sign of the determinant and the logarithm of its magnitude. Only a complex sign has a derivative.
 
     An exactly singular matrix gives 0 and -inf, with derivatives that are infinite or NaN.
     """
-    node = as_matrices(a)._node
-    return SlogdetResult(Tensor(_det_sign(node)), Tensor(_logabsdet(node)))
+    node = as_matrices(a, takes_complex=True)._node
+    return SlogdetResult(Tensor((_det_phase if is_complex(node.dtype) else _det_sign)(node)), Tensor(_logabsdet(node)))
 
 
 def _written_out(rows: list[list[Tensor]]) -> Any:
@@ -106,7 +123,7 @@ def _by_rotation(packed: Tensor, rows: Tensor, columns: Tensor) -> list[Any]:
     q, r = factors(linalg.qr, triangles, full=False)
     left, pivots, right, parity = _by_elimination((r[0] * diagonal_of(packed)[..., None, :]) @ r[1].mT)
     parity *= _parity(rows, q.dtype) * _parity(columns, q.dtype) * Tensor(_det_sign(q._node)).prod(0)
-    return [left @ put_rows(q[0], rows).mT, pivots, right @ put_rows(q[1], columns).mT, parity]
+    return [left @ adjoint(put_rows(q[0], rows)), pivots, right @ adjoint(put_rows(q[1], columns)), parity]
 
 
 def _diagonalise(a: Tensor) -> list[Any]:
@@ -125,7 +142,7 @@ def _diagonalise(a: Tensor) -> list[Any]:
 
 
 register_rule(linalg.ldu, NONE)
-_diagonalised = named("diagonalise", _diagonalise, NONE, axes=linalg.per_matrix(0), multiple=True)
+_diagonalised = named("diagonalise", _diagonalise, NONE, axes=linalg.per_matrix(0), multiple=True, takes_complex=True)
 _small_det = composite("det_by_minors", on_nodes(det_by_minors))
 
 
@@ -164,23 +181,24 @@ def _cofactors_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> An
     return (parity[..., None, None] * left).mT @ Tensor(change) @ right
 
 
-_cofactors = named("det_grad", _cofactors_value, General(_cofactors_jvp), axes=linalg.per_matrix(2))
+_cofactors = named("det_grad", _cofactors_value, General(_cofactors_jvp), axes=linalg.per_matrix(2), takes_complex=True)
 _det = named(
     "det",
     lambda a: _row_parity(a) * product_in_range(_pivots(a)),
     General(lambda a, da: (Tensor(_cofactors(a[0]._node)) * da[0]).sum((-2, -1))),
     axes=linalg.per_matrix(0),
+    takes_complex=True,
 )
 
 
 @operator
 def det(a: ArrayLike) -> Array:
     """The determinant. Its derivatives hold at every order, at singular and nearly singular matrices of any rank."""
-    x = as_float(a)
+    x = as_inexact(a)
     require_matrices(x, square=True)
     n = x.shape[-1]
     if n == 0:
         return ones(x.shape[:-2], x.dtype)
     if n <= _WRITTEN_OUT:
         return _written_out([[x[..., row, column] for column in range(n)] for row in range(n)])
-    return Tensor(_det(as_matrices(x)._node))
+    return Tensor(_det(as_matrices(x, takes_complex=True)._node))

@@ -22,13 +22,13 @@ from autodiff.numpy.logic import where
 from autodiff.runtime.leaves import value_of
 from autodiff.tracing.bodies import Body, all_captured, describe, trace_apart, tracing_body
 from autodiff.tracing.operators import on_nodes, operator
-from autodiff.tracing.promotion import as_float, promote
+from autodiff.tracing.promotion import as_inexact, promote
 from autodiff.tracing.recording import TreeDef, flatten
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from autodiff.transforms.control import while_loop
 from prims.ir.graph import Node, Params, placeholder
 from prims.ir.program import Program
-from prims.ir.types import INT32, ArrayType, float_limits
+from prims.ir.types import INT32, ArrayType, float_limits, is_complex
 from prims.primitives.constants import literal
 
 DEFAULT_TOLERANCE = 1e-5
@@ -65,8 +65,9 @@ class _Layout:
 
     def split(self, vector: Tensor) -> Any:
         ends = np.cumsum([x.size for x in self.types]).tolist()
-        parts = [astype(vector[end - x.size : end].reshape(x.shape), x.dtype) for x, end in zip(self.types, ends)]
-        return self.structure.unflatten(parts)
+        parts = [vector[end - x.size : end].reshape(x.shape) for x, end in zip(self.types, ends)]
+        typed = [astype(part if is_complex(x.dtype) else part.real, x.dtype) for x, part in zip(self.types, parts)]
+        return self.structure.unflatten(typed)
 
 
 def _trace_map(what: str, given: Any, layout: _Layout) -> tuple[Body, _Layout]:
@@ -156,7 +157,7 @@ def limit(name: str, value: ArrayLike, dtype: Any) -> Any:
 def solve_iteratively(
     name: str, method: Method, A: Any, b: Any, x0: Any, tol: Any, atol: Any, maxiter: Any, M: Any
 ) -> tuple[Any, Array]:
-    sides, structure = flatten(name, "b", b, as_float)
+    sides, structure = flatten(name, "b", b, as_inexact)
     layout, wide = None, _Layout(structure, tuple(x._node.type for x in sides))
     while layout != wide:
         layout, (product, wide) = wide, _trace_map("A", A, wide)

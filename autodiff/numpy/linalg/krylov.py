@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from autodiff.numpy.complex_numbers import conj, squared_magnitude
 from autodiff.numpy.creation import astype, eye, zeros, zeros_like
 from autodiff.numpy.linalg.solving import solve_triangular
 from autodiff.numpy.logic import where
@@ -24,11 +25,11 @@ Method = Callable[[Map, Map, Tensor, Tensor, Tensor], Progress]
 
 
 def _dot(x: Tensor, y: Tensor) -> Any:
-    return (x * y).sum()
+    return (conj(x) * y).sum()
 
 
 def length(x: Tensor) -> Any:
-    return sqrt(_dot(x, x))
+    return sqrt(squared_magnitude(x).sum())
 
 
 def _ratio(x: Tensor, y: Tensor) -> Any:
@@ -106,12 +107,12 @@ class MinimalResidual:
             w, column = apply(precondition(basis[k])), 0
             # Classical Gram-Schmidt is accurate if it is done twice.
             for _ in range(2):
-                overlaps = basis @ w
+                overlaps = conj(basis @ conj(w))
                 w, column = w - overlaps @ basis, column + overlaps
             column, below = rotation @ column, length(w)
-            pivot = sqrt(column[k] * column[k] + below * below)
+            pivot = sqrt(squared_magnitude(column[k]) + below * below)
             c, s, upper, lower = column[k] / pivot, below / pivot, rotation[k], rotation[k + 1]
-            rotation = rotation.at[k].set(c * upper + s * lower).at[k + 1].set(c * lower - s * upper)
+            rotation = rotation.at[k].set(conj(c) * upper + s * lower).at[k + 1].set(c * lower - s * upper)
             triangle = triangle.at[k].set(where(at == k, pivot, column))
             return k + 1, rotation, triangle, basis.at[k + 1].set(_ratio(w, below))
 

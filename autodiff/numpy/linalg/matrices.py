@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.numpy.complex_numbers import conj, real
 from autodiff.numpy.creation import eye
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to, diagonal
-from autodiff.tracing.promotion import as_float
+from autodiff.tracing.promotion import as_float, as_inexact
 from autodiff.tracing.tensor import ArrayLike, Tensor
 from prims.ir.graph import Op
-from prims.ir.types import INT32
+from prims.ir.types import INT32, is_complex
 from prims.primitives import build, elementwise as ew
 from prims.primitives.constants import literal
 from prims.primitives.indexing import gather
@@ -26,8 +27,8 @@ def require_matrices(a: Tensor, *, square: bool) -> None:
         raise np.linalg.LinAlgError(f"the last two axes must be square, not {a.shape[-2:]}")
 
 
-def as_matrices(a: ArrayLike, *, square: bool = True) -> Tensor:
-    x = Tensor(as_float(a)._node)
+def as_matrices(a: ArrayLike, *, square: bool = True, takes_complex: bool = False) -> Tensor:
+    x = Tensor((as_inexact if takes_complex else as_float)(a)._node)
     require_matrices(x, square=square)
     if x.dtype not in MATRIX_DTYPES:
         raise TypeError(f"matrices cannot be factorised in {x.dtype}; convert them with astype(xp.float32)")
@@ -65,8 +66,14 @@ def identity_like(a: Tensor) -> Any:
 
 
 def mirror_lower(a: Tensor) -> Any:
-    """The symmetric matrices that the lower triangles stand for."""
-    return where(below_diagonal(a) >= 0, a, a.mT)
+    """The Hermitian matrices that the lower triangles stand for."""
+    mirrored = where(below_diagonal(a) >= 0, a, adjoint(a))
+    return where(below_diagonal(a) == 0, real(a), mirrored) if is_complex(a.dtype) else mirrored
+
+
+def adjoint(a: Tensor) -> Any:
+    """The conjugate transpose."""
+    return conj(a.mT)
 
 
 def take_rows(a: Tensor, rows: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ def _squared(rest: Tensor, ones: Tensor) -> tuple[Any, Any]:
     A diagonal entry keeps its 1 apart until it has decayed. So a slow mode is not rounded away while a fast one sets
     the scale, and a decayed one keeps its relative accuracy.
     """
-    merged = where(diagonal_of(rest) < -0.5, ones, 0)
+    merged = where(diagonal_of(rest).real < -0.5, ones, 0)
     rest, ones = rest + diagonal_matrix(merged), ones - merged
     return rest @ rest + (ones[..., :, None] + ones[..., None, :]) * rest, ones
 
@@ -78,7 +78,7 @@ def expm(a: ArrayLike) -> Array:
 
     It is NaN where scaling would flush entries that matter to zero: above a 1-norm of 1e292, or 1e31 in float32.
     """
-    x = as_matrices(a)
+    x = as_matrices(a, takes_complex=True)
     if not x.size:
         return x
     # Scaled to a norm of 2. The value alone would allow 5.4, but the approximant's error grows with each derivative.

@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.numpy.arithmetic import sign
 from autodiff.numpy.creation import astype, ones_like
 from autodiff.numpy.declare import General, named
+from autodiff.numpy.joining import stack
 from autodiff.numpy.linalg.matrices import require_matrices
 from autodiff.numpy.linalg.spectral import svdvals
 from autodiff.numpy.logic import where
@@ -16,11 +17,11 @@ from autodiff.numpy.powers import sqrt
 from autodiff.numpy.reshaping import expand_dims
 from autodiff.runtime.scalars import GENERAL_FORMS, GeneralForm
 from autodiff.tracing.operators import operator
-from autodiff.tracing.promotion import Axis, as_float, normal_axes
+from autodiff.tracing.promotion import Axis, as_inexact, normal_axes
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from prims.ir.axes import AxisMap
 from prims.ir.graph import Node
-from prims.ir.types import ArrayType, without
+from prims.ir.types import ArrayType, is_complex, without
 from prims.primitives import build
 
 Axes = tuple[int, ...]
@@ -130,6 +131,8 @@ def _of_vectors(x: Tensor, axes: Axes, ord: Order) -> Any:
     p = 2.0 if ord is None else float(ord)
     if math.isnan(p):
         raise ValueError("the order is NaN")
+    if is_complex(x.dtype):
+        return _of_vectors(stack([x.real, x.imag], -1), (*axes, x.ndim), p) if p == 2 else _of_vectors(abs(x), axes, p)
     if math.isinf(p):
         return _largest(abs(x), axes) if p > 0 else abs(x).min(axes)
     if p in (0, 1):
@@ -158,7 +161,7 @@ def vector_norm(x: ArrayLike, *, axis: Axis = None, keepdims: bool = False, ord:
     At a zero entry, every derivative that exists is exact. The others follow `abs` if `ord` is odd, and are NaN if
     it is fractional. At the zero vector derivatives are NaN, except that orders 1 and ±inf follow `abs` and `max`.
     """
-    x = as_float(x)
+    x = as_inexact(x)
     axes = normal_axes(axis, x.ndim)
     result = _of_vectors(x, axes, ord)
     return expand_dims(result, axes) if keepdims else result
@@ -170,7 +173,7 @@ def matrix_norm(x: ArrayLike, *, keepdims: bool = False, ord: Order = "fro") -> 
 
     Derivatives follow `vector_norm` for "fro", `svdvals` for "nuc" and ±2, and `abs` and `max` for ±1 and ±inf.
     """
-    x = as_float(x)
+    x = as_inexact(x)
     require_matrices(x, square=False)
     return norm(x, ord, (-2, -1), keepdims)
 
@@ -181,7 +184,7 @@ def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = Fa
 
     The 2-norm has no derivative at zero, and gives NaN there: discard such rows with `where`, or sum the squares.
     """
-    x = as_float(x)
+    x = as_inexact(x)
     axes = normal_axes(axis, x.ndim)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise ValueError(f"a norm is taken over one axis or two, not {len(axes)}; name them, or use vector_norm")

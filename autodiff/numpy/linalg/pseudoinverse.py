@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from autodiff.derivatives.rule import NONE
+from autodiff.numpy.complex_numbers import squared_magnitude
 from autodiff.numpy.creation import asarray
 from autodiff.numpy.declare import General, named
-from autodiff.numpy.linalg.matrices import as_matrices, epsilon, factors, held, largest_magnitude
+from autodiff.numpy.linalg.matrices import adjoint, as_matrices, epsilon, factors, held, largest_magnitude
 from autodiff.numpy.linalg.spectral import svdvals
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
+from prims.ir.types import real_dtype
 from prims.primitives import linalg
 
 
@@ -24,7 +26,7 @@ def _rounding_level(a: Tensor) -> float:
 
 def _tolerance(a: Tensor, rtol: ArrayLike | None) -> Any:
     """The relative cut-off of each matrix, as a 1 by 1 matrix."""
-    given = asarray(_rounding_level(a) if rtol is None else rtol, a.dtype)
+    given = asarray(_rounding_level(a) if rtol is None else rtol, real_dtype(a.dtype))
     return held(broadcast_to(given, a.shape[:-2])[..., None, None])
 
 
@@ -34,7 +36,7 @@ def _dropped(s: Tensor, rtol: Tensor) -> Any:
 
 def _pinv_value(a: Tensor, rtol: Tensor) -> Any:
     s, u, vh = factors(linalg.svd, a, vectors=True)
-    return (vh.mT * where(_dropped(s, rtol), 0, 1 / s)[..., None, :]) @ u.mT
+    return (adjoint(vh) * where(_dropped(s, rtol), 0, 1 / s)[..., None, :]) @ adjoint(u)
 
 
 def _nan_if_truncated(a: Tensor, rtol: Tensor) -> Any:
@@ -43,7 +45,7 @@ def _nan_if_truncated(a: Tensor, rtol: Tensor) -> Any:
     return where(lost.sum(-1)[..., None, None] > 0, np.nan, asarray(1, a.dtype))
 
 
-_validity = named("pinv_validity", _nan_if_truncated, NONE, axes=linalg.per_matrix(2))
+_validity = named("pinv_validity", _nan_if_truncated, NONE, axes=linalg.per_matrix(2), takes_complex=True)
 
 
 def _pinv_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
@@ -53,12 +55,12 @@ def _pinv_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     wide = a.shape[-2] < a.shape[-1]
     if wide:
         a, p, da = a.mT, p.mT, da.mT
-    into_range, out_of_kernel = p @ p.mT @ da.mT, da.mT @ p.mT
+    into_range, out_of_kernel = p @ adjoint(p) @ adjoint(da), adjoint(da) @ adjoint(p)
     dp = into_range + (out_of_kernel - p @ a @ out_of_kernel - into_range @ a - p @ da) @ p
     return dp.mT if wide else dp
 
 
-_pinv = named("pinv", _pinv_value, General(_pinv_jvp), axes=linalg.per_matrix(2))
+_pinv = named("pinv", _pinv_value, General(_pinv_jvp), axes=linalg.per_matrix(2), takes_complex=True)
 
 
 @operator
@@ -70,7 +72,7 @@ def pinv(a: ArrayLike, rcond: ArrayLike | None = None, *, rtol: ArrayLike | None
     """
     if rcond is not None and rtol is not None:
         raise ValueError("rcond and rtol are two names for one cut-off; pass only one")
-    x = as_matrices(a, square=False)
+    x = as_matrices(a, square=False, takes_complex=True)
     return Tensor(_pinv(x._node, _tolerance(x, rcond if rtol is None else rtol)._node))
 
 
@@ -80,11 +82,11 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[A
 
     x is `pinv(a, rcond) @ b`, with the conventions of `pinv`. Unlike NumPy's, the residuals are never left empty.
     """
-    left, right = map(Tensor, promote(a, b, floating=True)[0])
-    left = as_matrices(left, square=False)
+    left, right = map(Tensor, promote(a, b, inexact=True)[0])
+    left = as_matrices(left, square=False, takes_complex=True)
     columns = right[:, None] if right.ndim == 1 else right
     if columns.shape[-2:-1] != left.shape[-2:-1]:
         raise ValueError(f"b must be a vector of {left.shape[-2]} entries, or matrices with as many rows")
     x, s = pinv(left, rcond) @ columns, svdvals(left)
-    residuals, rank = ((left @ x - columns) ** 2).sum(-2), (~_dropped(s, _tolerance(left, rcond))).sum(-1)
+    residuals, rank = squared_magnitude(left @ x - columns).sum(-2), (~_dropped(s, _tolerance(left, rcond))).sum(-1)
     return x[..., 0] if right.ndim == 1 else x, residuals, rank, s

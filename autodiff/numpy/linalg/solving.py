@@ -6,6 +6,7 @@ from typing import Any
 
 from autodiff.derivatives.kinds import Inverse
 from autodiff.derivatives.rule import register_rule
+from autodiff.numpy.complex_numbers import conj
 from autodiff.numpy.declare import General, named
 from autodiff.numpy.joining import concatenate, pad, stack
 from autodiff.numpy.linalg.matrices import as_matrices, below_diagonal, factors, identity_like, put_rows, take_rows
@@ -93,8 +94,8 @@ _solve_tridiagonal = _declare_solver("solve_tridiagonal", _solve_by_bands, _time
 
 def as_system(a: ArrayLike, b: ArrayLike, *, square: bool = True) -> tuple[Tensor, Any, Callable[[Any], Tensor]]:
     """The matrices, `b` as columns for the whole batch, and what gives a solution the form of `b` again."""
-    left, right = map(Tensor, promote(a, b, floating=True)[0])
-    left = as_matrices(left, square=square)
+    left, right = map(Tensor, promote(a, b, inexact=True)[0])
+    left = as_matrices(left, square=square, takes_complex=True)
     columns = right[:, None] if right.ndim == 1 else right
     if columns.shape[-2:-1] != left.shape[-2:-1]:
         raise ValueError(
@@ -116,7 +117,9 @@ def _solve_with(op: Composite, a: ArrayLike, b: ArrayLike, **params: bool) -> An
 
 def is_transposed(trans: int | str) -> bool:
     if trans not in (0, 1, 2, "N", "T", "C"):
-        raise ValueError(f"trans is {trans!r}; it must be 0 or 'N' for a itself, or 1 or 'T' for its transpose")
+        raise ValueError(
+            f"trans is {trans!r}; it must be 'N' (0) for a, 'T' (1) for its transpose, or 'C' (2) for its adjoint"
+        )
     return trans not in (0, "N")
 
 
@@ -133,12 +136,14 @@ def solve(a: ArrayLike, b: ArrayLike) -> Array:
 def solve_triangular(
     a: ArrayLike, b: ArrayLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Array:
-    """`solve` for a triangular `a`, or for its transpose with `trans="T"`, as in SciPy.
+    """`solve` for a triangular `a`, or as in SciPy for its transpose with `trans="T"`, conjugated with "C".
 
     The other triangle is not read and has a zero derivative; so has the diagonal with `unit_diagonal`.
     """
+    if trans in (2, "C"):
+        a = conj(a)
     if unit_diagonal:
-        a = where(below_diagonal(as_matrices(a)) == 0, 1, a)
+        a = where(below_diagonal(as_matrices(a, takes_complex=True)) == 0, 1, a)
     return _solve_with(_solve_triangular, a, b, lower=bool(lower), transposed=is_transposed(trans))
 
 
@@ -164,10 +169,12 @@ def _inv_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     return -(inverse @ tangents[0] @ inverse)
 
 
-_inv = named("inv", lambda a: solve(a, identity_like(a)), General(_inv_jvp), axes=linalg.per_matrix(2))
+_inv = named(
+    "inv", lambda a: solve(a, identity_like(a)), General(_inv_jvp), axes=linalg.per_matrix(2), takes_complex=True
+)
 
 
 @operator
 def inv(a: ArrayLike) -> Array:
     """The inverse. An exactly singular matrix gives infinities or NaN."""
-    return Tensor(_inv(as_matrices(a)._node))
+    return Tensor(_inv(as_matrices(a, takes_complex=True)._node))

@@ -8,6 +8,7 @@ from autodiff.numpy.creation import eye
 from autodiff.numpy.declare import General, named
 from autodiff.numpy.joining import concatenate, pad
 from autodiff.numpy.linalg.matrices import (
+    adjoint,
     as_matrices,
     below_diagonal,
     factors,
@@ -31,7 +32,7 @@ class QRResult(NamedTuple):
 def _cholesky_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     (factor,), depth = factors(linalg.cholesky, operands[0]), below_diagonal(operands[0])
     half = solve_triangular(factor, mirror_lower(tangents[0]), lower=True)
-    whitened = solve_triangular(factor, half.mT, lower=True)
+    whitened = solve_triangular(factor, adjoint(half), lower=True)
     return [factor @ where(depth > 0, whitened, where(depth == 0, 0.5 * whitened, 0))]
 
 
@@ -40,12 +41,12 @@ register_rule(linalg.cholesky, General(_cholesky_jvp))
 
 @operator
 def cholesky(a: ArrayLike, *, upper: bool = False) -> Array:
-    """The lower triangular L with `L @ L.mT == a`, or its transpose with `upper`. NaN unless `a` is positive definite.
+    """The lower triangular L with L Lᴴ = `a`, or Lᴴ with `upper`. NaN unless `a` is positive definite.
 
     As in NumPy only that triangle of `a` is read, so the other has a zero derivative. For a symmetric gradient, as
     JAX gives, pass `(a + a.mT) / 2`.
     """
-    x = as_matrices(a)
+    x = as_matrices(a, takes_complex=True)
     factor = where(below_diagonal(x) >= 0, factors(linalg.cholesky, x.mT if upper else x)[0], 0)
     return factor.mT if upper else factor
 
@@ -58,12 +59,12 @@ def _qr_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, full: boo
     depth = below_diagonal(square)
     checked = nan_if_negligible(square, largest_magnitude(square, -2)[..., None, :], a.shape[-2])
     moved = solve_triangular(where(depth == 0, checked, square), da[..., :k].mT, trans="T").mT
-    within = q.mT @ moved
-    # `within` is a rotation of Q, which is antisymmetric, plus this upper triangular stretch of R.
-    stretch = where(depth < 0, within + within.mT, where(depth == 0, within, 0))
+    within = adjoint(q) @ moved
+    # `within` is a rotation of Q, which is anti-Hermitian, plus this stretch of R, whose diagonal stays real.
+    stretch = where(depth < 0, within + adjoint(within), where(depth == 0, within.real, 0))
     dq, dr = moved - q @ stretch, stretch @ square
     if a.shape[-1] > k:
-        dr = concatenate([dr, dq.mT @ a[..., k:] + q.mT @ da[..., k:]], -1)
+        dr = concatenate([dr, adjoint(dq) @ a[..., k:] + adjoint(q) @ da[..., k:]], -1)
     return dq, dr
 
 
@@ -85,7 +86,7 @@ def _arbitrary(*_: Any) -> NoReturn:
     )
 
 
-_complement = named("complement", _complement_value, General(_arbitrary), axes=linalg.per_matrix(2))
+_complement = named("complement", _complement_value, General(_arbitrary), axes=linalg.per_matrix(2), takes_complex=True)
 
 
 def completed(q: Tensor) -> Any:
@@ -102,7 +103,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"mode is {mode!r}; it must be 'reduced', 'complete' or 'r'")
-    q, r = factors(linalg.qr, as_matrices(a, square=False), full=False)
+    q, r = factors(linalg.qr, as_matrices(a, square=False, takes_complex=True), full=False)
     if mode == "complete":
         return QRResult(completed(q), pad(r, [(0, 0)] * (r.ndim - 2) + [(0, q.shape[-2] - q.shape[-1]), (0, 0)]))
     return r if mode == "r" else QRResult(q, r)

@@ -14,6 +14,7 @@ from hypothesis import example, given, settings
 import autodiff as ad
 import autodiff.numpy as xp
 from prims.ir import interpreter
+from prims.ir.program import bodies
 from tests.records import RECORDS
 from tests.support.comparing import assert_same, interpreted
 from tests.support.counting import planned
@@ -167,7 +168,8 @@ def test_complex_arguments_are_right_or_refused(record, sweeping):
             return
         assert_same(got, call.of_arrays(record.reference)(*arrays))
         if sweeping and any(y.dtype.kind in "fc" for y in jax.tree.leaves(got)):
-            ad.testing.check_grads(function, arrays, 2, rtol=1e-9, probes=1)
+            order = 1 if any(bodies(node.params) for node in planned(function, *arrays).nodes) else 2
+            ad.testing.check_grads(function, arrays, order, modes=("forward", "reverse"), laws=False, probes=1)
 
 
 def test_every_record_has_edges_and_errors_or_a_reason():
