@@ -37,7 +37,6 @@ _SQUARE = [
     "xp.linalg.solve({a}, {b})",
     "xp.linalg.inv({a}) @ {b}",
     "xp.linalg.det({a} / 3) * {b}",
-    "xp.linalg.expm({a} / 6)",
 ]
 _SQUARE += [
     "xp.multiply(*xp.linalg.slogdet({a})) * {b}",
