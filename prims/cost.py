@@ -11,6 +11,7 @@ from prims.ir.program import bodies
 from prims.primitives import shape
 from prims.primitives.contraction import dot, dot_sizes
 from prims.primitives.convolution import conv
+from prims.primitives.parallel import parallel
 
 # Reading and writing an entry takes about as long as this many operations inside a matrix product.
 _PER_ENTRY = 8
@@ -59,7 +60,10 @@ def stored_bytes(node: Node) -> int:
 
 
 def peak_bytes(order: Sequence[Node]) -> int:
-    """The most bytes that the nodes hold at once, when they run in this order without fusion."""
+    """The most bytes that the nodes hold at once, when they run in this order without fusion.
+
+    What a body holds counts, unless it has been tiled already.
+    """
     position = {node: at for at, node in enumerate(order)}
     last_use, changes = dict(position), [0] * (len(order) + 1)
     for node in reversed(order):
@@ -67,6 +71,8 @@ def peak_bytes(order: Sequence[Node]) -> int:
             # A view keeps what it looks at alive.
             until = last_use[node] if node.op in _VIEWS else position[node]
             last_use[operand] = max(last_use.get(operand, 0), until)
-        changes[position[node]] += stored_bytes(node)
+        inside = 0 if node.op is parallel else max((peak_bytes(body.nodes) for body in bodies(node.params)), default=0)
+        changes[position[node]] += stored_bytes(node) + inside
+        changes[position[node] + 1] -= inside
         changes[last_use[node] + 1] -= stored_bytes(node)
     return max(itertools.accumulate(changes))

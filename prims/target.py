@@ -15,14 +15,18 @@ class Target(NamedTuple):
     threads: int = 1
 
     @property
-    def tuned(self) -> bool:
-        """Rules of thumb were measured on the CPU alone, so elsewhere they are off."""
+    def is_cpu(self) -> bool:
         return self.platform == "cpu"
+
+    @property
+    def is_gpu(self) -> bool:
+        """JAX says "gpu" of a backend, and "cuda" or "rocm" of a lowering."""
+        return self.platform in ("gpu", "cuda", "rocm")
 
     def with_threads(self) -> "Target":
         """Several devices have their threads already."""
         chosen = current_options().threads or usable_cores()
-        return self._replace(threads=chosen if self.tuned and self.devices == 1 else 1)
+        return self._replace(threads=chosen if self.is_cpu and self.devices == 1 else 1)
 
     def memory_budget(self, threads: int = 1) -> int:
         """The scratch memory of each thread.
@@ -32,4 +36,8 @@ class Target(NamedTuple):
         """
         if (chosen := current_options().memory_budget) is not None:
             return chosen // threads
-        return 4096 * MIB if not self.tuned else 20 * MIB if threads == 1 else 4 * MIB
+        return 4096 * MIB if not self.is_cpu else 20 * MIB if threads == 1 else 4 * MIB
+
+    def memory_limit(self) -> int:
+        """The scratch memory beyond which a program is tiled even if that makes it slower."""
+        return 320 * MIB if self.is_cpu and current_options().memory_budget is None else self.memory_budget()

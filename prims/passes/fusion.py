@@ -33,7 +33,7 @@ def fuse_reductions(program: Program, target: Target) -> Program:
             # A fused reduction accumulates in the dtype of its operands.
             return False
         last = axes == tuple(range(x.ndim - len(axes), x.ndim))
-        return bool(forced) or (target.tuned and last and 0 < _length(node) <= _LONGEST_ON_CPU[form])
+        return bool(forced) or (target.is_cpu and last and 0 < _length(node) <= _LONGEST_ON_CPU[form])
 
     program = fuse_chains(program)
     program = _fuse_dependent(program, pays)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from prims.ir.graph import PICK, Node, copy_equation, fold, substitute, topological
 from prims.ir.program import Program, with_bodies
 from prims.ir.types import ArrayType, has_tangent
-from prims.primitives.control import cond, fixed_point, scan, split, uncompress, while_
+from prims.primitives.control import barrier, cond, fixed_point, scan, split, uncompress, while_
 from prims.primitives.shape import broadcast, reshape
 
 Results = Sequence[Node | None]
@@ -122,6 +123,9 @@ def _trimmed(program: Program) -> Program:
         elif node.op in (scan, while_, cond):
             trim = _trim_cond if node.op is cond else _trim_loop
             needed, smaller[node] = trim(node, [at in used[node] for at in range(len(node.types))])
+        elif node.op is barrier:
+            needed = [at in used[node] for at in range(len(node.types))]
+            smaller[node] = partial(_trimmed_barrier, needed)
         live.update(_kept(node.inputs, needed))
 
     def visit(node: Node, inputs: list[Any]) -> Any:
@@ -130,6 +134,10 @@ def _trimmed(program: Program) -> Program:
         return smaller[node](inputs) if node in smaller else node.rebuild(inputs)
 
     return program.rewrite(visit) if smaller else program
+
+
+def _trimmed_barrier(used: Sequence[bool], inputs: list[Any]) -> Results:
+    return uncompress(barrier.bind(_kept(inputs, used), {}), used)
 
 
 def _for_outputs(body: Program, used: Sequence[bool]) -> Program:

@@ -18,9 +18,9 @@ def optimize(program: Program, target: Target) -> Program:
     if options.simplify:
         program = _everywhere(tidy_loops(program), simplify)
     if options.tiling:
-        program = tile(_in_bodies(program, lambda body: tile(body, target._replace(threads=1))), target)
+        program = tile(program, target)
     program = _everywhere(program, lambda body: fuse_reductions(body, target))
-    if options.layout and target.tuned:
+    if options.layout and target.is_cpu:
         program = _everywhere(program, lambda body: lay_out(body, target))
     return program
 

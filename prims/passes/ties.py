@@ -6,9 +6,9 @@ would be NaN. There the later loop reads what the earlier one stored.
 """
 
 from prims.ir.graph import Node
-from prims.ir.program import Program
+from prims.ir.program import Program, bodies
 from prims.ir.types import has_tangent
-from prims.passes.rows import TiledRegion
+from prims.passes.regions import TiledRegion
 from prims.primitives import elementwise as ew, reduction
 from prims.primitives.contraction import dot
 from prims.primitives.convolution import conv
@@ -29,7 +29,12 @@ def store_ties(program: Program, rows: TiledRegion) -> None:
     for node in reversed(program.nodes):
         sources = rows.sources(node)
         cancels = node.op in _CANCELLING and _reads_copy(node, rows, copies)
-        if cancels or _is_step(node) or (node in watched and not _rounds_ties_away(node, rows)):
+        if (
+            cancels
+            or _is_step(node)
+            or _may_tie_inside(node, rows, copies)
+            or (node in watched and not _rounds_ties_away(node, rows))
+        ):
             watched.update(read.node for read, _ in sources)
             earlier = [read.node for read, same in sources if same and stage[read.node] < stage[node]]
             rows.stored.update((node, x) for x in earlier if x in rows.axis and has_tangent(x.dtype))
@@ -37,6 +42,14 @@ def store_ties(program: Program, rows: TiledRegion) -> None:
 
 def _is_step(node: Node) -> bool:
     return node.op in _STEPS or (node.op is ew.convert and not has_tangent(node.dtype))
+
+
+def _may_tie_inside(node: Node, rows: TiledRegion, copies: set[Node]) -> bool:
+    """Whether a loop or a branch gets an extreme, or gets stored rows and compares something."""
+    if node not in rows.inner:
+        return False
+    compares = any(_is_step(inner) for body in bodies(node.params) for inner in body.walk())
+    return any(_is_copy(x, same, rows, copies) for (x, axis), same in rows.sources(node) if compares or axis is None)
 
 
 def _adds_up(node: Node) -> bool:
@@ -58,7 +71,8 @@ def _copies(program: Program, rows: TiledRegion) -> set[Node]:
 
 
 def _reads_copy(node: Node, rows: TiledRegion, copies: set[Node]) -> bool:
-    return any(
-        x in copies or (x in rows.reads and not same and rows.reducer.get(x) != "sum")
-        for (x, _), same in rows.sources(node)
-    )
+    return any(_is_copy(x, same, rows, copies) for (x, _), same in rows.sources(node))
+
+
+def _is_copy(x: Node, same: bool, rows: TiledRegion, copies: set[Node]) -> bool:
+    return x in copies or (x in rows.reads and not same and rows.reducer.get(x) != "sum")

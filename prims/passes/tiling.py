@@ -5,37 +5,46 @@ shared out among threads, and each has a loop of its own.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
-from prims.ir.axes import resized
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.options import options
-from prims.ir.program import Program
-from prims.ir.types import ArrayType, replaced, without
-from prims.passes.rows import Read, loop_results, tile_nodes
+from prims.ir.program import Program, bodies, with_bodies
+from prims.ir.types import ArrayType, replaced
+from prims.passes.one_tile import one_tile
+from prims.passes.regions import loop_results, tile_nodes
+from prims.passes.shares import COMBINE, with_plain_scatters
 from prims.passes.simplify import simplify
 from prims.passes.tile_choice import MOST_PARTS, Tiles, choose_tiles
-from prims.primitives import build, elementwise as ew, reduction, shape
+from prims.primitives import build
 from prims.primitives.accumulation import accumulator
 from prims.primitives.control import scan, split
 from prims.primitives.parallel import parallel
+from prims.primitives.reduction import identity_of
+from prims.primitives.uniform import uniform_value
 from prims.target import Target
 
 Loop = Callable[[Sequence[Node], Sequence[Node]], Sequence[Node]]
-_COMBINE = {"sum": ew.add, "max": ew.maximum, "min": ew.minimum}
 # How deeply loops are nested, for inner axes.
 _MOST_DEPTH = 4
 
 
 def tile(program: Program, target: Target, depth: int = _MOST_DEPTH) -> Program:
-    settled = program
+    """The outermost rows come first. A loop or a branch that is still too large then gets tiles within it."""
+    settled, program = program, with_plain_scatters(program)
     for _ in range(MOST_PARTS if depth else 0):
         if (tiles := choose_tiles(program, target)) is None:
             break
         # Cutting into tiles leaves transposes that move nothing, which the next round would take for large values.
         program = simplify(Program.build(program.input_types, _Tiler(program, tiles, target, depth).outputs))
         settled = settled if tiles.tentative else program
-    return settled
+
+    def finish(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        if node.op is not parallel:
+            return with_bodies(node, inputs, lambda body: tile(body, target._replace(threads=1), depth))
+        return node.params["body"].inline(*inputs) if node.params["count"] == 1 else node.rebuild(inputs)
+
+    return settled.rewrite(finish) if any(bodies(node.params) for node in settled.nodes) else settled
 
 
 class _Tiler:
@@ -59,31 +68,31 @@ class _Tiler:
         # Scalar constants are written into the body, where XLA can fold them.
         consts = [read for read in outside if read.axis is None and (read.node.level or read.node.size != 1)]
         cut = [(read, read.axis) for read in outside if read.axis is not None]
-        shares, stacked = ([node for node in results if node in kind] for kind in (rows.reducer, rows.axis))
+        shares, stacked = ([node for node in results if (node in rows.axis) == flag] for flag in (False, True))
 
         def step(size: int, *inputs: Node) -> list[Node]:
             scalars = [read for read in outside if not read.node.level and read.node.size == 1]
             given = {read: fold([read.node], {}, copy_equation)[0] for read in scalars}
             whole, sums_so_far, slices = split(inputs, len(consts), len(shares))
             given |= zip([*consts, *[read for read, _ in cut]], whole + slices)
-            computed = self._one_tile(nodes, given, size * self.shards)
-            sums = [_COMBINE[rows.reducer[x]](so_far, computed[x]) for x, so_far in zip(shares, sums_so_far)]
+            computed = one_tile(rows, nodes, given, size * self.shards)
+            sums = [self._added(x, so_far, computed[x]) for x, so_far in zip(shares, sums_so_far)]
             return sums + [computed[node] for node in stacked]
 
         fixed = [values[read] for read in consts]
         xs = [self._tiles(values[read], axis) for read, axis in cut]
-        totals = [ArrayType(x.shape, accumulator(x.dtype)) if rows.reducer[x] == "sum" else x.type for x in shares]
+        totals = [self._start(x).type for x in shares]
         types = [*[x.type for x in fixed], *totals, *[ArrayType(x.shape[1:], x.dtype) for x in xs]]
         body = Program.build(types, lambda *inputs: step(self.size, *inputs))
         with options(memory_budget=self.budget):
-            body = tile(body, Target(self.target.platform), self.depth - 1)
+            body = tile(body, self.target._replace(devices=1, threads=1), self.depth - 1)
 
         def loop(fixed: Sequence[Node], xs: Sequence[Node]) -> Sequence[Node]:
-            start = [build.full(t, reduction.identity_of(rows.reducer[x], t.dtype)) for x, t in zip(shares, totals)]
+            start = list(map(self._start, shares))
             params = {"body": body, "length": self.steps // self.threads, "reverse": False}
             return scan.bind([*fixed, *start, *xs], params | {"consts": len(fixed), "carries": len(start)})
 
-        looped = loop(fixed, xs) if self.threads == 1 else self._on_threads(loop, fixed, xs, shares)
+        looped = self._on_threads(loop, fixed, xs, shares)
         last: Sequence[Node | None] = [None] * len(looped)
         if self.left_over:
             rests = [self._rest(values[read], axis) for read, axis in cut]
@@ -92,8 +101,26 @@ class _Tiler:
             joined = self._joined(main, rest, rows.axis[node]) if node in rows.axis else rest or main
             self.whole[node] = build.convert(joined, node.dtype)
 
+    def _start(self, share: Node) -> Node:
+        if (reducer := self.rows.reducer.get(share)) is None:
+            return build.zeros(share.type)
+        total = ArrayType(share.shape, accumulator(share.dtype)) if reducer == "sum" else share.type
+        # The zero that a scatter starts from has a sign.
+        scattered = self.rows.is_scattered(share)
+        return build.full(total, uniform_value(share.inputs[0]) if scattered else identity_of(reducer, total.dtype))
+
+    def _combined(self, share: Node, so_far: Node, new: Node) -> Node:
+        """What has no reducer is the same in every tile."""
+        return COMBINE[self.rows.reducer[share]](so_far, new) if share in self.rows.reducer else new
+
+    def _added(self, share: Node, so_far: Node, new: Node) -> Node:
+        """A scatter goes straight into the total, so that a tile touches only the entries that it changes."""
+        if self.rows.is_scattered(share):
+            return new.rebuild([so_far, *new.inputs[1:]])[0]
+        return self._combined(share, so_far, new)
+
     def _on_threads(self, loop: Loop, fixed: list[Node], xs: list[Node], shares: list[Node]) -> list[Node]:
-        """The results of `loop`, from one such loop per thread."""
+        """The results of `loop`, from one such loop per thread. Even a lone one is wrapped, so later rounds skip it."""
         each = self.steps // self.threads
         parts = [build.slice_axis(x, 0, at * each, (at + 1) * each) for at in range(self.threads) for x in xs]
         passed = [x for x in fixed if x.level]
@@ -104,26 +131,8 @@ class _Tiler:
         body = Program.build([x.type for x in passed + parts[: len(xs)]], of_thread)
         results = parallel.bind(passed + parts, {"body": body, "consts": len(passed), "count": self.threads})
         by_result = [results[at :: len(body.outputs)] for at in range(len(body.outputs))]
-        sums = [reduce(_COMBINE[self.rows.reducer[x]], terms) for x, terms in zip(shares, by_result)]
+        sums = [reduce(partial(self._combined, x), terms) for x, terms in zip(shares, by_result)]
         return sums + [build.concatenate(tiles, 0) for tiles in by_result[len(shares) :]]
-
-    def _one_tile(self, nodes: Sequence[Node], given: dict[Read, Node], count: int) -> dict[Node, Node]:
-        computed: dict[Node, Node] = {}
-
-        def operand(read: Read, same: bool) -> Node:
-            node, axis = read
-            if node.op is not shape.broadcast:
-                return computed[node] if same else given[read]
-            kept = without(tuple(range(node.ndim)), node.params["axes"])
-            inner = operand(Read(node.inputs[0], kept.index(axis) if axis in kept else None), same)
-            return resized(node, [inner], {} if axis is None else {axis: count})[0]
-
-        for node in nodes:
-            inputs = [operand(read, same) for read, (_, same) in zip(self.rows.reads[node], self.rows.sources(node))]
-            if self.rows.reducer.get(node) == "sum":
-                inputs = [build.convert(x, accumulator(x.dtype)) for x in inputs]
-            (computed[node],) = resized(node, inputs, {self.rows.axis[node]: count} if node in self.rows.axis else {})
-        return computed
 
     def _by_shard(self, x: Node, axis: int) -> Node:
         return build.reshape(x, (*x.shape[:axis], self.shards, x.shape[axis] // self.shards, *x.shape[axis + 1 :]))
@@ -132,8 +141,8 @@ class _Tiler:
         """The full tiles of `x`, along a new first axis."""
         filled = build.slice_axis(self._by_shard(x, axis), axis + 1, 0, self.steps * self.size)
         apart = build.reshape(filled, (*x.shape[:axis], self.shards, self.steps, self.size, *x.shape[axis + 1 :]))
-        one_tile = replaced(x.shape, axis, self.shards * self.size)
-        return build.reshape(build.move_axis(apart, axis + 1, 0), (self.steps, *one_tile))
+        each = replaced(x.shape, axis, self.shards * self.size)
+        return build.reshape(build.move_axis(apart, axis + 1, 0), (self.steps, *each))
 
     def _rest(self, x: Node, axis: int) -> Node:
         start = self.steps * self.size

@@ -1,5 +1,6 @@
 import autodiff.numpy as xp
-from prims.passes.rows import find_rows, loop_results, tile_nodes
+from prims.passes.regions import loop_results, tile_nodes
+from prims.passes.rows import find_rows
 from tests.support.printed import staged
 
 

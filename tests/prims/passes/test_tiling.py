@@ -32,6 +32,67 @@ def pairwise(params, xs):
     return xp.sum(xp.exp(-xp.sum((features[:, None] - features[None]) ** 2, -1)))
 
 
+def softmax_weights(params, xs):
+    squares = residuals(params, xs) ** 2
+    return xp.sum(xp.softmax(squares) * squares)
+
+
+def standardised(params, xs):
+    errors = residuals(params, xs)
+    return xp.mean(((errors - xp.mean(errors)) / xp.std(errors)) ** 4)
+
+
+def recomputed(params, xs):
+    layer = ad.checkpoint(lambda w, hidden: xp.tanh(xp.sin(hidden @ w.T)))
+    return xp.mean(layer(params[1], layer(params[1], layer(params[0].T, xs))) ** 2)
+
+
+def messages(params, xs, rounds=2, add=lambda nodes, to, sent: nodes.at[to].add(sent)):
+    source, to = (xp.astype(100 * xs[:, at], np.int32) % 7 for at in (0, 1))
+    nodes = xp.outer(np.linspace(-1, 1, 7), params[2])
+    for _ in range(rounds):
+        nodes = xp.tanh(add(nodes, to, xp.sin(xp.tanh(xs @ params[0] + nodes[source]) @ params[1]) / 50))
+    return xp.sum(nodes**2)
+
+
+def rolled_out(params, xs, wrap=lambda step: step):
+    """It carries rows, a time without rows and a sum over the rows."""
+
+    def step(carry, rate):
+        hidden, time, cost = carry
+        hidden = hidden + rate * xp.tanh(hidden @ params[1] + xp.sin(time) * params[2])
+        return (hidden, time + 0.1, cost + xp.mean(hidden**2)), hidden[:, 0]
+
+    (hidden, time, cost), firsts = ad.scan(wrap(step), (xs @ params[0], 0.0, xp.zeros(())), params[2][:5] / 4)
+    return xp.mean(xp.sin(hidden)) * time + cost + xp.mean(firsts**2)
+
+
+def branching(params, xs):
+    inner = lambda hidden: xp.sin(xp.tanh(hidden @ params[1]))
+    return xp.mean(ad.cond(params[2][0] < 9, inner, lambda hidden: 2 * hidden, xp.tanh(xs @ params[0])) ** 2)
+
+
+def settling(params, xs):
+    halve = lambda x: ad.while_loop(lambda h: xp.sum(h * h) > 0.1, lambda h: xp.sin(h) / 2, xp.tanh(x @ params[0]))
+    return xp.sum(xp.cos(ad.vmap(halve)(xs)))
+
+
+def three_batches(params, xs):
+    return sum(xp.mean(network(params, part) ** 2) for part in (xs[::3], xs[1::3][1:], xs[2::3][3:]))
+
+
+FOLLOWED = {
+    "three batches": ad.grad(three_batches),
+    "softmax weights": ad.value_and_grad(softmax_weights),
+    "standardised": ad.value_and_grad(standardised),
+    "checkpoints": ad.value_and_grad(recomputed),
+    "messages": ad.value_and_grad(messages),
+    "largest messages": lambda params, xs: messages(params, xs, 1, lambda nodes, to, sent: nodes.at[to].max(sent)),
+    "a scan": ad.value_and_grad(rolled_out),
+    "a scan of checkpoints": ad.value_and_grad(lambda params, xs: rolled_out(params, xs, ad.checkpoint)),
+    "a branch": ad.value_and_grad(branching),
+    "a loop for each row": settling,
+}
 PROGRAMS = {
     "mean": ad.value_and_grad(lambda params, xs: xp.mean(residuals(params, xs) ** 2)),
     "root of a mean": ad.value_and_grad(lambda params, xs: xp.sqrt(xp.mean(residuals(params, xs) ** 2))),
@@ -62,6 +123,51 @@ def test_tiling_keeps_the_result(name, rows, some, monkeypatch):
         assert has_threads(program._ir) == (threads > 1)
         for got, expected in zip(*map(jax.tree.leaves, (compiled, interpreted(f, PARAMS, xs))), strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-10, atol=1e-12 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_rows_are_followed_through(name, some, monkeypatch):
+    monkeypatch.setattr(tile_choice, "_WORK_PER_LAUNCH", 1)
+    f, xs = FOLLOWED[name], rng.uniform(0.5, 1, (251, 2))
+    for threads in some([1, 2]):
+        with ad.options(memory_budget=8192, threads=threads):
+            program = ad.make_program(f)(PARAMS, xs)
+        assert loops_in(program)
+        for got, expected in zip(*map(jax.tree.leaves, (program.interpret(PARAMS, xs), interpreted(f, PARAMS, xs)))):
+            np.testing.assert_allclose(got, expected, rtol=1e-10, atol=1e-12 * np.abs(expected).max())
+    wide = [np.ones(shape) for shape in [(2, 64), (64, 64), (64,)]]
+    # Less than one layer's values.
+    assert scratch(f, wide, np.ones((10**6, 2)), threads=1) < 10**6 * 64 * 8 / 3
+
+
+MIXING = {
+    "a mean": lambda hidden, total: (xp.sin(hidden - xp.mean(hidden, 0)), total),
+    "a sum that feeds back": lambda hidden, total: (xp.sin(hidden * total), total + xp.sum(hidden)),
+    "a sum that is not linear": lambda hidden, total: (xp.sin(hidden), xp.cos(total + xp.sum(hidden))),
+    "a sum with another term": lambda hidden, total: (xp.sin(hidden), total + xp.sum(hidden) + 1),
+    "a maximum": lambda hidden, total: (xp.sin(hidden), total + xp.max(hidden)),
+    "a shift": lambda hidden, total: (xp.sin(xp.roll(hidden, 1, 0)), total + xp.sum(hidden[0])),
+    "only a sum": lambda hidden, total: (xp.sin(hidden), total / 2 + xp.sum(hidden)),
+}
+
+
+@pytest.mark.parametrize("start", [0.0, 0.5])
+@pytest.mark.parametrize("name", MIXING)
+def test_a_scan_that_mixes_its_rows_keeps_them_together(name, start):
+    def f(xs):
+        step = lambda carry, _: (MIXING[name](*carry), None)
+        (hidden, total), _ = ad.scan(step, (xp.tanh(xs @ PARAMS[0]), xp.full((), start)), np.zeros(3))
+        return xp.sum(xp.cos(hidden) * xs[:, :1]) + total
+
+    xs = rng.uniform(-0.1, 0.1, (100, 2))
+    with ad.options(memory_budget=512):
+        np.testing.assert_allclose(ad.make_program(f)(xs).interpret(xs), interpreted(f, xs), rtol=1e-10)
+
+
+def test_wide_layers_are_not_computed_twice_to_save_a_little_memory():
+    wide = [np.ones(shape) for shape in [(2, 512), (512, 512), (512,)]]
+    assert not loops_in(ad.make_program(FOLLOWED["softmax weights"])(wide, np.ones((1024, 2))))
+    assert loops_in(ad.make_program(FOLLOWED["softmax weights"])(wide, np.ones((2**16, 2))))
 
 
 def scratch(f, *args, **options):
