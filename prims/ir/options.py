@@ -15,6 +15,7 @@ class LimitError(RuntimeError):
 class Options(NamedTuple):
     planner: bool = True
     simplify: bool = True
+    reorder: bool = True
     tiling: bool = True
     layout: bool = True
     fuse_reductions: bool | None = None
@@ -40,6 +41,7 @@ def options(**changes: Any) -> Iterator[None]:
 
     planner: plan derivatives; if false, expand them as written, innermost first.
     simplify: fold constants, delay broadcasts, and merge and prune loops.
+    reorder: after `simplify`, multiply large products out in the cheapest order.
     tiling: run a large batch in tiles that fit `memory_budget`, shared among `threads`.
     layout: on the CPU, order axes for fast products, unroll short sums and merge small products.
     fuse_reductions: make one pass of several reductions: where it pays (`None`), wherever it is legal, or never.

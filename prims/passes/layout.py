@@ -14,7 +14,7 @@ from jax import lax
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.program import Program
-from prims.passes.products import merge_products
+from prims.passes.products import halve_symmetric_products, merge_products
 from prims.passes.rows import find_rows
 from prims.passes.simplify import simplify
 from prims.primitives import build, elementwise, reduction
@@ -36,7 +36,7 @@ def lay_out(program: Program, target: Target) -> Program:
     if region := _region_to_turn(program):
         program = simplify(program.rewrite(lambda node, inputs: _turn_within(region, node, inputs)))
     # Joining operands could cut across a sharded axis.
-    program = merge_products(program) if target.devices == 1 else program
+    program = halve_symmetric_products(merge_products(program)) if target.devices == 1 else program
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         return _as_matrices(node, inputs, target) or _unrolled(node, inputs) or node.rebuild(inputs)

@@ -7,6 +7,7 @@ from prims.ir.program import Program, bodies, with_bodies
 from prims.passes.fusion import fuse_reductions
 from prims.passes.layout import lay_out
 from prims.passes.loops import tidy_loops
+from prims.passes.reordering.choice import reorder_products
 from prims.passes.simplify import simplify
 from prims.passes.tiling import tile
 from prims.target import Target
@@ -17,12 +18,21 @@ def optimize(program: Program, target: Target) -> Program:
     options = current_options()
     if options.simplify:
         program = _everywhere(tidy_loops(program), simplify)
+        # A sum of products may become a matrix product, which a lower precision would round more coarsely.
+        if options.reorder and options.matmul_precision == "highest":
+            program = _reordered(program)
     if options.tiling:
         program = tile(program, target)
     program = _everywhere(program, lambda body: fuse_reductions(body, target))
     if options.layout and target.is_cpu:
         program = _everywhere(program, lambda body: lay_out(body, target))
     return program
+
+
+def _reordered(program: Program) -> Program:
+    """What no longer depends on the row may not depend on a loop's step either."""
+    reordered = _everywhere(program, reorder_products)
+    return program if reordered == program else tidy_loops(reordered)
 
 
 def _everywhere(program: Program, step: Callable[[Program], Program]) -> Program:

@@ -3,7 +3,8 @@
 - `a @ w`, `b @ w` become `[a; b] @ w`, which reads `w` once.
 - `aᵀ @ c + bᵀ @ d` becomes `[a; b]ᵀ @ [c; d]`, which writes the result once.
 
-A product of many rows is bound by its arithmetic, and there the joining is only one more copy.
+A product of many rows is bound by its arithmetic, and there the joining is only one more copy. If it is symmetric, as
+`a @ aᵀ` is, only the blocks on and below the diagonal are computed.
 """
 
 import itertools
@@ -20,10 +21,51 @@ from prims.primitives.contraction import dot, make_spec, split_spec
 # The matrix must have this many entries, and this many times those of what is joined for its sake.
 _LEAST_ENTRIES, _LEAST_RATIO = 2**12, 16
 _MOST_MERGED = 32
+# A symmetric product is cut into up to this many bands of this many rows or more, if it sums over as many entries.
+_MOST_BANDS, _LEAST_BAND = 4, 128
 
 
 def merge_products(program: Program) -> Program:
     return _merge_sums(merge_siblings(program, (dot,), _shared_operand, _side_by_side, _MOST_MERGED))
+
+
+def halve_symmetric_products(program: Program) -> Program:
+    if not any(map(_bands, program.nodes)):
+        return program
+    return program.rewrite(lambda node, inputs: [_by_blocks(node, inputs[0])] if _bands(node) else node.rebuild(inputs))
+
+
+def _bands(node: Node) -> list[tuple[int, int]]:
+    """Where to cut the first of the axes that each side keeps, if the product is large and of an array with itself."""
+    if node.op is not dot or node.inputs[0] is not node.inputs[1]:
+        return []
+    left, right, result = split_spec(node.params["spec"])
+    shape = node.inputs[0].shape
+    kept = [size for size, name in zip(shape, left) if name not in right]
+    summed = math.prod(size for size, name in zip(shape, left) if name not in result)
+    if not kept or summed < _LEAST_BAND or any(ours != theirs for ours, theirs in zip(left, right) if ours in right):
+        return []
+    count = min(_MOST_BANDS, math.prod(kept) // _LEAST_BAND, kept[0])
+    return list(itertools.pairwise(kept[0] * at // count for at in range(count + 1))) if count > 1 else []
+
+
+def _by_blocks(node: Node, x: Node) -> Node:
+    left, right, result = split_spec(node.params["spec"])
+    axis = next(at for at, name in enumerate(left) if name not in right)
+    opposite = dict(zip(left + right, right + left))
+    mirror = [result.index(opposite[name]) for name in result]
+    bands = [build.slice_axis(x, axis, *edges) for edges in _bands(node)]
+
+    def block(row: int, column: int) -> Node:
+        return (
+            dot(bands[row], bands[column], **node.params)
+            if row >= column
+            else build.transpose(block(column, row), mirror)
+        )
+
+    every = range(len(bands))
+    rows = [build.concatenate([block(row, column) for column in every], result.index(right[axis])) for row in every]
+    return build.concatenate(rows, result.index(left[axis]))
 
 
 def _outweighs(large: Node, *small: Node) -> bool:

@@ -46,3 +46,21 @@ def test_a_nan_stays_in_its_own_product():
 def test_products_of_many_rows_are_left_apart():
     tall = np.ones((64, 128))
     assert products_in(ad.make_program(lambda w, a, b: (a @ w, b @ w, a.T @ a + b.T @ b))(W, tall, tall)) == 4
+
+
+@pytest.mark.parametrize(
+    ("spec", "shape", "products"),
+    [
+        ("ik,jk->ij", (515, 128), 10),
+        ("ki,kj->ji", (128, 260), 3),
+        ("bikl,bjkm->jbmil", (2, 130, 128, 2), 3),
+        ("ik,kj->ij", (256, 256), 1),
+        ("ikl,jlk->ij", (256, 12, 12), 1),
+    ],
+)
+def test_half_of_a_symmetric_product_is_computed(spec, shape, products):
+    x, f = rng.normal(size=shape), lambda x: xp.einsum(spec, x, x)
+    with ad.options(tiling=False):
+        program = ad.make_program(f)(x)
+    assert products_in(program) == products
+    np.testing.assert_allclose(program.interpret(x), np.einsum(spec, x, x, optimize=True), rtol=0, atol=1e-11)
