@@ -12,6 +12,7 @@ from autodiff.derivatives.rule import rule_of
 from autodiff.planner import limits
 from autodiff.planner.choice import Planner
 from autodiff.planner.infinities import hold_infinities
+from autodiff.planner.like_terms.nests import merge_like_terms
 from autodiff.planner.plain import expand_plainly
 from autodiff.planner.restating import settle_restating_rules
 from autodiff.planner.rewrites import rewritten
@@ -26,7 +27,9 @@ def plan(program: Program, linear: int = 0) -> Program:
         for node in nodes:
             if isinstance(rule_of(node.op), Custom):
                 node.params["rule"].examine()
-    held = settle_restating_rules(hold_infinities(rewritten(program, bool(linear)), linear), plan)
+    smooth = rewritten(program, bool(linear))
+    merged = merge_like_terms(smooth) if current_options().planner and not linear else smooth
+    held = settle_restating_rules(hold_infinities(merged, linear), plan)
     with as_written(False):
         planned = Planner(held).run() if current_options().planner else expand_plainly(held)
     limits.refuse_huge_jacobians(program, planned)

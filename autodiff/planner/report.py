@@ -19,6 +19,7 @@ from autodiff.planner.collapse import JetGroup
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.inlining import Decision
 from autodiff.planner.jets import Direction
+from autodiff.planner.like_terms.nests import merge_like_terms
 from autodiff.planner.restating import settle_restating_rules
 from autodiff.planner.rewrites import rewritten
 from prims.ir.graph import Node
@@ -30,7 +31,7 @@ _MOST_LISTED = 14
 
 def describe(program: Program) -> str:
     with lenders() as lent:
-        held = hold_infinities(rewritten(program))
+        held = hold_infinities(merge_like_terms(rewritten(program)))
         planner = Planner(settle_restating_rules(held, lambda body: Planner(body).run()))
         planned = planner.run()
     if planned is planner.budget.plain:
