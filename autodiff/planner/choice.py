@@ -15,8 +15,8 @@ from autodiff.planner.collapse import Collapse
 from autodiff.planner.demand import Demand
 from autodiff.planner.expansion import Expansion
 from autodiff.planner.inlining import FEW_DIRECTIONS, Decision, Inlining
-from autodiff.planner.named_axes import resolve_named_axes
 from autodiff.planner.request_analysis import RequestAnalysis
+from autodiff.planner.resolving import Locality, resolve_named_axes
 from autodiff.planner.shortcuts import without_shortcuts
 from prims.cost import Work, work
 from prims.ir.graph import Node, interning, placeholder
@@ -38,6 +38,7 @@ class Plan:
     nested: list[Program]
     collapse: Collapse
     could_contract: bool
+    localities: list[Locality]
     # The least work among the plans that were turned down for each nest.
     rivals: dict[Node, int] = field(default_factory=dict)
     # What the attempt in forward mode found out about the rows of each request.
@@ -68,6 +69,7 @@ class Planner:
 
     def _attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool, contract: bool) -> Plan:
         inputs = [placeholder(type_) for type_ in program.input_types]
+        localities: list[Locality] = []
         with interning():
             inlining = Inlining(self.analysis, self, heights)
             facts, demand = inlining.facts, Demand(inlining.facts, contract)
@@ -75,9 +77,9 @@ class Planner:
             collapse = Collapse(outputs, facts, contract)
             expanded = Expansion(facts, collapse.sharing.directions, collapse.combinations, to_reverse).finish(outputs)
             symbolic = any(facts[output].symbolic for output in outputs)
-            planned = Program(inputs, resolve_named_axes(expanded) if symbolic else expanded)
+            planned = Program(inputs, resolve_named_axes(expanded, report=localities) if symbolic else expanded)
         could_contract = demand.could_contract or collapse.could_contract
-        return Plan(planned, inlining.decisions, inlining.nested, collapse, could_contract)
+        return Plan(planned, inlining.decisions, inlining.nested, collapse, could_contract, localities)
 
     def _best_attempt(self, program: Program, heights: Mapping[Node, int], to_reverse: bool) -> Plan:
         plan = self._attempt(program, heights, to_reverse, contract=True)

@@ -20,6 +20,7 @@ from autodiff.planner.algebra import Algebra, AxisNames, DiffOperator, Echelon, 
 from autodiff.planner.forms import Form, Summand, linear_forms
 from autodiff.planner.jets import JET, OPAQUE_TAG, Direction, Facts
 from autodiff.planner.named_axes import AxisName
+from autodiff.planner.resolving import resolve_named_axes
 from autodiff.planner.rows import RowMap, rows_between
 from autodiff.planner.sharing import Sharing, is_extreme
 from prims.ir.graph import Node, topological
@@ -162,7 +163,7 @@ class Collapse:
         if self.facts[tangent].pending:
             return named_axes.psum(tangent, [name])
         # Summed and unwrapped, the direction is the very node that the user may also have passed.
-        (core,) = named_axes.resolve_named_axes([named_axes.psum(tangent, [name])], [name])
+        (core,) = resolve_named_axes([named_axes.psum(tangent, [name])], [name])
         while len(rest := [x for x in core.inputs if core.op is not elementwise.mul or self.facts.number(x) != 1]) == 1:
             if core.op not in (elementwise.mul, shape.reshape, shape.broadcast) or rest[0].size != core.size:
                 break

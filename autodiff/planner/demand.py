@@ -300,7 +300,7 @@ def _not_rows(factors: Sequence[Factor]) -> bool:
 
 def _axes_to_lay_out(node: Node, lazy: LazyAxes) -> list[int]:
     """The axes that are built entry by entry even when all of them is wanted."""
-    if node.op is UNBIND_AXIS:
+    if node.op is UNBIND_AXIS or (node.op is slicing.diagonal and len(lazy.get(node.params["axis"], ())) == 1):
         return [node.params["axis"]]
     if node.op in _SLICES:
         # Entries that cannot be found in the operand are read from the whole, which must then not be made of them.

@@ -23,8 +23,9 @@ from autodiff.planner import named_axes, one_hot
 from autodiff.planner.algebra import Algebra, DiffOperator, Split
 from autodiff.planner.collapse import Combinations, LinearCombination, spread
 from autodiff.planner.jets import JET, NOTHING, OPAQUE_TAG, TAG, Direction, Facts
-from autodiff.planner.named_axes import BIND_AXIS, ONE_HOT, UNBIND_AXIS, AxisName, resolve_named_axes
+from autodiff.planner.named_axes import BIND_AXIS, ONE_HOT, UNBIND_AXIS, AxisName
 from autodiff.planner.recursion import Steps, each, recurse
+from autodiff.planner.resolving import resolve_named_axes
 from autodiff.planner.shortcuts import WITH_PARTIALS
 from prims.ir.graph import PICK, Node, next_serial, topological
 from prims.ir.operators import Composite

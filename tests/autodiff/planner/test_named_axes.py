@@ -8,9 +8,9 @@ from autodiff.planner.named_axes import (
     AxisName,
     entry,
     psum,
-    resolve_named_axes,
     unit,
 )
+from autodiff.planner.resolving import resolve_named_axes
 from prims.primitives import elementwise as ew
 from tests.support.printed import assert_prints, built
 
