@@ -10,6 +10,7 @@ from autodiff.extending.linear_solves import custom_linear_solve
 from autodiff.extending.roots import custom_root
 from autodiff.higher_order import derivative, hessian_diagonal, hvp, laplacian, taylor
 from autodiff.jax_import import from_jax
+from autodiff.sparse_matrices import SparseMatrix, sparse_hessian, sparse_jacobian
 from autodiff.tracing.errors import EscapedTensorError, UnknownValueError
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.compilation import jit
@@ -37,6 +38,7 @@ if typing.TYPE_CHECKING:
 __all__ = [
     "EscapedTensorError",
     "LimitError",
+    "SparseMatrix",
     "StagedProgram",
     "Tensor",
     "UnknownValueError",
@@ -72,6 +74,8 @@ __all__ = [
     "options",
     "rules",
     "scan",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "switch",
     "taylor",

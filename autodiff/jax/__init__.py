@@ -7,7 +7,15 @@ import jax as _jax
 from autodiff.jax.compilation import jit
 from autodiff.jax.differentiation import grad, hessian, jacfwd, jacobian, jacrev, jvp, linearize, value_and_grad, vjp
 from autodiff.jax.fallback import NotPlannedWarning
-from autodiff.jax.higher_order import derivative, hessian_diagonal, hvp, laplacian, taylor
+from autodiff.jax.higher_order import (
+    derivative,
+    hessian_diagonal,
+    hvp,
+    laplacian,
+    sparse_hessian,
+    sparse_jacobian,
+    taylor,
+)
 from autodiff.jax.inspection import check_grads, explain
 from autodiff.jax.installing import install, uninstall
 
@@ -28,6 +36,8 @@ __all__ = [
     "jvp",
     "laplacian",
     "linearize",
+    "sparse_hessian",
+    "sparse_jacobian",
     "taylor",
     "uninstall",
     "value_and_grad",

@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 
-from autodiff import higher_order
+from autodiff import higher_order, sparse_matrices
 from autodiff.jax import fallback, importing
 from autodiff.jax.recording import of_chosen, record
+from autodiff.runtime.leaves import leaf_of
 from autodiff.tracing.errors import user_facing
 from autodiff.tracing.promotion import as_node
 from autodiff.tracing.recording import Argnums, Function, TreeDef, transformed
@@ -27,9 +28,14 @@ def _on_jax(name: str, f: Function, primals: Sequence[Any], build: Callable[...,
     count, operands = len(recording.arguments.types), len(recording.operands)
     with fallback.nesting(), state.replaced(traces={}), tracing(name) as trace:
         inputs = [trace.input(type_) for type_ in types]
+        # What the function closed over stays in sight if it is known: its indices shape a sparse matrix.
+        closed_over = [
+            x if isinstance(value, jax.core.Tracer) else leaf_of(value)
+            for x, value in zip(inputs[count:operands], recording.operands[count:])
+        ]
 
         def on_tensors(*arguments: Any) -> Any:
-            results = recording.program.inline(*map(as_node, jax.tree.leaves(arguments)), *inputs[count:operands])
+            results = recording.program.inline(*map(as_node, jax.tree.leaves(arguments)), *closed_over)
             return recording.outputs.tree.unflatten(list(map(Tensor, results)))
 
         weak = [Tensor(x, jax.typeof(value).weak_type) for x, value in zip(inputs[operands:], linear)]
@@ -61,6 +67,18 @@ def laplacian(f: Function, argnums: Argnums = 0) -> Function:
 def hessian_diagonal(f: Function, argnums: Argnums = 0) -> Function:
     """`ad.hessian_diagonal` of a JAX function."""
     return _in_arguments("hessian_diagonal", f, argnums, higher_order.hessian_diagonal)
+
+
+@user_facing
+def sparse_jacobian(f: Function, argnums: Argnums = 0) -> Function:
+    """`ad.sparse_jacobian` of a JAX function."""
+    return _in_arguments("sparse_jacobian", f, argnums, sparse_matrices.sparse_jacobian)
+
+
+@user_facing
+def sparse_hessian(f: Function, argnums: Argnums = 0) -> Function:
+    """`ad.sparse_hessian` of a JAX function."""
+    return _in_arguments("sparse_hessian", f, argnums, sparse_matrices.sparse_hessian)
 
 
 @user_facing

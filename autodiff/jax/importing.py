@@ -67,7 +67,7 @@ def read(name: str, body: Body, literals: Callable[[Node], bool] = is_basis) -> 
 
 def close(inputs: Sequence[Node], outputs: Sequence[Node], literals: Callable[[Node], bool] = is_basis) -> Closure:
     leaves = find_leaves(outputs, inputs)
-    program, passed = cut(inputs, leaves, outputs, literals_among(leaves, literals))
+    program, passed = cut(inputs, leaves, outputs, literals_among(leaves, literals, outputs))
     return Closure(program, [value_of(leaves[at]) for at in passed])
 
 

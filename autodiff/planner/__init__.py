@@ -10,12 +10,13 @@ from autodiff.derivatives import requests
 from autodiff.derivatives.custom import Custom, as_written
 from autodiff.derivatives.rule import rule_of
 from autodiff.planner import limits
-from autodiff.planner.choice import Planner
+from autodiff.planner.coincidences import hold_coincidences
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.like_terms.nests import merge_like_terms
 from autodiff.planner.plain import expand_plainly
 from autodiff.planner.restating import settle_restating_rules
 from autodiff.planner.rewrites import rewritten
+from autodiff.planner.variants import best_plan
 from prims.ir.options import current_options
 from prims.ir.program import Program
 
@@ -27,10 +28,11 @@ def plan(program: Program, linear: int = 0) -> Program:
         for node in nodes:
             if isinstance(rule_of(node.op), Custom):
                 node.params["rule"].examine()
+        program = hold_coincidences(program)
     smooth = rewritten(program, bool(linear))
     merged = merge_like_terms(smooth) if current_options().planner and not linear else smooth
     held = settle_restating_rules(hold_infinities(merged, linear), plan)
     with as_written(False):
-        planned = Planner(held).run() if current_options().planner else expand_plainly(held)
+        planned = best_plan(held).program if current_options().planner else expand_plainly(held)
     limits.refuse_huge_jacobians(program, planned)
     return planned

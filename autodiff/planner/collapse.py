@@ -23,10 +23,11 @@ from autodiff.planner.named_axes import AxisName
 from autodiff.planner.resolving import resolve_named_axes
 from autodiff.planner.rows import RowMap, rows_between
 from autodiff.planner.sharing import Sharing, is_extreme
+from autodiff.planner.weight_factors import factors_of
 from prims.ir.graph import Node, topological
 from prims.ir.program import bodies
 from prims.ir.types import is_complex
-from prims.primitives import build, elementwise, shape
+from prims.primitives import build, elementwise, reduction, shape
 from prims.primitives.uniform import repeated_core
 
 
@@ -35,6 +36,8 @@ class Weight(NamedTuple):
 
     node: Node
     rows: RowMap | None
+    # The named axes that it varies with and that its terms sum over.
+    summed: tuple[AxisName, ...] = ()
 
 
 Parts = list[tuple[Weight | None, Polynomial]]
@@ -54,6 +57,8 @@ class JetTerm:
     target: Node
     summed: tuple[AxisName, ...]
     parts: dict[Node | None, Polynomial] = field(default_factory=lambda: defaultdict(dict))
+    # The same for weights that vary with a named axis that their polynomial sums over, as in Σ wᵢ ∂ᵢ².
+    diagonal_parts: dict[Weight, Polynomial] = field(default_factory=lambda: defaultdict(dict))
     # Set by collapse: the same sum, as (weight, operator, coefficient).
     values: list[tuple[Node | None, DiffOperator, Fraction]] = field(default_factory=list)
 
@@ -126,16 +131,70 @@ class Collapse:
             target, directions = self.sharing.canonical(summand.atom)
             if not all(directions):
                 continue
+            summand, directions = self._factored(summand, target, directions)
             summand, directions = self._contracted(summand, target, directions)
             weight = self._product(summand.weights, target)
-            fixed = self.facts[target].axis_names | (self.facts[weight].axis_names if weight else frozenset())
+            diagonal = weight and self._diagonal_weight(weight, summand.summed, target, directions)
+            fixed = self.facts[target].axis_names | (
+                self.facts[weight].axis_names if weight and not diagonal else set()
+            )
             free = frozenset().union(*map(self.names_of, directions)) - fixed
             inside = tuple(name for name in summand.summed if name in free)
             numbers, coefficient = self.sharing.numbered(target, directions, coefficient)
             outside = tuple(name for name in summand.summed if name not in inside)
             jet_term = jet_terms.setdefault((target, outside), JetTerm(target, outside))
-            add_into(jet_term.parts[weight], {Term(tuple(sorted(numbers)), inside): coefficient}, Fraction(1))
+            polynomial = jet_term.diagonal_parts[diagonal] if diagonal else jet_term.parts[weight]
+            add_into(polynomial, {Term(tuple(sorted(numbers)), inside): coefficient}, Fraction(1))
         return LinearCombination(list(jet_terms.values()), others)
+
+    def _factored(self, summand: Summand, target: Node, directions: list[Direction]) -> tuple[Summand, list[Direction]]:
+        """A weight with an entry for each pair of directions, taken apart where that saves directions."""
+        if not self.contract or not summand.summed[1:] or any(name.key[0] == "factors" for name in summand.summed):
+            return summand, directions
+        varying = {
+            name: [at for at, own in enumerate(directions) if name in self.names_of(own)] for name in summand.summed
+        }
+        single = {name for name, found in varying.items() if len(found) == 1} - self.facts[target].axis_names
+        for number, (weight, power) in enumerate(summand.weights):
+            pair, rest = (
+                sorted(single & self.facts[weight].axis_names),
+                summand.weights[:number] + summand.weights[number + 1 :],
+            )
+            if len(pair) != 2 or varying[pair[0]] == varying[pair[1]] or weight.size != 1 or power != 1:
+                continue
+            (i, j), (at,) = pair, varying[pair[1]]
+            if (found := factors_of(self.sharing.bare(weight), i, j, self.facts)) is None:
+                continue
+            summed = sorted({*summand.summed, found.inner or i} - ({j} if found.is_diagonal else set()))
+            if found.is_diagonal:
+                moved = tuple((seed, self._renamed(tangent, j, i)) for seed, tangent in directions[at])
+                if j in self.names_of(moved) or any(j in self.facts[other].axis_names for other, _ in rest):
+                    continue
+                directions = [*directions[:at], moved, *directions[at + 1 :]]
+            self.could_contract = True
+            return Summand(summand.atom, (*rest, *found.weights), tuple(summed)), directions
+        return summand, directions
+
+    def _renamed(self, tangent: Node, old: AxisName, new: AxisName) -> Node:
+        """A unit direction along another named axis. Any other tangent stays as it is."""
+        places = named_axes.places_of(tangent)
+        moved = {
+            axis: p._replace(axis_name=new) if named_axes.names_in([p]) == [old] else p for axis, p in places.items()
+        }  # type: ignore[union-attr]
+        return named_axes.one_hot(tangent.inputs[0], moved, tangent.shape) if places else tangent
+
+    def _diagonal_weight(
+        self, weight: Node, summed: Sequence[AxisName], target: Node, directions: list[Direction]
+    ) -> Weight | None:
+        """The weight of Σ wᵢ ∂ᵢ∂ᵢ, if it can enter that sum wherever the layers form it."""
+        names = (self.facts[weight].axis_names - self.facts[target].axis_names).intersection(summed)
+        each, layers = list(map(self.names_of, directions)), self._layers(target) if names else []
+        if len(directions) != 2 or each[0] != each[1] or not names <= each[0]:
+            return None
+        if not layers or any(bodies(layer.params) for layer in layers):
+            return None
+        found = self._crossing(weight, list(dict.fromkeys(seed for own in directions for seed, _ in own)), target)
+        return found and found._replace(summed=tuple(sorted(names)))
 
     def _contracted(self, summand: Summand, target: Node, given: list[Direction]) -> tuple[Summand, list[Direction]]:
         """A sum over a named axis that only one direction varies with goes into that direction, with its weights."""
@@ -216,7 +275,7 @@ class Collapse:
 
         def basis_for(chosen: Sequence[JetTerm]) -> Echelon:
             basis = Echelon()
-            for polynomial in _polynomials(chosen):
+            for polynomial in (polynomial for jet_term in chosen for polynomial in jet_term.parts.values()):
                 for piece in algebra.beyond_lower(polynomial):
                     basis.include(piece)
             return basis
@@ -230,9 +289,10 @@ class Collapse:
                 found, rest = algebra.express(polynomial)
                 jet_term.values += [(weight, operator, coefficient) for operator, coefficient in found]
                 left += [(None if weight is None else crossing[jet_term][weight], rest)] if rest else []
-            if left:
-                scale, left = _normalised(left)
-                jet_term.values.append((scale, algebra.weighted(jet_term, left), Fraction(1)))
+            for number, parts in enumerate([left, *[[part] for part in jet_term.diagonal_parts.items() if part[1]]]):
+                if parts:
+                    scale, shares = _normalised(parts)
+                    jet_term.values.append((scale, algebra.weighted((jet_term, number), shares), Fraction(1)))
         return JetGroup(algebra, frozenset().union(*[self.facts[y].axis_names for y in targets]))
 
     def _crossing_weights(self, jet_term: JetTerm, algebra: Algebra) -> dict[Node, Weight]:
@@ -261,10 +321,12 @@ def _normalised(parts: Parts) -> tuple[Node | None, Parts]:
     weights = [weight for weight, _ in parts if weight is not None]
     if not weights:
         return None, parts
-    like, rows = max(weights, key=lambda weight: weight.node.size)
+    like, rows, summed = max(weights, key=lambda weight: weight.node.size)
     zero, one, infinity = (build.full(like.type, value) for value in (0, 1, math.inf))
     values = [one if weight is None else build.broadcast_to(weight.node, like.shape) for weight, _ in parts]
     largest = elementwise.stop_gradient(reduce(elementwise.maximum, map(elementwise.abs_, values)))
+    for name in summed:
+        largest = reduction.reduce_max(named_axes.UNBIND_AXIS(largest, axis_name=name, axis=0), axes=(0,))
     finite = masks.incidental(elementwise.lt(largest, infinity))
     scale = elementwise.select(elementwise.eq(largest, zero), one, largest)
 
@@ -272,11 +334,15 @@ def _normalised(parts: Parts) -> tuple[Node | None, Parts]:
         if_infinite = build.keep_where(build.is_infinite(x), elementwise.sign(x))
         return elementwise.select(finite, elementwise.div(x, scale), if_infinite)
 
-    return scale, [(Weight(share(x), rows), polynomial) for x, (_, polynomial) in zip(values, parts)]
+    return scale, [(Weight(share(x), rows, summed), polynomial) for x, (_, polynomial) in zip(values, parts)]
 
 
 def _polynomials(jet_terms: Sequence[JetTerm]) -> list[Polynomial]:
-    return [polynomial for jet_term in jet_terms for polynomial in jet_term.parts.values()]
+    return [
+        polynomial
+        for jet_term in jet_terms
+        for polynomial in (*jet_term.parts.values(), *jet_term.diagonal_parts.values())
+    ]
 
 
 def spread(weight: Weight, value: Node, like: Node) -> Node | None:

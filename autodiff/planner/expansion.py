@@ -230,8 +230,11 @@ class Expansion:
                 by_names[split.shared].append((yield from product(split)))
             for at, result in enumerate(node.results):
                 sums = [weighted_sum((values[at], c) for values, c in found) for found in by_names.values()]
+                inside = bool(weight and weight.summed)
+                for number, total in enumerate(sums if inside else ()):
+                    sums[number] = yield from self._weigh(weight, total, result)
                 part = one_hot.add([total and named_axes.psum(total, shared) for shared, total in zip(by_names, sums)])
-                totals[at].append((yield from self._weigh(weight, part, result)))
+                totals[at].append(part if inside else (yield from self._weigh(weight, part, result)))
         return [one_hot.add(parts) for parts in totals]
 
     def _pair(self, x: Node, y: Node, split: Split) -> Steps[tuple[Node, Node] | None]:

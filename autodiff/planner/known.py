@@ -15,9 +15,11 @@ from prims.ir.operators import Composite, Primitive
 from prims.ir.program import bodies
 
 
-def _run(node: Node, operands: list[Any]) -> Sequence[Any]:
+def run_if_known(node: Node, operands: list[Any]) -> Sequence[Any]:
+    """The results of an equation, with `None` for a value that is not known."""
     runs = isinstance(node.op, Primitive | Composite) and not bodies(node.params)
-    return run_equation(node, operands) if runs and all(x is not None for x in operands) else [None] * len(node.types)
+    found = if_harmless(lambda: run_equation(node, operands)) if runs and all(x is not None for x in operands) else None  # type: ignore[arg-type, return-value]
+    return found or [None] * len(node.types)  # type: ignore[return-value]
 
 
 class KnownValues:
@@ -25,4 +27,4 @@ class KnownValues:
         self._values: dict[Node, Any] = {}
 
     def __call__(self, node: Node) -> np.ndarray | None:
-        return None if node.level else if_harmless(lambda: fold([node], self._values, _run)[0])
+        return None if node.level else fold([node], self._values, run_if_known)[0]

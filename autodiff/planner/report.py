@@ -15,30 +15,36 @@ from autodiff.derivatives.custom import lenders
 from autodiff.planner import named_axes
 from autodiff.planner.algebra import DiffOperator, Term
 from autodiff.planner.choice import Plan, Planner
+from autodiff.planner.coincidences import hold_coincidences
 from autodiff.planner.collapse import JetGroup
 from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.inlining import Decision
 from autodiff.planner.jets import Direction
 from autodiff.planner.like_terms.nests import merge_like_terms
+from autodiff.planner.resolving import Locality
 from autodiff.planner.restating import settle_restating_rules
 from autodiff.planner.rewrites import rewritten
+from autodiff.planner.sparse.jacobians import FOUND
+from autodiff.planner.variants import best_plan
 from prims.ir.graph import Node
 from prims.ir.program import Program
 
 _NAMES = {requests.derivative: "jvp", requests.gradient: "grad", requests.jacobian: "jacobian"}
-_MOST_LISTED = 14
+_MOST_LISTED, _MOST_MIXERS = 14, 3
 
 
 def describe(program: Program) -> str:
     with lenders() as lent:
-        held = hold_infinities(merge_like_terms(rewritten(program)))
-        planner = Planner(settle_restating_rules(held, lambda body: Planner(body).run()))
-        planned = planner.run()
+        held = hold_infinities(merge_like_terms(rewritten(hold_coincidences(program))))
+        settled = settle_restating_rules(held, lambda body: best_plan(body).program)
+        planner, planned, notes = best_plan(settled)
+    matrices = dict.fromkeys(node.params["structure"] for node in planner.program.walk() if node.op is FOUND)
     if planned is planner.budget.plain:
         lines = ["All is expanded as written: no cheaper plan was found within the limits and the budget."]
     else:
-        lines = list(_lines(planner, planner.program, "")) or ["No derivatives are asked for."]
-    if planner.program != held:
+        lines = list(_lines(planner, planner.program, ""))
+    lines = [*notes, *lines, *matrices] or ["No derivatives are asked for."]
+    if settled != held:
         lines.append("An inner derivative is expanded as written, since a custom rule in it gives values of its own.")
     return "\n".join([*lines, *[f"JAX lends its own first-order rule for {name}" for name in sorted(lent)]])
 
@@ -61,6 +67,8 @@ def _lines(planner: Planner, program: Program, indent: str, reversed_: bool = Fa
         if inner is not None:
             yield from _lines(planner, inner, indent + "  ", reversed_=(inner, True) in planner.plans)
     for line in dict.fromkeys(_carried(group, plan.collapse.sharing.directions) for group in plan.collapse.groups):
+        yield indent + line
+    for line in dict.fromkeys(map(_locality, plan.localities)):
         yield indent + line
     for body in dict.fromkeys(plan.nested):
         if inner_lines := list(_lines(planner, body, indent + "  ")):
@@ -93,6 +101,14 @@ def _carried(group: JetGroup, directions: Sequence[Direction]) -> str:
     listed = ["u", *[_operator_name(own, names) + f" (×{n})" * (n > 1) for own, n in zip(operators, counts)]]
     shown = listed if len(listed) <= _MOST_LISTED else [*listed[: _MOST_LISTED - 2], "...", listed[-1]]
     return f"{1 + sum(counts)} values travel through each layer: {', '.join(shown)}"
+
+
+def _locality(found: Locality) -> str:
+    mixed = f"{', '.join(found.mixers[:_MOST_MIXERS])} mix{'es' * (len(found.mixers) == 1)} them"
+    if found.widest is None:
+        return f"all {found.directions} unit directions travel densely, since {mixed if found.mixers else 'that is no more work'}"
+    local = f"local tangents: an entry carries at most {max(found.widest, 1)} of {found.directions} unit directions"
+    return f"{local}, until {mixed}" if found.mixers else local
 
 
 def _direction_name(direction: Direction, number: int, seeds: Sequence[Node]) -> str:

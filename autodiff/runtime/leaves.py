@@ -6,16 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from autodiff.derivatives.requests import unbounded
+from autodiff.derivatives.requests import jacobian, unbounded
 from prims.ir.graph import Node, Op, copy_equation, fold, interning, placeholder, topological
-from prims.ir.program import Program
-from prims.ir.types import ArrayType, is_float
+from prims.ir.program import Program, bodies
+from prims.ir.types import BOOL, ArrayType, is_float, is_integer
 from prims.primitives.constants import Literal, constant
 
 # An array from outside, kept in the node's `known`.
 CAPTURED = Op("captured", lambda *, type_: type_)
 # Larger arrays are always arguments: XLA compiles slowly around big constants.
 LITERAL_ENTRIES = 2**14
+_LARGE_JACOBIAN = 2**20
 
 
 def leaf_of(value: Any) -> Node:
@@ -77,17 +78,29 @@ def cut(
         return Program(arguments, fold(outputs, fresh, copy_equation)), passed
 
 
-def literals_among(leaves: Sequence[Node], eligible: Callable[[Node], bool]) -> dict[int, Literal]:
+def literals_among(
+    leaves: Sequence[Node], eligible: Callable[[Node], bool], outputs: Sequence[Node] = ()
+) -> dict[int, Literal]:
+    """Where a large Jacobian is asked for among the `outputs`, index arrays of any size are worth knowing."""
+    is_index = lambda leaf: is_integer(leaf.dtype) or leaf.dtype == BOOL
+    sparse = any(is_index(leaf) and leaf.size > LITERAL_ENTRIES for leaf in leaves) and _has_large_jacobian(outputs)
     return {
         at: leaf.params["value"] if leaf.op is constant else Literal(np.asarray(leaf.known))
         for at, leaf in enumerate(leaves)
-        if leaf.op is constant or (can_be_literal(leaf) and eligible(leaf))
+        if leaf.op is constant or (can_be_literal(leaf, any_size=sparse and is_index(leaf)) and eligible(leaf))
     }
 
 
-def can_be_literal(leaf: Node) -> bool:
+def _has_large_jacobian(outputs: Sequence[Node]) -> bool:
+    nodes = [
+        part for node in topological(outputs) for part in (node, *[x for b in bodies(node.params) for x in b.walk()])
+    ]
+    return any(type_.size > _LARGE_JACOBIAN for node in nodes if node.op is jacobian for type_ in node.types)
+
+
+def can_be_literal(leaf: Node, *, any_size: bool = False) -> bool:
     concrete = not isinstance(leaf.known, jax.core.Tracer) and getattr(leaf.known, "is_fully_addressable", True)
-    return concrete and leaf.size <= LITERAL_ENTRIES and isinstance(leaf.dtype, np.dtype)
+    return concrete and (any_size or leaf.size <= LITERAL_ENTRIES) and isinstance(leaf.dtype, np.dtype)
 
 
 def freeze(body: Program, captured: Sequence[Node], infinite: Collection[int] = ()) -> tuple[Program, list[Any]]:
@@ -98,7 +111,7 @@ def freeze(body: Program, captured: Sequence[Node], infinite: Collection[int] = 
     inputs = body.inputs[: len(body.inputs) - len(captured)]
     outputs = body.inline(*[unbounded(x) if at in infinite else x for at, x in enumerate(inputs)], *captured)
     leaves = find_leaves(outputs, inputs)
-    program, passed = cut(inputs, leaves, outputs, literals_among(leaves, lambda _: True))
+    program, passed = cut(inputs, leaves, outputs, literals_among(leaves, lambda _: True, outputs))
     return program, [value_of(leaves[at]) for at in passed]
 
 

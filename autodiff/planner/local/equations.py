@@ -234,7 +234,7 @@ class LocalBatch:
             summed = [axis + 1 for axis, name in enumerate(names[0]) if name not in (*kept, *result)]
             left = [name for name in names[0] if name in (*kept, *result)]
             core = build.transpose(summing.total(cores[0], summed), [0, *[left.index(n) + 1 for n in (*kept, *result)]])
-        elif slots > (_MOST_SLOTS if self.for_matrix else 2 * self.size):
+        elif slots > (_MOST_SLOTS if self.for_matrix else 2 * self.size) or self._has_pattern(cores[1 - at], crossed):
             raise Mixed
         else:
             sides = [("slot",) * (side in slotted) + tuple(own) for side, own in enumerate(names)]
@@ -246,6 +246,11 @@ class LocalBatch:
         if crossed and isinstance(term.marks, np.ndarray) and not found.is_plain:
             return [summing.regrouping(term.marks, []).of(term.core)]
         return summing.without_empty_slots(term)
+
+    def _has_pattern(self, factor: Node, crossed: Sequence[int]) -> bool:
+        """Whether a matrix would list the zeros of a constant factor, which its pattern leaves out."""
+        value = self.known(factor) if self.for_matrix and crossed else None
+        return value is not None and value.size > FEW_SLOTS**2 and 2 * np.count_nonzero(value) <= value.size
 
     def _scattered(self, node: Node, index: Node, term: Term) -> list[Term]:
         """A sum into known places is a gather of the few updates of each place, and a sum over those."""

@@ -1,0 +1,73 @@
+"""A function goes in. The entries of its Jacobian come out, by local tangents or else by colouring.
+
+in:  a stencil; the same stencil in a loop; `u - mean(u)`
+out: local tangents; a pattern and its colours; `TooDense("reduce_sum")` if that is large
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import jax.numpy as jnp
+
+from autodiff.derivatives.checkpointing import checkpoint
+from autodiff.planner.local.equations import Mixed
+from autodiff.planner.sparse import colouring
+from autodiff.planner.sparse.assembly import Assembly
+from autodiff.planner.sparse.linear_maps import LinearMap, linear_maps
+from autodiff.planner.sparse.pattern import TooDense, pattern_of
+from autodiff.planner.sparse.waist import entries_by_local_tangents
+from prims.ir.graph import Node
+from prims.ir.operators import composite
+from prims.ir.options import current_options
+from prims.ir.program import Program, with_bodies
+
+# The identity, on the numbers of a sparse matrix. It holds what `explain` says of them.
+FOUND = composite("sparse", lambda x, *, structure: x, pointwise=True)
+# Finding a pattern takes about this much memory for each of its entries.
+_BYTES_PER_ENTRY = 64
+# Colouring the rows takes a reverse pass for each colour, so it must need this many times fewer.
+_WORTH_REVERSING = 2
+
+
+def most_entries() -> int:
+    return current_options().max_jacobian_bytes // _BYTES_PER_ENTRY
+
+
+def sparse_entries(
+    body: Program, arguments: Sequence[Node], count: int, plan: Callable[[Program], Program], limit: int
+) -> tuple[Assembly, str]:
+    """Of the body's outputs in its first `count` arguments, and what was found. Raises `TooDense` past the limit."""
+    maps = linear_maps(plan(_without_checkpoints(body)), arguments, count)
+    dtype = jnp.result_type(*[type_.dtype for type_ in (*maps[0].inputs, *maps[0].outputs)])
+    name = "a sparse {:,} × {:,} matrix".format(*maps[0].shape[:: -1 if maps[0].transposed else 1])
+    if not all(maps[0].shape):
+        return Assembly([], dtype), f"{name}: it is empty"
+    with suppress(Mixed):
+        parts, found = entries_by_local_tangents(maps[0], limit)
+        return Assembly(list(map(maps[0].of_jacobian, parts)), dtype), f"{name}: {found}"
+    return _by_colouring(maps, limit, name, dtype)
+
+
+def _by_colouring(maps: Sequence[LinearMap], limit: int, name: str, dtype: object) -> tuple[Assembly, str]:
+    linear, (pattern, mixer) = maps[0], pattern_of(maps[0], limit)
+    flipped = pattern.T.tocsr()
+    if maps[1:] and _WORTH_REVERSING * colouring.fewest_colours(flipped) < colouring.fewest_colours(pattern):
+        linear, pattern = maps[1], flipped
+    if colouring.fewest_colours(pattern) * max(pattern.shape) > 16 * limit:
+        raise TooDense(mixer)
+    colours = colouring.colours_of(pattern)
+    count, side = colours.max() + 1, "rows" if linear.transposed else "columns"
+    found = f"{name}: its {pattern.nnz:,} entries take {count:,} colours of its {side}"
+    found += f", since {mixer} mixes them" * (bool(mixer) and 2 * count > pattern.shape[1])
+    return Assembly([linear.of_jacobian(colouring.entries_by_colouring(linear, pattern, colours))], dtype), found
+
+
+def _without_checkpoints(program: Program) -> Program:
+    """Local tangents stop at the edge of a body, and are small enough to keep."""
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        if node.op is checkpoint:
+            return node.params["body"].fold(inputs, visit)  # type: ignore[no-any-return]
+        return node.rebuild(inputs) if "rule" in node.params else with_bodies(node, inputs, _without_checkpoints)
+
+    return program.rewrite(visit) if any(node.op is checkpoint for node in program.walk()) else program

@@ -1,0 +1,57 @@
+"""A program goes in. Its requests are restated for what is read of them, and the plan with the least work comes out.
+
+in:  jacobian(f)(x)[rows, columns]
+out: the plan of a program that has those entries and no matrix
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from autodiff.planner.choice import Planner
+from autodiff.planner.mapped_rows import jacobians_by_row
+from autodiff.planner.reuse import reuse_values
+from autodiff.planner.sparse.reading import is_matrix, read_entries
+from prims.cost import work
+from prims.ir.options import LimitError
+from prims.ir.program import Program
+
+# A plan that holds a whole matrix of this many entries is worth another try.
+_LARGE = 2**18
+
+
+class Outcome(NamedTuple):
+    planner: Planner
+    program: Program
+    # What was restated for it, in words.
+    notes: tuple[str, ...] = ()
+
+
+def _planned(program: Program, *notes: str) -> Outcome:
+    planner = Planner(program)
+    return Outcome(planner, planner.run(), notes)
+
+
+def _plan_of(program: Program) -> Program:
+    return best_plan(program).program
+
+
+def _holds_a_matrix(program: Program, planned: Program) -> bool:
+    sizes = [node.size for node in program.walk() if is_matrix(node) and node.size >= _LARGE]
+    return bool(sizes) and any(type_.size >= min(sizes) // 2 for node in planned.walk() for type_ in node.types)
+
+
+def best_plan(program: Program) -> Outcome:
+    read = reuse_values(read_entries(program, _plan_of, diagonals=False))
+    outcomes = []
+    if (by_row := jacobians_by_row(read)) is not read:
+        outcomes.append(
+            _planned(by_row, "The rows of a Jacobian are proved independent: each is differentiated alone.")
+        )
+    with suppress(*[LimitError] * len(outcomes)):
+        outcomes.append(_planned(read))
+    if (
+        _holds_a_matrix(read, outcomes[-1].program)
+        and (other := read_entries(read, _plan_of, diagonals=True)) is not read
+    ):
+        outcomes.append(_planned(other))
+    return min(outcomes, key=lambda outcome: work(outcome.program.nodes).total) if outcomes[1:] else outcomes[0]

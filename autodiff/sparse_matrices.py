@@ -1,0 +1,218 @@
+"""Sparse Jacobians and Hessians, with the pattern found from the program."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import sparse as jax_sparse
+from scipy import sparse
+
+from autodiff import numpy as xp, planner
+from autodiff.derivatives import requests
+from autodiff.derivatives.custom import as_written
+from autodiff.derivatives.products import PRODUCTS
+from autodiff.planner.sparse.jacobians import FOUND, most_entries, sparse_entries
+from autodiff.planner.sparse.pattern import TooDense
+from autodiff.runtime.caching import BoundedCache, Describer, settings
+from autodiff.runtime.executable import footprint
+from autodiff.tracing.errors import user_facing
+from autodiff.tracing.operators import deliver
+from autodiff.tracing.reading import known_value
+from autodiff.tracing.recording import Argnums, Function, chosen_positions, record, transformed
+from autodiff.tracing.tensor import Tensor
+from autodiff.transforms.differentiation import grad
+from prims.ir.graph import Node
+from prims.ir.options import LimitError
+from prims.ir.program import Program
+from prims.ir.types import has_tangent, is_float
+from prims.primitives import elementwise, shape
+from prims.primitives.constants import literal
+
+
+@dataclass(frozen=True, eq=False)
+class _Pattern:
+    """Known rows and columns. They belong to the structure of the pytree, so they stay known inside any transform."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.rows.tobytes(), self.columns.tobytes()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or not isinstance(other, _Pattern):
+            return self is other
+        return np.array_equal(self.rows, other.rows) and np.array_equal(self.columns, other.columns)
+
+
+@jax.tree_util.register_pytree_node_class
+class SparseMatrix:
+    """A matrix with the numbers `data` at the places `(rows, columns)`. Numbers at one place add up.
+
+    It is a pytree. Where the program's indices are known, `rows` and `columns` are NumPy arrays that list each place
+    once, row by row, and `data` is the only leaf. Where they are traced, all three are leaves.
+    """
+
+    def __init__(self, data: Any, places: Any, shape: tuple[int, int]) -> None:
+        self.data, self._places, self.shape = data, places, shape
+
+    @property
+    def rows(self) -> Any:
+        return self._places.rows if isinstance(self._places, _Pattern) else self._places[0]
+
+    @property
+    def columns(self) -> Any:
+        return self._places.columns if isinstance(self._places, _Pattern) else self._places[1]
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        pattern = self._places if isinstance(self._places, _Pattern) else None
+        return (self.data, *(() if pattern else self._places)), (pattern, self.shape)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, leaves: Any) -> "SparseMatrix":
+        return cls(leaves[0], static[0] or tuple(leaves[1:]), static[1])
+
+    def __repr__(self) -> str:
+        return f"SparseMatrix(shape={self.shape}, data={self.data!r})"
+
+    def _require_one(self) -> None:
+        if self.data.ndim != 1:
+            raise ValueError("this is a batch of sparse matrices, from vmap or scan; use it inside vmap, or take one")
+
+    @user_facing
+    def __matmul__(self, other: Any) -> Any:
+        """The product with a dense vector or matrix."""
+        self._require_one()
+        if xp.ndim(other) not in (1, 2) or xp.shape(other)[0] != self.shape[1]:
+            raise ValueError(
+                f"a sparse matrix of shape {self.shape} cannot multiply the shape {xp.shape(other)}; pass "
+                f"{self.shape[1]} entries, or a matrix with as many rows, flattened as the function's arguments are"
+            )
+        factors = xp.reshape(self.data, (-1, *[1] * (xp.ndim(other) - 1)))
+        return xp.segment_sum(factors * xp.take(other, self.columns, axis=0), self.rows, self.shape[0])
+
+    @user_facing
+    def to_scipy(self) -> Any:
+        """A `scipy.sparse.csr_array`, with the numbers at one place summed."""
+        self._require_one()
+        return sparse.csr_array((np.asarray(self.data), (np.asarray(self.rows), np.asarray(self.columns))), self.shape)
+
+    @user_facing
+    def to_bcoo(self) -> Any:
+        """A `jax.experimental.sparse.BCOO`."""
+        self._require_one()
+        known, indices = isinstance(self._places, _Pattern), jax.numpy.stack([self.rows, self.columns], axis=1)
+        return jax_sparse.BCOO((self.data, indices), shape=self.shape, indices_sorted=known, unique_indices=known)
+
+
+class _Assembled(NamedTuple):
+    """The program gives the numbers, and then the rows and columns unless the pattern is known."""
+
+    program: Program
+    pattern: _Pattern | None
+
+
+_assembled: BoundedCache[_Assembled] = BoundedCache(256 * 2**20)
+
+
+def _is_factor(body: Program, x: Node) -> bool:
+    """Whether an input of the body is an operand of a matrix product."""
+    views = {x}
+    for node in body.nodes:
+        if views.isdisjoint(node.inputs):
+            continue
+        if node.op in PRODUCTS:
+            return True
+        if node.op in (shape.transpose, shape.reshape, elementwise.convert, elementwise.neg, requests.identity):
+            views.add(node)
+        inner = node.params.get("body")
+        if inner and any(_is_factor(inner, own) for own, y in zip(inner.inputs, node.inputs) if y in views):
+            return True
+    return False
+
+
+def _structural(body: Program, position: int, operand: Node) -> Node | None:
+    """As a literal, a known operand that shapes the pattern: indices, a mask, or a matrix that is mostly zeros."""
+    is_number = has_tangent(operand.dtype)
+    if operand.level or not isinstance(operand.dtype, np.dtype):
+        return None
+    if is_number and (operand.ndim < 2 or not _is_factor(body, body.inputs[position])):
+        return None
+    value = known_value(Tensor(operand))
+    return None if value is None or (is_number and 2 * np.count_nonzero(value) > value.size) else literal(value)
+
+
+def _assemble(name: str, body: Program, count: int) -> _Assembled:
+    patterns: list[_Pattern] = []
+
+    def build(*arguments: Node) -> Sequence[Node]:
+        try:
+            with as_written(False):
+                assembly, found = sparse_entries(body, arguments, count, planner.plan, most_entries())
+        except TooDense as error:
+            raise LimitError(
+                f"{name}: the matrix is dense, since {error} mixes the entries, and has more than {most_entries():,} of "
+                "them. Use ad.jvp or ad.hvp with a matrix-free solver, differentiate the parts before and after that "
+                "operator on their own, or raise the limit with ad.options(max_jacobian_bytes=...)"
+            ) from None
+        data, (rows, columns) = assembly.listed()
+        if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray):
+            rows.flags.writeable = columns.flags.writeable = False
+            patterns.append(_Pattern(rows, columns))
+        return [FOUND(data, structure=found), *[x for x in (rows, columns) if isinstance(x, Node)]]
+
+    return _Assembled(Program.build(body.input_types, build), patterns[0] if patterns else None)
+
+
+def _matrix(name: str, f: Function, argnums: Argnums, args: Any, kwargs: Any) -> Any:
+    recording = record(name, f, args, kwargs, chosen_positions(name, argnums, len(args)), has_aux=False)
+    sides, count = (recording.outputs, recording.arguments), len(recording.arguments)
+    if not all(sides):
+        raise TypeError(f"{name}: the function's arguments and its output must each hold an array")
+    if not all(is_float(x.dtype) for side in sides for x in side):
+        raise TypeError(f"{name}: the arguments and the output must be real; pass and return real and imaginary parts")
+    fixed = {at: _structural(recording.body, at, x) for at, x in enumerate(recording.operands) if at >= count}
+    passed = [at for at in range(len(recording.operands)) if fixed.get(at) is None]
+
+    def with_literals(*inputs: Node) -> list[Node]:
+        given = fixed | dict(zip(passed, inputs))
+        return recording.body.inline(*[given[at] for at in sorted(given)])  # type: ignore[arg-type]
+
+    body = Program.build([recording.operands[at].type for at in passed], with_literals)
+    key = body.described(Describer(unread_rules_alike=False)), count, settings()
+    if (assembled := _assembled.get(key)) is None:
+        assembled = _assemble(name, body, count)
+        _assembled.put(
+            key, assembled, footprint(body, compiled=False) + 3 * footprint(assembled.program, compiled=False)
+        )
+    data, *places = map(Tensor, assembled.program.inline(*[recording.operands[at] for at in passed]))
+    height, width = (sum(x.size for x in side) for side in sides)
+    return deliver(SparseMatrix(data, assembled.pattern or tuple(places), (height, width)))
+
+
+@user_facing
+def sparse_jacobian(f: Function, argnums: Argnums = 0) -> Function:
+    """The Jacobian as a `SparseMatrix`. Its pattern is found from the program, and holds at every point.
+
+    It has a row for each entry of the output and a column for each entry of the arguments `argnums`, both flattened
+    in the order of their leaves.
+    """
+    return transformed(
+        f, "sparse_jacobian", lambda *args, **kwargs: _matrix("sparse_jacobian", f, argnums, args, kwargs)
+    )
+
+
+@user_facing
+def sparse_hessian(f: Function, argnums: Argnums = 0) -> Function:
+    """The Hessian of the scalar `f` as a `SparseMatrix`, laid out as `sparse_jacobian` does. Both triangles are kept."""
+    slope = grad(f, argnums)
+    return transformed(
+        f, "sparse_hessian", lambda *args, **kwargs: _matrix("sparse_hessian", slope, argnums, args, kwargs)
+    )
