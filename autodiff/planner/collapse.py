@@ -167,21 +167,13 @@ class Collapse:
                 continue
             summed = sorted({*summand.summed, found.inner or i} - ({j} if found.is_diagonal else set()))
             if found.is_diagonal:
-                moved = tuple((seed, self._renamed(tangent, j, i)) for seed, tangent in directions[at])
+                moved = tuple((seed, named_axes.renamed(tangent, j, i)) for seed, tangent in directions[at])
                 if j in self.names_of(moved) or any(j in self.facts[other].axis_names for other, _ in rest):
                     continue
                 directions = [*directions[:at], moved, *directions[at + 1 :]]
             self.could_contract = True
             return Summand(summand.atom, (*rest, *found.weights), tuple(summed)), directions
         return summand, directions
-
-    def _renamed(self, tangent: Node, old: AxisName, new: AxisName) -> Node:
-        """A unit direction along another named axis. Any other tangent stays as it is."""
-        places = named_axes.places_of(tangent)
-        moved = {
-            axis: p._replace(axis_name=new) if named_axes.names_in([p]) == [old] else p for axis, p in places.items()
-        }  # type: ignore[union-attr]
-        return named_axes.one_hot(tangent.inputs[0], moved, tangent.shape) if places else tangent
 
     def _diagonal_weight(
         self, weight: Node, summed: Sequence[AxisName], target: Node, directions: list[Direction]

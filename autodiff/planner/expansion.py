@@ -27,6 +27,8 @@ from autodiff.planner.named_axes import BIND_AXIS, ONE_HOT, UNBIND_AXIS, AxisNam
 from autodiff.planner.recursion import Steps, each, recurse
 from autodiff.planner.resolving import resolve_named_axes
 from autodiff.planner.shortcuts import WITH_PARTIALS
+from autodiff.planner.symmetry import SYMMETRIC, mirrored_axes
+from prims.cost import work
 from prims.ir.graph import PICK, Node, next_serial, topological
 from prims.ir.operators import Composite
 from prims.ir.program import Program
@@ -35,6 +37,8 @@ from prims.primitives import build
 # A product within Leibniz's rule: its value for each result of the equation, and its coefficient.
 Product = tuple[Tangents, Fraction]
 ONE = Fraction(1)
+# A product with this many operations for each result is worth computing for only half of a symmetric tensor.
+_WIDE = 48
 
 
 def weighted_sum(terms: Iterable[tuple[Node | None, Fraction]]) -> Node | None:
@@ -250,7 +254,17 @@ class Expansion:
 
         (x, y), (dx, dy) = (yield from each((self._final, x) for x in node.inputs)), at_inputs
         ends = [(a and b and one_hot.apply_bilinear(node, a, b), ONE) for a, b in ((dx, y), (x, dy))]
-        return [one_hot.add([weighted_sum(ends), *(yield from self._cross_terms(node, operator, product))])]
+        value = one_hot.add([weighted_sum(ends), *(yield from self._cross_terms(node, operator, product))])
+        if (
+            value
+            and len(operator.axis_names) > 1
+            and not node.op.pointwise
+            and work([node]).products >= _WIDE * node.size
+        ):
+            pair = mirrored_axes(operator, self.directions, self.facts)
+            if pair and value.op is not ONE_HOT and self.facts[node].axis_names.isdisjoint(pair):
+                value = SYMMETRIC(value, pair=pair)
+        return [value]
 
     def _inverse(self, node: Node, rule: kinds.Inverse, at_inputs: Tangents, operator: DiffOperator) -> Steps[Tangents]:
         """Apply Leibniz's rule to a y = b, and solve for the one term that holds the value at y."""

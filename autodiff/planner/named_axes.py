@@ -100,6 +100,15 @@ def names_in(places: Iterable[Any]) -> list[AxisName]:
     return [place.axis_name for place in places if isinstance(place, AxisIndex)]
 
 
+def renamed(tangent: Node, old: AxisName, new: AxisName) -> Node:
+    """A unit direction along another named axis. Any other tangent stays as it is."""
+    places: dict[int, Any] = places_of(tangent)
+    moved = {
+        axis: place._replace(axis_name=new) if old in names_in([place]) else place for axis, place in places.items()
+    }
+    return one_hot(tangent.inputs[0], moved, tangent.shape) if places else tangent
+
+
 def entry(x: Node, places: Mapping[int, Place]) -> Node:
     """`x` at `places`; those axes stay, with size 1."""
     for axis, place in places.items():

@@ -16,6 +16,7 @@ from autodiff.planner.local import terms as summing
 from autodiff.planner.local.equations import LocalBatch, Value
 from autodiff.planner.local.terms import Term
 from autodiff.planner.named_axes import BIND_AXIS, NAMING, ON_AXIS, ONE_HOT, PSUM, ROWS, AxisIndex, AxisName, places_of
+from autodiff.planner.symmetry import SYMMETRIC, halve_symmetric
 from prims.cost import work
 from prims.ir.graph import INPUT, Node, fold, rebuild_if_changed, topological
 from prims.ir.types import INT32, replaced, without
@@ -45,6 +46,8 @@ def resolve_named_axes(
             return [build.reshape(inputs[0].inputs[0], node.shape)]
         return rebuild_if_changed(node, inputs)
 
+    if any(node.op is SYMMETRIC for node in topological(outputs)):
+        outputs = halve_symmetric(outputs)
     results = fold(outputs, {}, tidy)
     order = topological(results)
     units = {node.params["axis_name"] for node in order if node.op is ON_AXIS}
