@@ -158,8 +158,8 @@ def _assemble(name: str, body: Program, count: int) -> _Assembled:
                 assembly, found = sparse_entries(body, arguments, count, planner.plan, most_entries())
         except TooDense as error:
             raise LimitError(
-                f"{name}: the matrix is dense, since {error} mixes the entries, and has more than {most_entries():,} of "
-                "them. Use ad.jvp or ad.hvp with a matrix-free solver, differentiate the parts before and after that "
+                f"{name}: {error} mixes the entries, so the matrix is dense and has over {most_entries():,} of them. "
+                "Use ad.jvp or ad.hvp with a matrix-free solver, differentiate the parts before and after that "
                 "operator on their own, or raise the limit with ad.options(max_jacobian_bytes=...)"
             ) from None
         data, (rows, columns) = assembly.listed()
@@ -211,7 +211,7 @@ def sparse_jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
 @user_facing
 def sparse_hessian(f: Function, argnums: Argnums = 0) -> Function:
-    """The Hessian of the scalar `f` as a `SparseMatrix`, laid out as `sparse_jacobian` does. Both triangles are kept."""
+    """The Hessian of the scalar `f` as a `SparseMatrix` with both triangles, laid out as by `sparse_jacobian`."""
     slope = grad(f, argnums)
     return transformed(
         f, "sparse_hessian", lambda *args, **kwargs: _matrix("sparse_hessian", slope, argnums, args, kwargs)

@@ -106,7 +106,8 @@ def _carried(group: JetGroup, directions: Sequence[Direction]) -> str:
 def _locality(found: Locality) -> str:
     mixed = f"{', '.join(found.mixers[:_MOST_MIXERS])} mix{'es' * (len(found.mixers) == 1)} them"
     if found.widest is None:
-        return f"all {found.directions} unit directions travel densely, since {mixed if found.mixers else 'that is no more work'}"
+        reason = mixed if found.mixers else "that is no more work"
+        return f"all {found.directions} unit directions travel densely, since {reason}"
     local = f"local tangents: an entry carries at most {max(found.widest, 1)} of {found.directions} unit directions"
     return f"{local}, until {mixed}" if found.mixers else local
 

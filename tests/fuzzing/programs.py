@@ -9,9 +9,10 @@ from tests.fuzzing.masked_programs import draw_masked
 from tests.fuzzing.nested_programs import draw_nested
 from tests.fuzzing.root_programs import draw_roots
 from tests.fuzzing.scaled_programs import draw_scaled
+from tests.fuzzing.structured_programs import draw_structured
 from tests.fuzzing.tensor_programs import draw_tensors
 
-# Each kind's writer, and how many of a hundred seeds are its own.
+# Each kind's writer, and its share of the seeds.
 KINDS = {
     "nested": (draw_nested, 22),
     "complex": (draw_complex, 8),
@@ -24,6 +25,7 @@ KINDS = {
     "roots": (draw_roots, 2),
     "jacobians": (draw_jacobians, 2),
     "large": (draw_large, 1),
+    "structured": (draw_structured, 10),
 }
 _SLOTS = [kind for kind, (_, share) in KINDS.items() for _ in range(share)]
 

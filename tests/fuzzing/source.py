@@ -57,6 +57,9 @@ _HAZARDS = {
     "across": lambda transform, f: transform(f),
     "deep_copy": copy.deepcopy,
     "fixed_point": ad.custom_root,
+    "sparse_jacobian": lambda f: ad.sparse_jacobian(f),
+    "sparse_hessian": lambda f: ad.sparse_hessian(f),
+    "filled": lambda matrix: xp.zeros(matrix.shape).at[matrix.rows, matrix.columns].add(matrix.data),
 }
 
 
@@ -66,6 +69,9 @@ def _harmless_names(numpy):
         "zero_unless": lambda kept, x: numpy.where(kept, x, 0.0),
         "across": lambda _, f: f,
         "deep_copy": lambda x: x,
+        "sparse_jacobian": lambda f: lambda x: ad.jacfwd(f)(x).reshape(-1, x.size),
+        "sparse_hessian": lambda f: lambda x: ad.hessian(f)(x).reshape(-1, x.size),
+        "filled": lambda matrix: matrix,
         "fixed_point": lambda f, z, *_: ad.fori_loop(0, 12, lambda _, z: z - f(z), z),
     }
 

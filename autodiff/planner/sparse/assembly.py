@@ -80,7 +80,7 @@ class Assembly:
         return order, keys[order]
 
     def listed(self) -> tuple[Node, Places]:
-        """Known places come once each, in the order of the rows. Among traced ones, an empty slot is a zero at (0, 0)."""
+        """Known places come once each, row by row. Among traced ones, an empty slot is a zero at (0, 0)."""
         if self.is_known:
             sources, keys = self._sorted()
             first = np.diff(keys, prepend=-1) != 0

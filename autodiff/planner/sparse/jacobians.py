@@ -56,7 +56,7 @@ def _by_colouring(maps: Sequence[LinearMap], limit: int, name: str, dtype: objec
     if colouring.fewest_colours(pattern) * max(pattern.shape) > 16 * limit:
         raise TooDense(mixer)
     colours = colouring.colours_of(pattern)
-    count, side = colours.max() + 1, "rows" if linear.transposed else "columns"
+    count, side = int(colours.max()) + 1, "rows" if linear.transposed else "columns"
     found = f"{name}: its {pattern.nnz:,} entries take {count:,} colours of its {side}"
     found += f", since {mixer} mixes them" * (bool(mixer) and 2 * count > pattern.shape[1])
     return Assembly([linear.of_jacobian(colouring.entries_by_colouring(linear, pattern, colours))], dtype), found
