@@ -52,7 +52,6 @@ class _Pattern:
         return np.array_equal(self.rows, other.rows) and np.array_equal(self.columns, other.columns)
 
 
-@jax.tree_util.register_pytree_node_class
 class SparseMatrix:
     """A matrix with the numbers `data` at the places `(rows, columns)`. Numbers at one place add up.
 
@@ -65,18 +64,20 @@ class SparseMatrix:
 
     @property
     def rows(self) -> Any:
+        """The row of each number."""
         return self._places.rows if isinstance(self._places, _Pattern) else self._places[0]
 
     @property
     def columns(self) -> Any:
+        """The column of each number."""
         return self._places.columns if isinstance(self._places, _Pattern) else self._places[1]
 
-    def tree_flatten(self) -> tuple[Any, Any]:
+    def _flattened(self) -> tuple[Any, Any]:
         pattern = self._places if isinstance(self._places, _Pattern) else None
         return (self.data, *(() if pattern else self._places)), (pattern, self.shape)
 
     @classmethod
-    def tree_unflatten(cls, static: Any, leaves: Any) -> "SparseMatrix":
+    def _unflattened(cls, static: Any, leaves: Any) -> "SparseMatrix":
         return cls(leaves[0], static[0] or tuple(leaves[1:]), static[1])
 
     def __repr__(self) -> str:
@@ -110,6 +111,9 @@ class SparseMatrix:
         self._require_one()
         known, indices = isinstance(self._places, _Pattern), jax.numpy.stack([self.rows, self.columns], axis=1)
         return jax_sparse.BCOO((self.data, indices), shape=self.shape, indices_sorted=known, unique_indices=known)
+
+
+jax.tree_util.register_pytree_node(SparseMatrix, SparseMatrix._flattened, SparseMatrix._unflattened)
 
 
 class _Assembled(NamedTuple):

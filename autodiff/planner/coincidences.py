@@ -7,14 +7,15 @@ The distance of a point to itself is a constant, but its tangent 1 - 1 would mee
 """
 
 from collections.abc import Sequence
-from functools import cache
+
+import numpy as np
 
 from autodiff.derivatives import gathering, masks, requests, slicing
 from autodiff.derivatives.rule import rule_of
+from autodiff.planner.descending import in_every_body
 from autodiff.planner.known import KnownValues
-from autodiff.planner.request_analysis import with_known_indices
 from prims.ir.graph import Node, behind, topological
-from prims.ir.program import Program, bodies, with_bodies
+from prims.ir.program import Program, bodies
 from prims.ir.types import INT32, has_tangent
 from prims.primitives import build, elementwise as ew, shape
 from prims.primitives.constants import iota
@@ -24,18 +25,10 @@ _COPYING = (*masks.VIEWS, shape.reverse, slicing.strided_slice, gathering.gather
 _MOST_ENTRIES = 2**24
 
 
-def _differences(program: Program) -> set[Node]:
-    """Those of two views of one array that a steep operator may read."""
-    found = [x for x in program.nodes if x.op is ew.sub and x.level and has_tangent(x.dtype) and x.size]
-    found = [x for x in found if behind(x.inputs[0], *_COPYING) is behind(x.inputs[1], *_COPYING)]
-    if not found:
-        return set()
-    steep = [
-        node
-        for node in program.nodes
-        if _is_steep(node) or any(_is_steep(x) for b in bodies(node.params) for x in b.walk())
-    ]
-    return set(topological(steep)).intersection(found)
+def _is_difference_of_views(node: Node) -> bool:
+    if node.op is not ew.sub or not (node.level and node.size and has_tangent(node.dtype)):
+        return False
+    return behind(node.inputs[0], *_COPYING) is behind(node.inputs[1], *_COPYING)
 
 
 def _is_steep(node: Node) -> bool:
@@ -56,34 +49,22 @@ def _positions(view: Node) -> Node:
 
 
 def hold_coincidences(program: Program) -> Program:
-    @cache
-    def applies(body: Program) -> bool:
-        inner = (part for node in body.nodes if "rule" not in node.params for part in bodies(node.params))
-        return bool(_differences(body)) or any(map(applies, inner))
+    return in_every_body(program, _is_difference_of_views, _held)
 
-    def held(body: Program) -> Program:
-        """The same object if nothing coincides."""
-        differences, known, changed = _differences(body), KnownValues(), False
 
-        def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-            nonlocal changed
+def _held(body: Program) -> Program:
+    parts = lambda node: (node, *[x for inner in bodies(node.params) for x in inner.walk()])
+    steep, known = [node for node in body.nodes if any(map(_is_steep, parts(node)))], KnownValues()
+    coinciding = set()
+    for node in filter(_is_difference_of_views, topological(steep)):
+        same = ew.eq(*map(_positions, node.inputs))
+        if not same.level and (same.size > _MOST_ENTRIES or np.any(known(same))):  # type: ignore[arg-type]
+            coinciding.add(node)
 
-            def inner(part: Program) -> Program:
-                nonlocal changed
-                if not applies(part) or (found := held(given := with_known_indices(node, inputs, part))) is given:
-                    return part
-                changed = True
-                return found
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        results = node.rebuild(inputs)
+        if node not in coinciding:
+            return results
+        return [ew.select(masks.incidental(ew.eq(*map(_positions, inputs))), ew.stop_gradient(results[0]), results[0])]
 
-            results = node.rebuild(inputs) if "rule" in node.params else with_bodies(node, inputs, inner)
-            if node not in differences or (same := ew.eq(*map(_positions, inputs))).level:
-                return results
-            if same.size <= _MOST_ENTRIES and ((flags := known(same)) is None or not flags.any()):
-                return results
-            changed = True
-            return [ew.select(masks.incidental(same), ew.stop_gradient(results[0]), results[0])]
-
-        result = body.rewrite(visit)
-        return result if changed else body
-
-    return held(program) if applies(program) else program
+    return body.rewrite(visit) if coinciding else body

@@ -5,19 +5,19 @@ out: vmap(grad(f), (None, 0))(w, xs), which is one reverse pass for each row and
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from autodiff.derivatives import joining, requests
 from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.rule import INLINED, passes_derivatives, rule_of
+from autodiff.planner.descending import in_every_body, replacing
 from autodiff.planner.inlining import FEW_DIRECTIONS
 from autodiff.planner.recursion import Steps, each, recurse
 from autodiff.planner.request_analysis import RequestAnalysis
 from prims.ir.axes import axis_map, resized
 from prims.ir.graph import INPUT, PICK, Node, fold, placeholder
 from prims.ir.operators import Composite
-from prims.ir.program import Program, with_bodies
+from prims.ir.program import Program
 from prims.ir.types import ArrayType, is_float, without
 from prims.primitives import build, shape
 
@@ -30,27 +30,7 @@ class _NoRows(Exception):
 
 def jacobians_by_row(program: Program) -> Program:
     """The same object if there is none."""
-    analysis = RequestAnalysis()
-
-    @cache
-    def rewritten(body: Program) -> Program | None:
-        changed: list[Any] = []
-
-        def inner(part: Program) -> Program:
-            changed.append(rewritten(part))
-            return changed[-1] or part  # type: ignore[no-any-return]
-
-        def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-            results = node.rebuild(inputs) if "rule" in node.params else with_bodies(node, inputs, inner)
-            if not _is_candidate(node) or requests.FORWARD in analysis.pins(node):
-                return results
-            changed.append(_by_row(results[0].inputs[0]))
-            return changed[-1] or results  # type: ignore[no-any-return]
-
-        result = body.rewrite(visit) if any(map(_is_candidate, body.walk())) else None
-        return result if any(changed) else None
-
-    return rewritten(program) or program
+    return in_every_body(program, _is_candidate, lambda body: replacing(body, _by_row))
 
 
 def _is_candidate(node: Node) -> bool:
@@ -62,6 +42,8 @@ def _is_candidate(node: Node) -> bool:
 
 
 def _by_row(request: Node) -> list[Node] | None:
+    if not _is_candidate(request) or requests.FORWARD in RequestAnalysis().pins(request):
+        return None
     body, results, width = request.params["body"], list(request.results), len(request.params["wrt"])
     for number, at in enumerate(request.params["of"]):
         try:

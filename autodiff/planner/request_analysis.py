@@ -18,7 +18,7 @@ from autodiff.planner.jets import Facts
 from autodiff.planner.shortcuts import reversed_program
 from prims.ir.graph import Node, copy_equation, fold
 from prims.ir.program import Program, bodies
-from prims.ir.types import BOOL, has_tangent, is_integer
+from prims.ir.types import has_tangent
 from prims.primitives import elementwise as ew
 from prims.primitives.build import full
 from prims.primitives.control import cond
@@ -88,18 +88,6 @@ def captured(node: Node, operands: Sequence[Node], body: Program) -> dict[int, N
     if node.op is requests.vmap:
         return dict(list(enumerate(operands))[node.params["mapped"] :])
     return dict(enumerate(_fixed_operands(node, operands)))
-
-
-def with_known_indices(node: Node, operands: Sequence[Node], body: Program) -> Program:
-    """A body of `node` with its constant integers and booleans written in."""
-    shared = captured(node, operands, body)
-    fixed = {at: x for at, x in shared.items() if not x.level and (is_integer(x.dtype) or x.dtype == BOOL)}
-
-    def write_in(*inputs: Node) -> list[Node]:
-        copies = dict(zip(fixed, fold(list(fixed.values()), {}, copy_equation)))
-        return body.inline(*[copies.get(at, x) for at, x in enumerate(inputs)])
-
-    return Program.build(body.input_types, write_in) if fixed else body
 
 
 def with_known_zeros(node: Node, operands: Sequence[Node], body: Program) -> Program:

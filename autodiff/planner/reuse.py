@@ -6,14 +6,13 @@
 Two forward nests share their layers anyway. With this, the gradient may also go in reverse without a second Laplacian.
 """
 
-from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from autodiff.derivatives import requests
+from autodiff.planner.descending import in_every_body
 from autodiff.planner.inlining import FEW_DIRECTIONS
 from prims.ir.graph import Node, copy_equation, fold, substitute, topological
-from prims.ir.program import Program, with_bodies
+from prims.ir.program import Program
 
 # Each takes a pass over the program.
 _MOST_GRADIENTS = 8
@@ -29,35 +28,27 @@ def _is_candidate(node: Node) -> bool:
     return sum(node.inputs[at].size for at in node.params["wrt"]) > FEW_DIRECTIONS and _holds_request(node)
 
 
-def _has_candidates(program: Program) -> bool:
-    asked = [node for node in program.nodes if node.op in requests.DERIVATIVES]
-    return len(asked) > 1 and any(map(_is_candidate, asked))
-
-
 def reuse_values(program: Program) -> Program:
-    @cache
-    def applies(body: Program) -> bool:
-        inner = (node.params["body"] for node in body.nodes if "body" in node.params and "rule" not in node.params)
-        return _has_candidates(body) or any(map(applies, inner))
-
-    @cache
-    def rewritten(body: Program) -> Program:
-        def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-            return node.rebuild(inputs) if "rule" in node.params else with_bodies(node, inputs, rewritten)
-
-        def build(*inputs: Node) -> list[Node]:
-            outputs = body.fold(inputs, visit)
-            for number in range(_MOST_GRADIENTS * _has_candidates(body)):
-                if request := next(iter(list(filter(_is_candidate, topological(outputs)))[number:]), None):
-                    outputs = _reusing(request, outputs)
-            return outputs
-
-        return Program.build(body.input_types, build) if applies(body) else body
-
-    return rewritten(program)
+    return in_every_body(program, _is_candidate, _reused)
 
 
-def _reusing(request: Node, outputs: list[Node]) -> list[Node]:
+def _reused(body: Program) -> Program:
+    changes = []
+
+    def build(*inputs: Node) -> list[Node]:
+        outputs = body.inline(*inputs)
+        for number in range(min(_MOST_GRADIENTS, sum(map(_is_candidate, body.nodes)))):
+            for request in list(filter(_is_candidate, topological(outputs)))[number : number + 1]:
+                changes.append(_reusing(request, outputs))
+                outputs = changes[-1] or outputs
+        return outputs
+
+    several = sum(node.op in requests.DERIVATIVES for node in body.nodes) > 1
+    result = Program.build(body.input_types, build) if several else body
+    return result if any(changes) else body
+
+
+def _reusing(request: Node, outputs: list[Node]) -> list[Node] | None:
     body = request.params["body"]
     # Equations are interned here, so the copy of one that the program also has outside is that very node.
     copies: dict[Node, Any] = dict(zip(body.inputs, request.inputs))
@@ -67,12 +58,13 @@ def _reusing(request: Node, outputs: list[Node]) -> list[Node]:
         if node.op in requests.DERIVATIVES or not after_requests.isdisjoint(node.inputs):
             after_requests.add(node)
     inside = {copies[node]: node for node in body.nodes if node in after_requests and not node.op.multiple}
-    beside = topological(outputs, set(topological(request.inputs)), lambda node: node not in inside)
+    earlier = set(topological(request.inputs))
+    beside = topological(outputs, earlier, lambda node: node not in inside)
     read = [*outputs, *[x for node in beside for x in node.inputs]]
-    shared = [x for x in dict.fromkeys(read) if x in inside and x not in topological(request.inputs)]
+    shared = [x for x in dict.fromkeys(read) if x in inside and x not in earlier]
     # A whole Jacobian that left the request could no longer be read in part.
     if not shared or max(x.size for x in shared) > max(body.outputs[at].size for at in request.params["of"]):
-        return outputs
+        return None
     count, wider = len(body.outputs), Program(body.inputs, [*body.outputs, *[inside[x] for x in shared]])
     results = request.op.bind(request.inputs, {**request.params, "body": wider})
     old = [*request.results[:count], *shared, *request.results[count:]]

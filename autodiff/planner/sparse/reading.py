@@ -13,11 +13,12 @@ from functools import cache
 import numpy as np
 
 from autodiff.derivatives import gathering, masks, requests, slicing
+from autodiff.planner.descending import in_every_body, replacing
 from autodiff.planner.inlining import FEW_DIRECTIONS
 from autodiff.planner.jets import Facts
 from autodiff.planner.known import KnownValues
 from autodiff.planner.recursion import Steps, each, recurse
-from autodiff.planner.request_analysis import specialized, with_known_indices
+from autodiff.planner.request_analysis import specialized
 from autodiff.planner.sparse import coordinates as placing
 from autodiff.planner.sparse.coordinates import Coordinates, common_shape, gathered
 from autodiff.planner.sparse.jacobians import FOUND, most_entries, sparse_entries
@@ -25,7 +26,7 @@ from autodiff.planner.sparse.linear_maps import pinned_modes
 from autodiff.planner.sparse.pattern import TooDense
 from prims.cost import work
 from prims.ir.graph import PICK, Node, fold, topological
-from prims.ir.program import Program, with_bodies
+from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType, Shape, is_float
 from prims.primitives import build, elementwise, shape
 
@@ -47,38 +48,12 @@ def read_entries(program: Program, plan: Callable[[Program], Program], *, diagon
     """Without `diagonals`, those and a few fixed entries are left to demand, where they collapse with other terms."""
     reads = (gathering.gather, slicing.diagonal) if diagonals else (gathering.gather,)
 
-    @cache
-    def has_reads(body: Program) -> bool:
-        nodes = list(body.walk())
-        return any(map(is_matrix, nodes)) and any(node.op in reads for node in nodes)
+    def change(body: Program) -> Program:
+        reader = _Reader(plan)
+        instead = lambda node: node.op in reads and (read := reader.instead_of(node, diagonals)) and [read]
+        return replacing(body, instead) if any(node.op in reads for node in body.nodes) else body  # type: ignore[arg-type]
 
-    def rewritten(body: Program) -> Program:
-        reader, changed = _Reader(plan), False
-
-        def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-            nonlocal changed
-            if "rule" in node.params:
-                return node.rebuild(inputs)
-
-            def inner(part: Program) -> Program:
-                nonlocal changed
-                if (
-                    not has_reads(part)
-                    or (found := rewritten(known := with_known_indices(node, inputs, part))) is known
-                ):
-                    return part
-                changed = True
-                return found
-
-            results = with_bodies(node, inputs, inner)
-            read = reader.instead_of(results[0], diagonals) if node.op in reads else None
-            changed |= read is not None
-            return [read] if read else results
-
-        result = body.rewrite(visit)
-        return result if changed else body
-
-    return rewritten(program) if has_reads(program) else program
+    return in_every_body(program, is_matrix, change)
 
 
 class _Dense(Exception):
