@@ -110,11 +110,7 @@ class LocalBatch:
                 if self.for_matrix:
                     raise
         inputs = [self.dense(value, x.type) for value, x in zip(operands, node.inputs)]
-        if node.op is indexing.scatter and node.params["reducer"] == "sum":
-            # The primitive has no rule, and the program may yet be reversed.
-            layout = {name: node.params[name] for name in ("axis", "batch")}
-            node = gathering.scatter(*node.inputs, **layout, overwrite=False)
-        return batch_equation(node, inputs, self.size)
+        return batch_equation(_with_rule(node), inputs, self.size)
 
     def _unless_crowded(self, terms: list[Term], type_: ArrayType) -> Value:
         if len(terms) <= _MOST_TERMS and _slots(terms) <= self._most_slots:
@@ -160,7 +156,7 @@ class LocalBatch:
 
     def _on_core(self, node: Node, inputs: Sequence[Node], at: int, core: Node) -> Node:
         operands = [(core if position == at else x, position == at) for position, x in enumerate(inputs)]
-        return batch_equation(node, operands, core.shape[0])[0][0]
+        return batch_equation(_with_rule(node), operands, core.shape[0])[0][0]
 
     def _linear(self, node: Node, inputs: list[Node], at: int, term: Term) -> list[Term]:
         """An equation on one term, with zeros in `inputs` for the other operands that it is linear in."""
@@ -357,6 +353,13 @@ def _within(marks: Marks, others: Marks) -> bool:
     if marks.shape[0] != others.shape[0] or not marking.stay_known(marks, others):
         return marks is others
     return bool(np.all((marks == others) | (marks == 0)))
+
+
+def _with_rule(node: Node) -> Node:
+    """A composite's parts include the primitive scatter, which could not be reversed."""
+    if node.op is not indexing.scatter or node.params["reducer"] != "sum":
+        return node
+    return gathering.scatter(*node.inputs, axis=node.params["axis"], batch=node.params["batch"], overwrite=False)
 
 
 def _moves_entries(node: Node) -> bool:
