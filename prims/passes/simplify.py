@@ -231,6 +231,12 @@ def _product(node: Node) -> Node | None:
     return None
 
 
+@_rule(ew.mul)
+def _squared_magnitude(node: Node) -> Node | None:
+    x, y = node.inputs
+    return ew.mul(x.inputs[0], x.inputs[0]) if x is y and x.op is ew.abs_ else None
+
+
 @_rule(ew.div)
 def _quotient(node: Node) -> Node | None:
     return node.inputs[0] if uniform_value(node.inputs[1]) == 1 else None

@@ -3,16 +3,19 @@
 from collections.abc import Collection, Container
 
 from prims.cost import work
-from prims.ir.graph import Node, copy_equation, fold, interning, topological
+from prims.ir.graph import PICK, Node, copy_equation, fold, interning, topological
 from prims.ir.program import Program
+from prims.passes.loops import Loop
 from prims.passes.reordering.concatenations import split_concatenations
 from prims.passes.reordering.factored import Factoring
+from prims.passes.reordering.loops import with_products_inside
 from prims.passes.reordering.order import multiplied_out
 from prims.passes.reordering.regions import Regions
 from prims.passes.reordering.terms import Factored, Unfactorable
 from prims.passes.simplify import simplify
 from prims.primitives import shape
 from prims.primitives.contraction import dot
+from prims.primitives.control import scan, while_
 from prims.primitives.reduction import REDUCTIONS
 
 # A rewrite must leave at most this share of a region's cost, and save enough to be worth compiling.
@@ -27,6 +30,9 @@ def reorder_products(program: Program) -> Program:
     regions = Regions(program)
     if _cost(regions.linear) < _LEAST_SAVED:
         return program
+    if loops := _cheaper_loops(program, regions):
+        program = _replaced(program, loops)
+        regions = Regions(program)
     joined = {x for node in program.nodes if node.op is shape.concatenate for x in node.inputs}
     if joined and not joined.isdisjoint(bulky := regions.bulky(lambda _: True)):
         split = simplify(split_concatenations(program, bulky, regions.linear))
@@ -40,6 +46,19 @@ def _cost(nodes: Collection[Node]) -> int:
     passed = sum(x.size for node in nodes if node.op is dot for x in (node, *node.inputs))
     launches = sum(node.op is dot or node.op in REDUCTIONS.values() for node in nodes)
     return work(nodes).total + _PER_ENTRY_PASSED * passed + _PER_LAUNCH * launches
+
+
+def _cheaper_loops(program: Program, regions: Regions) -> dict[Node, Node]:
+    """Other results for the loops whose steps are cheaper on the factors of an operand than on the operand."""
+    loops = [node for node in program.nodes if node.op in (scan, while_)]
+    bulky, better = regions.bulky(lambda _: True) if loops else {}, {}
+    for node in loops:
+        if moved := with_products_inside(loop := Loop.of(node), bulky):
+            body = reorder_products(simplify(moved.body))
+            if _cost(body.nodes) <= _cost(loop.body.nodes):
+                better[node] = moved._replace(body=body).bind()
+    picks = (y for y in program.nodes if y.op is PICK and y.inputs[0] in better)
+    return {y: better[y.inputs[0]][y.params["index"]] for y in picks}
 
 
 def _reordered(program: Program, regions: Regions) -> Program:

@@ -90,6 +90,23 @@ class Factoring:
         core, new_axes = (y.inputs[0], y.params["axes"]) if y.op is shape.broadcast else (y, ())
         return self.product(ew.mul(x, build.broadcast(ew.div(build.full(core.type, 1), core), y.shape, new_axes)))
 
+    def selection(self, node: Node) -> Factored:
+        """Every factor is cleared, since any of them may be NaN where the product is discarded."""
+        form = self.forms[node.inputs[1]]
+        condition = self._stored(node.inputs[0], form.axes)
+        if len(condition.factors) != 1 or condition.tied or any(term.tied or not term.factors for term in form.terms):
+            raise Unfactorable
+        (mask,) = condition.factors
+
+        def cleared(factor: Factor) -> Factor:
+            if not set(mask.names) <= set(factor.names):
+                raise Unfactorable
+            return factor._replace(node=build.keep_where(mask.spread(factor.names), factor.node))
+
+        return Factored(
+            form.axes, tuple(term._replace(factors=tuple(map(cleared, term.factors))) for term in form.terms)
+        )
+
     def sum(self, node: Node) -> Factored:
         (x, y), _ = self._operands(node, [range(node.ndim)] * 2)
         if node.op is ew.sub:
@@ -169,6 +186,7 @@ RULES: Mapping[Op, Callable[[Factoring, Node], Factored]] = {
     ew.div: Factoring.quotient,
     ew.add: Factoring.sum,
     ew.sub: Factoring.sum,
+    ew.select: Factoring.selection,
     ew.neg: _unary(lambda form, _: _negated(form)),
     reduce_sum: _unary(_reduced),
     shape.reshape: _unary(_reshaped),

@@ -25,6 +25,8 @@ def _is_linear(node: Node) -> bool:
         return False
     # In half precision each product is rounded so coarsely that another order gives another result.
     wide = getattr(node.dtype, "kind", None) == "f" and not is_narrow(node.dtype)
+    if node.op is ew.select:
+        return wide and uniform_value(node.inputs[2]) == 0
     return wide and (node.op is not shape.slice_ or reads_diagonal(node))
 
 

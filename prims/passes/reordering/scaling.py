@@ -13,7 +13,7 @@ import numpy as np
 
 from prims.ir.graph import Node
 from prims.ir.types import float_limits
-from prims.passes.reordering.terms import Factor, Names, distinct, sizes
+from prims.passes.reordering.terms import Factor, Names, distinct
 from prims.primitives import build, elementwise as ew
 from prims.primitives.reduction import reduce_max
 
@@ -45,7 +45,7 @@ def within_range(factors: list[Factor], kept: Names) -> tuple[list[Factor], Fact
     for factor in factors:
         if factor.bounded:
             scaled.append(factor)
-        elif factor.names in ((), rows):
+        elif set(factor.names) <= set(rows):
             scales.append(factor)
         else:
             size = largest(factor, rows)
@@ -64,7 +64,10 @@ def within_range(factors: list[Factor], kept: Names) -> tuple[list[Factor], Fact
 
 
 def _rows(factors: Sequence[Factor]) -> Names:
-    """Each row of a batch has scales of its own, so that it neither waits for the others nor is affected by them."""
-    names = distinct(*[factor.names for factor in factors])
-    common = [name for name in names if all(name in factor.names for factor in factors if factor.names)] or names
-    return (common[sizes(common).index(max(sizes(common)))],) if common else ()
+    """Each row of a batch has scales of its own, so that it neither waits for the others nor is affected by them.
+
+    The rows are along the longest axis, or along one that all factors have.
+    """
+    names = sorted(distinct(*[factor.names for factor in factors]), key=lambda name: -name.size)
+    common = [name for name in names if all(name in factor.names for factor in factors if factor.names)]
+    return distinct(names[:1], common[:1])

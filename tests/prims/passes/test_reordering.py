@@ -124,6 +124,27 @@ def test_per_row_gradients_are_never_stored(loss, reader):
         assert_same(ad.jit(imported)(*args), expected)
 
 
+def test_a_discarded_row_may_be_nan():
+    def norms(params, xs):
+        loss = lambda params, x: xp.where(x[0] > 0, xp.sum(network(xp, params, xp.sqrt(x[0]) * x)), 0)
+        return xp.sum(abs(flat(xp, ad.vmap(ad.grad(loss), (None, 0))(params, xs))) ** 2, 1)
+
+    args = weights(2, 128, 192, 2), *normal((24, 2))
+    expected = interpreted(norms, *args)
+    assert saving(norms, *args) > 2 and np.isfinite(expected).all()
+    assert_same(result(norms, *args), expected)
+
+
+def test_a_loop_reads_the_factors():
+    def iterated(params, xs):
+        j = flat(xp, ad.vmap(ad.grad(lambda params, x: network(xp, params, x)[0]), (None, 0))(params, xs))
+        return ad.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, xp.tanh(j @ (s[1] @ j))), (0, xs[:, 0]))[1]
+
+    args = weights(2, 128, 192, 2), *normal((64, 2))
+    assert max(map(stored_bytes, optimized(iterated, *args).walk())) < 64 * 128 * 192 * 8 / 8
+    assert_same(result(iterated, *args), interpreted(iterated, *args))
+
+
 def squared_norms(a, b):
     return xp.sum(xp.einsum("nri,nrj->nij", a, b) ** 2, (1, 2))
 
@@ -186,7 +207,8 @@ def random_step(rng, x, y, vector):
     steps = [
         *[lambda: xp.einsum(f"{left},{right}->{kept}", x, y)] * 4,
         lambda: rng.choice([xp.add, xp.subtract, xp.multiply])(*rng.sample([wide(x), wide(y).T], 2)),
-        lambda: x * x,
+        lambda: abs(x) ** 2,
+        lambda: xp.where(vector > 0, x, 0),
         lambda: -0.5 * x / (2 + vector**2),
         lambda: x.sum(rng.randrange(x.ndim)) if x.ndim > 1 else xp.outer(x, vector),
         lambda: xp.diagonal(x, axis1=0, axis2=-1) if x.ndim > 1 else xp.diag(x),
