@@ -8,8 +8,10 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from autodiff.derivatives import joining, requests
+from autodiff.derivatives.gathering import gather, gather_grad
 from autodiff.derivatives.rule import passes_derivatives
 from autodiff.derivatives.slicing import strided_slice_grad
 from autodiff.planner.like_terms.likeness import LEAST_ALIKE, MADE_OF_DERIVATIVES, Activity, can_merge
@@ -24,11 +26,22 @@ from prims.primitives.control import cond, scan, while_
 
 # Arrays need gathers where scalars need nothing, so a body is merged only if that saves this many equations.
 _LEAST_SAVED = 24
+# Over this many rows, gathers run several times as long as scalar code. Only a body that is huge accepts them.
+_MANY_ROWS, _HUGE_BODY = 1024, 2000
 _SPREADING = (shape.broadcast, shape.reshape, strided_slice_grad)
 
 
+class _Scope(NamedTuple):
+    """The bit of `Activity` for the next request, and how many rows the maps around a body have."""
+
+    bit: Activity
+    rows: int
+
+
 def merge_like_terms(program: Program) -> Program:
-    return _in_place(program, 0, 1) if any(node.op in requests.DERIVATIVES for node in program.walk()) else program
+    if not any(node.op in requests.DERIVATIVES for node in program.walk()):
+        return program
+    return _in_place(program, 0, _Scope(2 * MADE_OF_DERIVATIVES, 1))
 
 
 def _differentiates(node: Node) -> bool:
@@ -42,13 +55,13 @@ def _repeats_itself(body: Program) -> bool:
     return max(counts.values(), default=0) >= LEAST_ALIKE or any(map(_repeats_itself, inner))
 
 
-def _in_place(body: Program, activity: Activity, depth: int) -> Program:
-    merged = _merged(body, [activity] * len(body.inputs), depth, {}, ()) if _repeats_itself(body) else None
+def _in_place(body: Program, activity: Activity, scope: _Scope) -> Program:
+    merged = _merged(body, [activity] * len(body.inputs), scope, {}, ()) if _repeats_itself(body) else None
     return merged.body if merged else body
 
 
 def _merged(
-    body: Program, given: Sequence[Activity], depth: int, constants: dict[int, Node], captured: Sequence[int]
+    body: Program, given: Sequence[Activity], scope: _Scope, constants: dict[int, Node], captured: Sequence[int]
 ) -> Merged | None:
     """`None` if nothing in the body is worth merging. The inputs at some positions are `constants` or `captured`."""
     activity: dict[Node, Activity] = {}
@@ -57,13 +70,12 @@ def _merged(
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         nonlocal changed
         operands = [activity.get(x, 0) for x in inputs]
-        results = _entered(node, inputs, operands, depth) if bodies(node.params) else None
+        results = _entered(node, inputs, operands, scope) if bodies(node.params) else None
         changed |= results is not None
         results = results or node.rebuild(inputs)
         reaching = functools.reduce(operator.or_, operands, MADE_OF_DERIVATIVES * _differentiates(node))
-        activity.update(
-            dict.fromkeys(results, reaching if passes_derivatives(node) else reaching & MADE_OF_DERIVATIVES)
-        )
+        passed = reaching if passes_derivatives(node) else reaching & MADE_OF_DERIVATIVES
+        activity.update(dict.fromkeys(results, passed))
         return results
 
     def with_constants(*inputs: Node) -> list[Node]:
@@ -78,36 +90,43 @@ def _merged(
     written = write_once(interned)
     ready = Program.build(body.input_types, entered)
     merged = merge_body(ready, activity, {ready.inputs[at] for at in captured})
-    if _bulk(merged.body) + _LEAST_SAVED <= _bulk(ready):
+    if _pays(interned, merged.body, scope):
         return merged
-    return Merged(ready) if changed or _bulk(written) + _LEAST_SAVED <= _bulk(interned) else None
+    return Merged(ready) if changed else None
+
+
+def _pays(written: Program, merged: Program, scope: _Scope) -> bool:
+    before, after = (sum(node.op in (gather, gather_grad) for node in body.nodes) for body in (written, merged))
+    slower = scope.rows >= _MANY_ROWS and after > before and _bulk(written) < _HUGE_BODY
+    return _bulk(merged) + _LEAST_SAVED <= _bulk(written) and not slower
 
 
 def _bulk(body: Program) -> int:
     """An equation that joins many operands compiles as slowly as that many equations."""
-    return sum(max(1, len(node.inputs) - 1) for node in body.nodes if node.level)
+    return sum(max(1, len(node.inputs) - 1) for node in body.nodes if node.inputs)
 
 
-def _entered(node: Node, inputs: list[Node], activity: list[Activity], depth: int) -> Sequence[Node] | None:
+def _entered(node: Node, inputs: list[Node], activity: list[Activity], scope: _Scope) -> Sequence[Node] | None:
     """The equation with merged bodies, if any has changed. A call with a user's rule stays as it is."""
     if node.op is requests.vmap or node.op in requests.DERIVATIVES:
-        return _request(node, inputs, activity, depth) if _repeats_itself(node.params["body"]) else None
+        return _request(node, inputs, activity, scope) if _repeats_itself(node.params["body"]) else None
     if node.op in (scan, while_, cond) or (isinstance(node.op, Composite) and node.params.keys() == {"body"}):
         reaching = functools.reduce(operator.or_, activity, 0) & ~MADE_OF_DERIVATIVES
-        merged = {body: _in_place(body, reaching, depth) for body in bodies(node.params)}
+        merged = {body: _in_place(body, reaching, scope) for body in bodies(node.params)}
         if any(new is not old for old, new in merged.items()):
             return with_bodies(node, inputs, merged.__getitem__)
     return None
 
 
-def _request(node: Node, inputs: list[Node], activity: list[Activity], depth: int) -> Sequence[Node] | None:
+def _request(node: Node, inputs: list[Node], activity: list[Activity], scope: _Scope) -> Sequence[Node] | None:
     arguments, extra = requests.split_operands(node, inputs)
     wrt = set(node.params.get("wrt", ()))
     own = max([node.params.get("mapped", 0), *[at + 1 for at in wrt]])
     captured = range(own, len(arguments))
     constants = {at: arguments[at] for at in captured if behind(arguments[at], *_SPREADING).op is constant}
-    given = [outer & ~MADE_OF_DERIVATIVES | 1 << depth if at in wrt else outer for at, outer in enumerate(activity)]
-    if (merged := _merged(node.params["body"], given, depth + 1, constants, captured)) is None:
+    given = [outer & ~MADE_OF_DERIVATIVES | scope.bit if at in wrt else outer for at, outer in enumerate(activity)]
+    inner = _Scope(2 * scope.bit, scope.rows * node.params.get("size", 1))
+    if (merged := _merged(node.params["body"], given, inner, constants, captured)) is None:
         return None
     flat = lambda at: build.reshape(arguments[at], (arguments[at].size,))
     arguments = [*arguments, *[joining.concatenate.op(*map(flat, bundle), axis=0) for bundle in merged.bundles]]

@@ -175,6 +175,13 @@ def test_a_few_terms_stay_as_written():
     assert not is_merged(ad.hessian(fit(xp, 6)), *arguments(6))
 
 
+def test_many_rows_are_merged_only_without_gathers():
+    rows, (_, ks) = np.ones((2048, 18)), arguments(18)
+    mapped_slopes = lambda model: ad.vmap(ad.jacfwd(model(xp, 18)), (0, None))
+    assert is_merged(mapped_slopes(rosenbrock), rows, ks) and is_merged(mapped_slopes(reactions), rows[:64], ks)
+    assert not is_merged(mapped_slopes(reactions), rows, ks)
+
+
 def random_terms(seed):
     """Families of like terms over shared entries, constants and earlier terms, in sums and stacks."""
     rng = random.Random(seed)
