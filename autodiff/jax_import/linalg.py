@@ -5,6 +5,7 @@ from typing import Any
 from autodiff.jax_import.conventions import imitated_mode
 from autodiff.jax_import.translation import Site, translates
 from autodiff.numpy import linalg
+from autodiff.numpy.linalg.general_spectra import eigenvalues_in_any_basis
 from autodiff.numpy.linalg.matrices import factors
 from autodiff.tracing.tensor import Tensor
 from prims.ir.types import is_complex
@@ -79,6 +80,13 @@ def _eigh(_site: Site, a: Tensor, *, lower: bool, subset_by_index: Any) -> Any:
         return NotImplemented
     values, vectors = linalg.eigh(a, "L" if lower else "U")
     return [vectors, values]
+
+
+@translates("eig", ignoring="implementation enable_eigvec_derivs")
+def _eig(_site: Site, a: Tensor, *, compute_left_eigenvectors: bool, compute_right_eigenvectors: bool) -> Any:
+    if compute_left_eigenvectors or not a.size:
+        return NotImplemented
+    return [Tensor(eigenvalues_in_any_basis(a._node)), *[linalg.eig(a).eigenvectors] * compute_right_eigenvectors]
 
 
 @translates("svd", ignoring="algorithm")

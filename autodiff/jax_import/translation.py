@@ -95,7 +95,7 @@ _TAKE_COMPLEX = frozenset(
     reshape squeeze broadcast_in_dim transpose rev concatenate stack unstack split tile slice pad sort
     gather scatter scatter-add scatter-sub scatter-mul scatter_add scatter_sub scatter_mul dynamic_slice
     dynamic_update_slice reduce_sum reduce_prod cumsum cumprod dot_general conv_general_dilated reduce_window_sum
-    cholesky triangular_solve qr lu tridiagonal_solve
+    cholesky triangular_solve qr lu tridiagonal_solve eig eigh svd
     """.split()  # noqa: SIM905
 )
 

@@ -10,7 +10,7 @@ from autodiff.derivatives.kinds import Linear
 from autodiff.derivatives.rule import rule_of
 from prims.ir.graph import Node, fold, topological
 from prims.ir.interpreter import constant_value, run_equation
-from prims.ir.types import is_float, without
+from prims.ir.types import has_tangent, without
 from prims.primitives import build, elementwise as ew
 from prims.primitives.constants import literal
 from prims.primitives.views import Axes, own_axes
@@ -20,8 +20,8 @@ _MOST_ENTRIES = 2**24
 
 def _keeps_zeros(node: Node) -> bool:
     rule = rule_of(node.op)
-    moves = isinstance(rule, Linear) and rule.moves and all(is_float(x.dtype) or not x.level for x in node.inputs)
-    fits = node.level > 0 and node.size <= _MOST_ENTRIES and not node.op.multiple and is_float(node.dtype)
+    moves = isinstance(rule, Linear) and rule.moves and all(has_tangent(x.dtype) or not x.level for x in node.inputs)
+    fits = node.level > 0 and node.size <= _MOST_ENTRIES and not node.op.multiple and has_tangent(node.dtype)
     return fits and (moves or node.op in (ew.mul, ew.div, ew.neg, ew.add, ew.sub, ew.select, ew.convert))
 
 
@@ -31,7 +31,9 @@ def _pattern(node: Node, operands: list[np.ndarray]) -> Sequence[np.ndarray]:
         return [operands[1] | operands[2] if node.inputs[0].level else np.where(*operands)]
     if node.op.pointwise:
         return [operands[0] if node.op is ew.div else (np.all if node.op is ew.mul else np.any)(operands, 0)]
-    given = [own.astype(x.dtype) if is_float(x.dtype) else constant_value(x) for x, own in zip(node.inputs, operands)]
+    given = [
+        own.astype(x.dtype) if has_tangent(x.dtype) else constant_value(x) for x, own in zip(node.inputs, operands)
+    ]
     return [run_equation(node, given)[0] != 0]
 
 

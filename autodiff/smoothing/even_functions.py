@@ -1,4 +1,4 @@
-"""Even functions of a square root or a 2-norm become functions of its square.
+"""Even functions of a square root, a 2-norm or a modulus become functions of its square.
 
     in:  cos(2 * norm(x))
     out: C(sum((2 * x) ** 2)), where C(z) = cos(√z) is smooth at 0
@@ -18,11 +18,13 @@ from autodiff.smoothing.of_roots import SERIES, of_root, valued
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, fold
 from prims.ir.program import Program
+from prims.ir.types import is_float
 from prims.primitives import build, elementwise as ew, shape
+from prims.primitives.complex_numbers import modulus
 from prims.primitives.uniform import uniform_value
 from prims.primitives.views import source
 
-ROOTS = frozenset({"sqrt", "half_power", "norm", "hypot"})
+ROOTS = frozenset({"sqrt", "half_power", "norm", "hypot", "modulus"})
 _PICKING = (shape.slice_, slicing.strided_slice, slicing.diagonal, gathering.gather)
 _MOVING = (*_PICKING, shape.broadcast, shape.transpose, shape.reshape, shape.reverse, identity)
 
@@ -59,6 +61,9 @@ class _Power:
 
 def _square_of(root: Node, scale: Node | None = None) -> Any:
     """The square of a root times `scale`. Scaling before squaring keeps the range that a norm has."""
+    if root.op is modulus:
+        z = Tensor(root.inputs[0]) * Tensor(scale) if scale else Tensor(root.inputs[0])
+        return (z * z.conj()).real
     if root.op.name not in ("norm", "hypot"):
         return Tensor(root.inputs[0]) * Tensor(scale) * Tensor(scale) if scale else Tensor(root.inputs[0])
     axes = root.params.get("axes", ())
@@ -73,8 +78,8 @@ def _squared(form: _Power) -> Any:
 
 
 def _can_vanish(root: Node) -> bool:
-    if root.op.name == "norm":
-        return bool(root.params["p"] == 2)
+    if root.op.name in ("norm", "modulus"):
+        return bool(root.params.get("p", 2) == 2)
     (x, *_) = root.inputs
     terms = root.inputs if root.op.name == "hypot" else x.inputs if x.op in (ew.add, ew.maximum) else ()
     return not any((number := uniform_value(term)) is not None and number > 0 for term in terms)
@@ -97,8 +102,7 @@ class _EvenFunctions(Follower[_Power]):
 
     def start(self, equation: Node) -> None:
         self.roots.append(equation)
-        is_real = all(x.dtype.kind != "c" for x in equation.inputs)
-        if is_real and _can_vanish(equation) and len(self.roots) - 1 not in self._left_alone:
+        if is_float(equation.dtype) and _can_vanish(equation) and len(self.roots) - 1 not in self._left_alone:
             self.forms[equation] = _Power(equation, equation, _square_of(equation)._node)
 
     def follow(self, node: Node) -> Node:

@@ -21,13 +21,14 @@ from autodiff.numpy.linalg.matrices import held
 from autodiff.smoothing.diagonals import diagonal_entries
 from autodiff.smoothing.following import Follower
 from autodiff.smoothing.sums import gathered, size_of, total
-from autodiff.smoothing.terms import INDEX, Part, Term, combined, positions, product
+from autodiff.smoothing.terms import INDEX, Part, Term, combined, conjugated, positions, product, real_part
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, behind
 from prims.ir.interpreter import constant_value
 from prims.ir.program import Program
-from prims.ir.types import INT32, ArrayType, is_float, without
+from prims.ir.types import INT32, ArrayType, has_tangent, is_complex, is_float, real_dtype, without
 from prims.primitives import build, elementwise as ew, reduction, shape
+from prims.primitives.complex_numbers import conj, real
 from prims.primitives.constants import iota, literal
 from prims.primitives.contraction import split_spec
 from prims.primitives.uniform import uniform_value
@@ -43,6 +44,11 @@ _MOST_ACTIVE_WEIGHTS = 16
 class Sum(NamedTuple):
     terms: tuple[Term, ...]
     rest: Node | None = None
+
+
+def _is_identity(node: Node) -> bool:
+    """`valued` has the derivatives of its first operand, and the same value up to rounding."""
+    return node.op is identity or node.op.name == "valued"
 
 
 def _spelled_out(node: Node, x: Tensor) -> Any:
@@ -69,24 +75,30 @@ class _Spectra(Follower[Sum]):
 
     def start(self, equation: Node) -> None:
         (a,), size = equation.inputs, size_of(equation)
-        if size < 2 or a.dtype.kind == "c":
+        if size < 2:
             return
         matrix, leading = positions(a.shape[:-2], own_axes(a)[:-2]), own_axes(a)[:-2]
+        value = ArrayType((), real_dtype(a.dtype))
         for side, y in enumerate(equation.results):
-            function = Program.build([ArrayType((), a.dtype)], lambda x: [literal(1, a.dtype) if side else x])  # noqa: B023
+            function = Program.build([value], lambda x: [literal(1, a.dtype) if side else x])  # noqa: B023
             axes = (*leading, *[(INDEX,), (a.ndim - 2, INDEX), (INDEX, a.ndim - 1)][side])
             rows = ((side, positions([y.shape[side - 3]], [a.ndim + side - 3])),) if side else ()
             self.forms[y] = Sum((Term(equation, axes, matrix, positions([size], (INDEX,)), function, (), rows),))
 
     def follow(self, node: Node) -> Node:
         first = self._single(node.inputs[0])
-        if first and first.is_plain and node.op.name in ("norm", "logsumexp", "softmax", "log_softmax"):
+        if (
+            first
+            and first.is_plain
+            and is_float(node.dtype)
+            and node.op.name in ("norm", "logsumexp", "softmax", "log_softmax")
+        ):
             spelled = Program.build([node.inputs[0].type], lambda x: [_spelled_out(node, Tensor(x))._node])
             return self.through(spelled, node)[0] if INDEX in [first.axes[at] for at in node.params["axes"]] else node
         if first and first.is_plain and node.op is shape.slice_ and node.params["steps"] == (2,):
             self._expect_product(first, node.inputs[0], node.params["axes"][0])
         form = self._derive(node)
-        if form is None or len(form.terms) > _MOST_TERMS or node.dtype.kind == "c":
+        if form is None or len(form.terms) > _MOST_TERMS:
             return node
         if any(len(term.function.nodes) > _LONGEST_FUNCTION or not term.is_sound for term in form.terms):
             return node
@@ -124,7 +136,7 @@ class _Spectra(Follower[Sum]):
         """The value as a function of the matrix. Unless it treats all eigenpairs alike, it may get more terms."""
         self.forms[node] = form
         pairs = {term.eigenpair for term in form.terms}
-        if (len(pairs) == 1 and form.terms[0].is_open) or not is_float(node.dtype):
+        if (len(pairs) == 1 and form.terms[0].is_open) or not has_tangent(node.dtype):
             return node
         groups = gathered(form.terms) if all(map(self._is_worthwhile, form.terms)) else None
         totals = [total(group, node) for group in groups or ()]
@@ -149,7 +161,7 @@ class _Spectra(Follower[Sum]):
                 return self._product(node, node.inputs[1], build.convert(x, node.dtype))
         if op.name == "power" and node.params["exponent"] == 2 and (term := self._single(x)) and term.rows:
             return self._product(node, x, x)
-        if op.pointwise and op is not identity:
+        if op.pointwise and not _is_identity(node):
             return self._entrywise(node) or self._linear(node)
         move = self._move(node) if x in self.forms else None
         if move is None:
@@ -163,13 +175,13 @@ class _Spectra(Follower[Sum]):
     def _move(self, node: Node) -> Callable[[Term], Term | None] | None:
         """What an operator that moves or sums entries makes of a term."""
         op, x, labels = node.op, node.inputs[0], own_axes(node)
-        if op is identity:
+        if _is_identity(node):
             return lambda term: term
         if (inner := operand_axes(node, labels)) is not None:
             return lambda term: term.along(
                 tuple(a if a is None else dict(zip(inner, term.axes)).get(a, ("new", a)) for a in labels), {}
             )
-        if op is reduction.reduce_sum and is_float(x.dtype):
+        if op is reduction.reduce_sum and has_tangent(x.dtype):
             return lambda term: term.along(without(term.axes, node.params["axes"]), dict(zip(term.axes, x.shape)))
         if op is slicing.diagonal_grad:
             return lambda term: term.along((*term.axes, INDEX), {}) if term.axes[-1] == INDEX else None
@@ -199,9 +211,11 @@ class _Spectra(Follower[Sum]):
             a, b, names = b, a, (names[1], names[0], names[2])
         terms, rest = self.forms[a]
         other = self._single(b)
-        if other and (own := self._single(a)) and (found := product(own, other, names, sizes)):
-            return Sum((found,))
-        if self._rank(b) > 2 or not is_float(node.dtype):
+        if other and not rest and all(term.is_open for term in terms):
+            products = [found for term in terms if (found := product(term, other, names, sizes))]
+            if len(products) == len(terms):
+                return Sum(tuple(products))
+        if self._rank(b) > 2 or not has_tangent(node.dtype):
             return None
         products = [found for term in terms if (found := product(term, b, names, sizes))]
         rest = (
@@ -251,6 +265,11 @@ class _Spectra(Follower[Sum]):
         op, (x, *others) = node.op, node.inputs
         if op is ew.div and self._rank(x) > self._rank(others[0]):
             return self._product(node, x, (1 / Tensor(others[0]))._node)
+        if op in (conj, real) or (op is ew.convert and is_complex(node.dtype) and has_tangent(x.dtype)):
+            converted = lambda term: [combined(lambda y: build.convert(y, node.dtype), [term])]
+            change = {conj: lambda term: [conjugated(term)], real: real_part}.get(op, converted)
+            terms, rest = self.forms[x]
+            return Sum(tuple(own for term in terms for own in change(term)), rest and node.rebuild([rest])[0])
         if op not in (ew.add, ew.sub, ew.neg):
             return None
         forms = [self.forms.get(y, Sum((), y)) for y in node.inputs]

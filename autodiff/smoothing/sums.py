@@ -20,17 +20,18 @@ from autodiff.derivatives.gathering import gather
 from autodiff.numpy.linalg.divided_differences import Points, is_nonzero_at_zero
 from autodiff.numpy.linalg.eigenpairs import resolution
 from autodiff.numpy.linalg.linear_maps import without_derivative
-from autodiff.numpy.linalg.matrices import factors, held
+from autodiff.numpy.linalg.matrices import adjoint, factors, held
 from autodiff.numpy.linalg.polar_factors import polar_factors
 from autodiff.numpy.linalg.scalar_functions import ScalarFunction
 from autodiff.numpy.linalg.spectral_functions import Diagonal, diagonalized, matrix_function, spectral_sum
 from autodiff.smoothing.even_functions import without_root
+from autodiff.smoothing.real_functions import in_parts, parts_of, with_real_values
 from autodiff.smoothing.terms import INDEX, Labels, Part, Term, combined, positions
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.interpreter import constant_value
 from prims.ir.program import Program
-from prims.ir.types import INT32
+from prims.ir.types import INT32, is_complex, real_dtype
 from prims.primitives import build, elementwise as ew, linalg
 from prims.primitives.constants import literal
 
@@ -119,7 +120,7 @@ def _in_squares(group: Sequence[Weighted]) -> list[Weighted] | None:
 
     def changed(own: Weighted) -> Program | None:
         term = own.term
-        lengths = sum(side == _longer_side(term.spectrum) for side, _ in term.rows)
+        lengths = sum(abs(side) == _longer_side(term.spectrum) for side, _ in term.rows)
 
         def of_square(square: Node, *parameters: Node) -> list[Node]:
             root = ew.sqrt(square)
@@ -136,13 +137,13 @@ def _in_squares(group: Sequence[Weighted]) -> list[Weighted] | None:
 
 
 def _singular(spectrum: Node, in_squares: bool) -> tuple[Diagonal, dict[int, Tensor]]:
-    """The symmetric matrix whose functions give those of the singular values, and the vectors of each side."""
+    """The Hermitian matrix whose functions give those of the singular values, and the vectors of each side."""
     a, long = Tensor(spectrum.inputs[0]), _longer_side(spectrum)
     s, u, vh = map(held, factors(linalg.svd, a, vectors=True))
-    a, u, v = (a, u, vh.mT) if long == 1 else (a.mT, vh.mT, u)
+    a, u, v = (a, u, adjoint(vh)) if long == 1 else (adjoint(a), adjoint(vh), u)
     m, blur = a @ v, xp.broadcast_to(resolution(s), s.shape)
     if in_squares:
-        return Diagonal(m.mT @ m, Points(s * s, blur * (2 * s + blur), ())), {long: m, 3 - long: v}
+        return Diagonal(adjoint(m) @ m, Points(s * s, blur * (2 * s + blur), ())), {long: m, 3 - long: v}
     q, p = polar_factors(m, u, s)
     return Diagonal(p, Points(s, blur, ()), (m, q)), {long: q, 3 - long: v}
 
@@ -171,18 +172,42 @@ def _in_dtype(function: Program, dtype: Any) -> ScalarFunction:
 def _without_kinks(function: ScalarFunction, x: Diagonal, term: Term) -> Tensor:
     """Which matrices have a zero singular value at which the term has no derivative.
 
-    Of a square matrix the last one can change its sign smoothly, and weights of its own may make up for that.
+    Of a real square matrix the last one can change its sign smoothly, and weights of its own may make up for that.
     """
     _, (m, _) = x.points, x.polar
-    odd = len({side for side, _ in term.rows}) == 2
+    odd = len({abs(side) for side, _ in term.rows}) == 2
     return is_nonzero_at_zero(function if odd else function.partial(), x.points) & (
-        x.points.is_one_function or m.shape[-2] > m.shape[-1] or x.points.values[..., -2] <= x.points.blur[..., -2]
+        x.points.is_one_function
+        or m.shape[-2] > m.shape[-1]
+        or is_complex(m.dtype)
+        or x.points.values[..., -2] <= x.points.blur[..., -2]
     )
+
+
+def _is_conjugate(side: int) -> bool:
+    """The second vectors of an SVD come as Vᴴ."""
+    return side in (-1, 2)
+
+
+def _core(function: ScalarFunction, x: Diagonal, term: Term, multiplied: bool) -> Any:
+    core = matrix_function(function, x) if term.rows or multiplied else spectral_sum(function, x)
+    if not x.polar:
+        return core
+    kinked = _without_kinks(function, x, term)
+    return without_derivative(kinked.reshape(kinked.shape + (1,) * (core.ndim - kinked.ndim)), core)
 
 
 def total(group: Sequence[Weighted], like: Node, multiplied: bool = False) -> Node | None:
     """The sum of the terms over their eigenpairs, or their product, in the type of `like`."""
-    spectrum = group[0].term.spectrum
+    spectrum, rows = group[0].term.spectrum, group[0].term.rows
+    if rows and is_complex(spectrum.inputs[0].dtype):
+        rows = tuple(sorted(rows, key=lambda row: _is_conjugate(row[0])))
+        # Any other product depends on the phases of the vectors.
+        if [_is_conjugate(side) for side, _ in rows] != [False, True]:
+            return None
+    reals = [(own, with_real_values(own.term.function)) for own in group]
+    if all(function for _, function in reals):
+        group = [own._replace(term=replace(own.term, function=function)) for own, function in reals if function]
     squares = _in_squares(group) if spectrum.op is linalg.svd else None
     term = _one_function(squares or group, multiplied)
     sizes = {label: size for part in term.parts for label, size in part.sizes.items()}
@@ -194,23 +219,18 @@ def total(group: Sequence[Weighted], like: Node, multiplied: bool = False) -> No
     else:
         x, basis = diagonalized(Tensor(spectrum.inputs[0]))
         vectors = {1: basis}
-    dtype, leading = xp.promote_types(x.matrix.dtype, like.dtype), spectrum.inputs[0].ndim - 2
-    function = _in_dtype(term.function, dtype)
-    x = x.map(lambda y: _of_each(y.astype(dtype), y.ndim - leading, term.matrix, each, sizes))
+    dtype, leading = real_dtype(xp.promote_types(x.matrix.dtype, like.dtype)), spectrum.inputs[0].ndim - 2
+    widened = lambda y: y.astype(xp.promote_types(y.dtype, dtype))
+    x = x.map(lambda y: _of_each(widened(y), y.ndim - leading, term.matrix, each, sizes))
     own_sizes = lambda part: sizes | {INDEX: part.sizes.get(INDEX, 1)}
-    x = x.given([Tensor(part.spread((*each, INDEX), own_sizes(part))) for part in term.parameters])
-    if not term.rows and not multiplied:
-        core, labels = spectral_sum(function, x), each
-    elif multiplied:
-        core, labels = xp.linalg.det(matrix_function(function, x)), each
-    else:
-        core, labels = matrix_function(function, x), (*each, "left", "right")
-    if x.polar:
-        kinked = _without_kinks(function, x, term)
-        core = without_derivative(kinked.reshape(kinked.shape + (1,) * (core.ndim - kinked.ndim)), core)
-    parts = [Part(core._node, labels), *term.factors]
-    for end, (side, row) in zip(("left", "right"), term.rows):
-        frame = _of_each(vectors[side].astype(dtype), 2, term.matrix, term.matrix.labels, sizes)
+    x = x.given([Tensor(y) for part in term.parameters for y in parts_of(part.spread((*each, INDEX), own_sizes(part)))])
+    core, *imaginary = (_core(_in_dtype(own, dtype), x, term, multiplied) for own in in_parts(term.function))
+    core = core + 1j * imaginary[0] if imaginary else core
+    core = xp.linalg.det(core) if multiplied else core
+    parts = [Part(core._node, (*each, *("left", "right")[: len(rows)])), *term.factors]
+    for end, (side, row) in zip(("left", "right"), rows):
+        frame = _of_each(widened(vectors[abs(side)]), 2, term.matrix, term.matrix.labels, sizes)
+        frame = frame.conj() if _is_conjugate(side) else frame
         if row.node is positions(frame.shape[-2:-1], ()).node and row.labels:
             parts.append(Part(frame._node, (*term.matrix.labels, *row.labels, end)))
         else:
@@ -223,5 +243,5 @@ def _contracted(parts: Sequence[Part], like: Node) -> Node:
     numbers = {label: at for at, label in enumerate(dict.fromkeys(x for part in parts for x in part.labels))}
     kept = [axis for axis in range(like.ndim) if axis in numbers]
     operands = [item for part in parts for item in (Tensor(part.node), [numbers[x] for x in part.labels])]
-    result = xp.einsum(*operands, [numbers[axis] for axis in kept]).astype(like.dtype)
-    return build.broadcast_along(result._node, like.shape, kept)
+    result = xp.einsum(*operands, [numbers[axis] for axis in kept])
+    return build.broadcast_along(build.convert(result._node, like.dtype), like.shape, kept)

@@ -15,11 +15,13 @@ import numpy as np
 
 from autodiff.derivatives.gathering import gather
 from autodiff.smoothing.diagonals import diagonal_entries
+from autodiff.smoothing.real_functions import with_real_values
 from prims.ir.graph import Node
 from prims.ir.interpreter import constant_value
 from prims.ir.program import Program
-from prims.ir.types import INT32, ArrayType
+from prims.ir.types import INT32, ArrayType, is_complex
 from prims.primitives import build, elementwise as ew
+from prims.primitives.complex_numbers import imag, real
 from prims.primitives.constants import iota, literal
 from prims.primitives.uniform import uniform_value
 from prims.primitives.views import own_axes, source
@@ -72,6 +74,8 @@ class Term:
 
     Of the matrices that the equation `spectrum` factorises, `matrix` numbers the one that each entry reads, and
     `chosen` the eigenpair. Each of `rows` says which result of the equation holds a vector, and which entry is read.
+    A negative result stands for its conjugate. The function has the dtype of the value, which may be real in a sum of
+    terms whose imaginary parts cancel.
     """
 
     spectrum: Node
@@ -142,6 +146,27 @@ class Term:
         if self.is_plain or INDEX in part.labels or set(part.labels) <= set(self.matrix.labels):
             return combined(lambda *xs: ew.mul(*xs), [self, part])
         return replace(self, factors=(*self.factors, part))
+
+
+def conjugated(term: Term) -> Term:
+    sign = -1 if is_complex(term.spectrum.inputs[0].dtype) else 1
+    return replace(
+        combined(build.conjugate, [term]),
+        rows=tuple((sign * side, row) for side, row in term.rows),
+        factors=tuple(Part(build.conjugate(part.node), part.labels) for part in term.factors),
+    )
+
+
+def real_part(term: Term) -> list[Term]:
+    """Terms with real functions that add up to the real part."""
+    function = with_real_values(term.function)
+    if function:
+        parts = [replace(term, function=function)]
+    else:
+        i = Part(literal(1j, term.function.outputs[0].dtype), ())
+        parts = [combined(real, [term]), replace(combined(imag, [term]), factors=(*term.factors, i))]
+    halves = [combined(lambda y: build.scale(y, 0.5), [part]) for part in parts]
+    return [*halves, *map(conjugated, halves)]
 
 
 def combined(apply: Callable[..., Node], operands: Sequence[Term | Part]) -> Term:

@@ -14,8 +14,6 @@ _HOLOMORPHIC = [
     "{z} ** 3 / 4",
     "{z} * {y}",
     "1j * {z} - {y}",
-]
-_HOLOMORPHIC += [
     "{y} / (6 + {z})",
     "xp.log(5 + {z})",
     "xp.sqrt(5 + {z})",
@@ -27,8 +25,6 @@ _OTHERS = [
     "{z} * xp.abs(2j + {y})",
     "xp.abs({z}) ** 2 * {y}",
     "xp.imag({z} * {y}) + 1j * xp.real({z})",
-]
-_OTHERS += [
     "xp.where(xp.real({y}) > 0.123, {z}, xp.conj({z}))",
     "xp.vdot({z}, {y}) / 4 * {z}",
     "{z} * xp.angle(5 + {y})",
@@ -37,13 +33,13 @@ _SQUARE = [
     "xp.linalg.solve({a}, {b})",
     "xp.linalg.inv({a}) @ {b}",
     "xp.linalg.det({a} / 3) * {b}",
-]
-_SQUARE += [
     "xp.multiply(*xp.linalg.slogdet({a})) * {b}",
     "xp.linalg.cholesky({h})",
-]
-_SQUARE += [
     "xp.linalg.pinv({a})",
+    "xp.linalg.eigvalsh({h}) * {b} / 9",
+    "xp.linalg.svd({a}, compute_uv=False) * {b}",
+    "(lambda w, v: (v * xp.exp(0.1j * w)) @ xp.conj(v).T)(*xp.linalg.eigh({h}))",
+    "(lambda u, _, vh: u @ vh)(*xp.linalg.svd({a}))",
 ]
 
 

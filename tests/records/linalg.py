@@ -129,6 +129,21 @@ def eigenpairs(module):
     return normal_form
 
 
+def general_eigenpairs(module):
+    """Conjugate values tie in their real parts, so the order is by a slanted direction."""
+
+    def normal_form(a):
+        values, vectors = module.linalg.eig(a)
+        order = module.argsort((values * (1 + 0.1j)).real, -1)
+        values, vectors = (
+            module.take_along_axis(values, order, -1),
+            module.take_along_axis(vectors, order[..., None, :], -1),
+        )
+        return values + 0j, vectors[..., :, None, :] * vectors[..., None, :, :].conj() + 0j
+
+    return normal_form
+
+
 def singular_triples(module):
     def normal_form(a):
         u, s, vh = module.linalg.svd(a, full_matrices=False)
@@ -139,7 +154,7 @@ def singular_triples(module):
 
 def of_symmetric_part(name):
     def reference(a):
-        each = [getattr(scipy.linalg, name)((a[at] + a[at].T) / 2) for at in np.ndindex(a.shape[:-2]) if a.size]
+        each = [getattr(scipy.linalg, name)((a[at] + a[at].T.conj()) / 2) for at in np.ndindex(a.shape[:-2]) if a.size]
         return np.array(each, a.dtype).reshape(a.shape)
 
     return reference
@@ -259,6 +274,22 @@ RECORDS = [
         [*NOT_SQUARE, BAD_UPLO],
         eigenpairs(np),
         function=eigenpairs(xp),
+    ),
+    record(
+        "eig",
+        st.builds(Call, squares()),
+        EMPTY_SQUARES,
+        NOT_SQUARE,
+        general_eigenpairs(np),
+        function=general_eigenpairs(xp),
+    ),
+    record(
+        "eigvals",
+        st.builds(Call, squares()),
+        EMPTY_SQUARES,
+        NOT_SQUARE,
+        lambda a: np.exp(np.linalg.eigvals(a) + 0j).sum(-1),
+        function=lambda a: xp.exp(xp.linalg.eigvals(a)).sum(-1),
     ),
     record("eigvalsh", st.builds(Call, squares(symmetric=True), UPLO=uplo), EMPTY_SQUARES, [BAD_UPLO]),
     record(

@@ -5,6 +5,7 @@ Compiled code cannot raise, so where NumPy raises `LinAlgError` over a matrix's 
 
 from autodiff.numpy.linalg.determinants import det, slogdet
 from autodiff.numpy.linalg.elimination import cho_factor, cho_solve, lu, lu_factor, lu_solve
+from autodiff.numpy.linalg.general_spectra import eig, eigvals
 from autodiff.numpy.linalg.iterative import bicgstab, cg, gmres
 from autodiff.numpy.linalg.matrix_functions import expm, logm, matrix_power, sqrtm
 from autodiff.numpy.linalg.norms import matrix_norm, norm, vector_norm
@@ -25,7 +26,9 @@ __all__ = [
     "cross",
     "det",
     "diagonal",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "expm",
     "gmres",

@@ -97,7 +97,7 @@ def slogdet(a: ArrayLike) -> SlogdetResult:
 
     An exactly singular matrix gives 0 and -inf, with derivatives that are infinite or NaN.
     """
-    node = as_matrices(a, takes_complex=True)._node
+    node = as_matrices(a)._node
     return SlogdetResult(Tensor((_det_phase if is_complex(node.dtype) else _det_sign)(node)), Tensor(_logabsdet(node)))
 
 
@@ -201,4 +201,4 @@ def det(a: ArrayLike) -> Array:
         return ones(x.shape[:-2], x.dtype)
     if n <= _WRITTEN_OUT:
         return _written_out([[x[..., row, column] for column in range(n)] for row in range(n)])
-    return Tensor(_det(as_matrices(x, takes_complex=True)._node))
+    return Tensor(_det(as_matrices(x)._node))

@@ -49,7 +49,7 @@ register_rule(linalg.lu, General(_lu_jvp))
 @operator
 def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     """`(lu, pivots)`, as in SciPy: both factors of `lu` in one matrix, and the row that row i was swapped with."""
-    x = as_matrices(a, square=False, takes_complex=True)
+    x = as_matrices(a, square=False)
     packed, _, swaps = factors(linalg.lu, x)
     return packed if x.size else x, swaps
 
@@ -60,7 +60,7 @@ def lu(a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_f
 
     Derivatives hold the pivoting fixed. They are infinite or NaN where a pivot above the last row is zero.
     """
-    x = as_matrices(a, square=False, takes_complex=True)
+    x = as_matrices(a, square=False)
     packed, swaps = map(as_tensor, lu_factor(x))
     (lower, upper), m = _unpacked(packed), x.shape[-2]
     rows = Tensor(linalg.rows_after_swaps(swaps._node, size=m))

@@ -66,8 +66,9 @@ _nan_where = named(
     lambda flags, tangent: where(flags, np.nan, ones_like(tangent)) * tangent,
     multilinear(lambda *_: None, lambda operands, cotangent, _: nan_where(operands[0], cotangent)),
     pointwise=True,
+    takes_complex=True,
 )
-_kink = named("kink", lambda x, _: x, General(lambda x, dx: nan_where(x[1], dx[0])), pointwise=True)
+_kink = named("kink", lambda x, _: x, General(lambda x, dx: nan_where(x[1], dx[0])), pointwise=True, takes_complex=True)
 
 
 def without_derivative(flags: Tensor, x: Tensor) -> Tensor:

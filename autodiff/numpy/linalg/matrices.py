@@ -9,7 +9,7 @@ from autodiff.numpy.complex_numbers import conj, real
 from autodiff.numpy.creation import eye
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to, diagonal
-from autodiff.tracing.promotion import as_float, as_inexact
+from autodiff.tracing.promotion import as_inexact
 from autodiff.tracing.tensor import ArrayLike, Tensor
 from prims.ir.graph import Op
 from prims.ir.types import INT32, is_complex
@@ -27,8 +27,8 @@ def require_matrices(a: Tensor, *, square: bool) -> None:
         raise np.linalg.LinAlgError(f"the last two axes must be square, not {a.shape[-2:]}")
 
 
-def as_matrices(a: ArrayLike, *, square: bool = True, takes_complex: bool = False) -> Tensor:
-    x = Tensor((as_inexact if takes_complex else as_float)(a)._node)
+def as_matrices(a: ArrayLike, *, square: bool = True) -> Tensor:
+    x = Tensor(as_inexact(a)._node)
     require_matrices(x, square=square)
     if x.dtype not in MATRIX_DTYPES:
         raise TypeError(f"matrices cannot be factorised in {x.dtype}; convert them with astype(xp.float32)")

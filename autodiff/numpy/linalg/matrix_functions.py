@@ -11,6 +11,7 @@ from autodiff.numpy.arithmetic import maximum
 from autodiff.numpy.creation import ones_like
 from autodiff.numpy.exponential import log
 from autodiff.numpy.linalg.matrices import (
+    adjoint,
     as_matrices,
     diagonal_matrix,
     diagonal_of,
@@ -27,7 +28,7 @@ from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import apply_pointwise, as_tensor
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
 from autodiff.transforms.control import cond, scan
-from prims.ir.types import float_limits
+from prims.ir.types import float_limits, real_dtype
 from prims.primitives import elementwise as ew
 from prims.primitives.constants import iota
 
@@ -78,7 +79,7 @@ def expm(a: ArrayLike) -> Array:
 
     It is NaN where scaling would flush entries that matter to zero: above a 1-norm of 1e292, or 1e31 in float32.
     """
-    x = as_matrices(a, takes_complex=True)
+    x = as_matrices(a)
     if not x.size:
         return x
     # Scaled to a norm of 2. The value alone would allow 5.4, but the approximant's error grows with each derivative.
@@ -108,27 +109,27 @@ def expm(a: ArrayLike) -> Array:
     return rest + diagonal_matrix(ones)
 
 
-def _of_symmetric_part(function: Callable[[Tensor], Any], a: ArrayLike) -> Any:
+def _of_hermitian_part(function: Callable[[Tensor], Any], a: ArrayLike) -> Any:
     x = as_matrices(a)
     if not x.size:
         return x
-    diagonal, vectors = diagonalized(0.5 * x + 0.5 * x.mT)
-    return vectors @ matrix_function(ScalarFunction.of(function, x.dtype), diagonal) @ vectors.mT
+    diagonal, vectors = diagonalized(0.5 * x + 0.5 * adjoint(x))
+    return vectors @ matrix_function(ScalarFunction.of(function, real_dtype(x.dtype)), diagonal) @ adjoint(vectors)
 
 
 @operator
 def sqrtm(a: ArrayLike) -> Array:
-    """The positive definite square root of `(a + a.mT) / 2`, or NaN if that has a negative eigenvalue.
+    """The positive definite square root of `(a + a.mT.conj()) / 2`, or NaN if that has a negative eigenvalue.
 
     Derivatives hold where eigenvalues tie.
     """
-    return _of_symmetric_part(sqrt, a)
+    return _of_hermitian_part(sqrt, a)
 
 
 @operator
 def logm(a: ArrayLike) -> Array:
-    """The symmetric logarithm of `(a + a.mT) / 2`, or NaN unless that is positive definite.
+    """The Hermitian logarithm of `(a + a.mT.conj()) / 2`, or NaN unless that is positive definite.
 
     Derivatives hold where eigenvalues tie.
     """
-    return _of_symmetric_part(log, a)
+    return _of_hermitian_part(log, a)

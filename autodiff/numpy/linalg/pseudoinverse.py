@@ -72,7 +72,7 @@ def pinv(a: ArrayLike, rcond: ArrayLike | None = None, *, rtol: ArrayLike | None
     """
     if rcond is not None and rtol is not None:
         raise ValueError("rcond and rtol are two names for one cut-off; pass only one")
-    x = as_matrices(a, square=False, takes_complex=True)
+    x = as_matrices(a, square=False)
     return Tensor(_pinv(x._node, _tolerance(x, rcond if rtol is None else rtol)._node))
 
 
@@ -83,7 +83,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> tuple[A
     x is `pinv(a, rcond) @ b`, with the conventions of `pinv`. Unlike NumPy's, the residuals are never left empty.
     """
     left, right = map(Tensor, promote(a, b, inexact=True)[0])
-    left = as_matrices(left, square=False, takes_complex=True)
+    left = as_matrices(left, square=False)
     columns = right[:, None] if right.ndim == 1 else right
     if columns.shape[-2:-1] != left.shape[-2:-1]:
         raise ValueError(f"b must be a vector of {left.shape[-2]} entries, or matrices with as many rows")

@@ -11,8 +11,9 @@ from autodiff.tracing.promotion import broadcast_all
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, interning, placeholder
 from prims.ir.program import Program
-from prims.ir.types import BOOL, ArrayType, DType, float_limits, is_float
+from prims.ir.types import BOOL, ArrayType, DType, float_limits, has_tangent, is_complex
 from prims.primitives import build, elementwise as ew
+from prims.primitives.complex_numbers import from_parts, modulus
 
 
 @dataclass(frozen=True)
@@ -72,21 +73,31 @@ def _partial(program: Program, at: int) -> Program:
     return Program.build(program.input_types, derive)
 
 
+def _size(x: Node) -> Node:
+    return modulus(x) if is_complex(x.dtype) else ew.abs_(x)
+
+
+def _along_each_axis(size: Node, dtype: DType) -> list[Node]:
+    zero = build.zeros(size.type)
+    return [from_parts(size, zero), from_parts(zero, size)] if is_complex(dtype) else [size]
+
+
 @lru_cache(maxsize=512)
 def _with_error(program: Program) -> Program:
     x, (y,) = program.inputs[0], program.outputs
     errors = {x: placeholder(x.type)}
     with interning():
         for node in program.nodes:
-            if is_float(node.dtype) and not errors.keys().isdisjoint(node.inputs):
+            if has_tangent(node.dtype) and not errors.keys().isdisjoint(node.inputs):
                 alone = [
-                    [errors[z] if at == place else None for place in range(len(node.inputs))]
+                    [error if at == place else None for place in range(len(node.inputs))]
                     for at, z in enumerate(node.inputs)
                     if z in errors
+                    for error in _along_each_axis(errors[z], z.dtype)
                 ]
-                passed = [tangent and ew.abs_(tangent) for each in alone for tangent in tangents_of(node, each)]
-                own = build.scale(ew.abs_(node), float(float_limits(node.dtype).eps))
-                errors[node] = build.or_zeros(build.add_all([own, *passed]), node.type)
+                passed = [tangent and _size(tangent) for each in alone for tangent in tangents_of(node, each)]
+                own = build.scale(_size(node), float(float_limits(node.dtype).eps))
+                errors[node] = build.or_zeros(build.add_all([own, *passed]), own.type)
         # Where a steep operator meets an exact zero, the bound is 0 · ∞.
         bound, least = build.or_zeros(errors.get(y), y.type), build.scale(ew.abs_(y), float(float_limits(y.dtype).eps))
         return Program([*program.inputs, errors[x]], [y, ew.select(ew.lt(least, bound), bound, least)])

@@ -95,7 +95,7 @@ _solve_tridiagonal = _declare_solver("solve_tridiagonal", _solve_by_bands, _time
 def as_system(a: ArrayLike, b: ArrayLike, *, square: bool = True) -> tuple[Tensor, Any, Callable[[Any], Tensor]]:
     """The matrices, `b` as columns for the whole batch, and what gives a solution the form of `b` again."""
     left, right = map(Tensor, promote(a, b, inexact=True)[0])
-    left = as_matrices(left, square=square, takes_complex=True)
+    left = as_matrices(left, square=square)
     columns = right[:, None] if right.ndim == 1 else right
     if columns.shape[-2:-1] != left.shape[-2:-1]:
         raise ValueError(
@@ -143,7 +143,7 @@ def solve_triangular(
     if trans in (2, "C"):
         a = conj(a)
     if unit_diagonal:
-        a = where(below_diagonal(as_matrices(a, takes_complex=True)) == 0, 1, a)
+        a = where(below_diagonal(as_matrices(a)) == 0, 1, a)
     return _solve_with(_solve_triangular, a, b, lower=bool(lower), transposed=is_transposed(trans))
 
 
@@ -177,4 +177,4 @@ _inv = named(
 @operator
 def inv(a: ArrayLike) -> Array:
     """The inverse. An exactly singular matrix gives infinities or NaN."""
-    return Tensor(_inv(as_matrices(a, takes_complex=True)._node))
+    return Tensor(_inv(as_matrices(a)._node))

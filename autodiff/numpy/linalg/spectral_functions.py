@@ -1,4 +1,4 @@
-"""A scalar function of a symmetric matrix and its trace, with derivatives that hold where eigenvalues tie.
+"""A scalar function of a Hermitian matrix and its trace, with derivatives that hold where eigenvalues tie.
 
 The matrix is taken in the basis of its own eigenvectors, which are held constant, so its value is diagonal and only
 its derivatives are not. The k-th derivative of f(X) is a sum of products of k tangents, each weighted by a divided
@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.derivatives.rule import NONE
+from autodiff.numpy.complex_numbers import conj
 from autodiff.numpy.creation import eye
 from autodiff.numpy.declare import General, multilinear, named
 from autodiff.numpy.einstein import einsum
 from autodiff.numpy.linalg.divided_differences import Points, differs_at_a_tie, repeating, table
 from autodiff.numpy.linalg.eigenpairs import resolution
 from autodiff.numpy.linalg.linear_maps import linear_map, nan_where
-from autodiff.numpy.linalg.matrices import diagonal_matrix, diagonal_of, epsilon, factors, held, mirror_lower
+from autodiff.numpy.linalg.matrices import adjoint, diagonal_matrix, diagonal_of, epsilon, factors, held, mirror_lower
 from autodiff.numpy.linalg.scalar_functions import ScalarFunction
 from autodiff.numpy.logic import where
 from autodiff.numpy.reshaping import broadcast_to
@@ -64,7 +65,7 @@ def diagonalized(a: Tensor) -> tuple[Diagonal, Tensor]:
     """The matrix that the lower triangle stands for, in the basis of its eigenvectors, and those."""
     values, vectors = map(held, factors(linalg.eigh, a))
     points = Points(values, broadcast_to(resolution(values), values.shape), ())
-    return Diagonal(vectors.mT @ mirror_lower(a) @ vectors, points), vectors
+    return Diagonal(adjoint(vectors) @ mirror_lower(a) @ vectors, points), vectors
 
 
 def _unpacked(operands: Sequence[Tensor], function: ScalarFunction) -> tuple[Diagonal, Sequence[Tensor]]:
@@ -110,7 +111,7 @@ def _by_products(function: ScalarFunction, points: Points, tangents: Sequence[Te
 def _matrix_function_value(*operands: Tensor, function: ScalarFunction, order: int) -> Any:
     (_, points, _), tangents = _unpacked(operands, function)
     if not order:
-        return diagonal_matrix(function(points.values, points.parameters))
+        return diagonal_matrix(function(points.values, points.parameters)).astype(operands[0].dtype)
     if order == 1 or points.values.shape[-1] ** (order + 1) > _LARGEST_TABLE:
         return _by_products(function, points, tangents)
     chain = [item for at, tangent in enumerate(tangents) for item in (tangent, [..., at, at + 1])]
@@ -182,7 +183,7 @@ def _spectral_sum_jvp(operands: Sequence[Tensor], tangents: Sequence[Any], *, fu
     terms = _in_parameters(function, x, tangents[3 : len(operands) - len(polar)], in_parameter)
     if dx is not None:
         gradient = matrix_function(slope, x)
-        term = ((polar[1] @ gradient if polar else gradient) * dx).sum((-2, -1))
+        term = (conj(polar[1] @ gradient if polar else gradient) * dx).sum((-2, -1)).real
         terms.append(
             term if x.points.is_one_function else nan_where(Tensor(_differs(*x.operands, function=slope)), term)
         )
@@ -194,10 +195,13 @@ def _one_for_each_matrix(*types: ArrayType, **_: Any) -> AxisMap:
     return AxisMap(tuple((*leading, *[None] * (x.ndim - len(leading))) for x in types), leading)
 
 
-_spectral_sum = named("spectral_sum", _spectral_sum_value, General(_spectral_sum_jvp), axes=_one_for_each_matrix)
+_spectral_sum = named(
+    "spectral_sum", _spectral_sum_value, General(_spectral_sum_jvp), axes=_one_for_each_matrix, takes_complex=True
+)
 _differs = named(
     "differs_at_a_tie",
     lambda *operands, function: differs_at_a_tie(function, _unpacked(operands, function)[0].points),
     NONE,
     axes=_one_for_each_matrix,
+    takes_complex=True,
 )

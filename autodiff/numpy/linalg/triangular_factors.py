@@ -46,7 +46,7 @@ def cholesky(a: ArrayLike, *, upper: bool = False) -> Array:
     As in NumPy only that triangle of `a` is read, so the other has a zero derivative. For a symmetric gradient, as
     JAX gives, pass `(a + a.mT) / 2`.
     """
-    x = as_matrices(a, takes_complex=True)
+    x = as_matrices(a)
     factor = where(below_diagonal(x) >= 0, factors(linalg.cholesky, x.mT if upper else x)[0], 0)
     return factor.mT if upper else factor
 
@@ -103,7 +103,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"mode is {mode!r}; it must be 'reduced', 'complete' or 'r'")
-    q, r = factors(linalg.qr, as_matrices(a, square=False, takes_complex=True), full=False)
+    q, r = factors(linalg.qr, as_matrices(a, square=False), full=False)
     if mode == "complete":
         return QRResult(completed(q), pad(r, [(0, 0)] * (r.ndim - 2) + [(0, q.shape[-2] - q.shape[-1]), (0, 0)]))
     return r if mode == "r" else QRResult(q, r)
