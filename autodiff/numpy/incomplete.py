@@ -1,4 +1,4 @@
-"""Incomplete gamma and beta functions. Both tails keep their relative accuracy at every order.
+"""Incomplete gamma and beta functions. Derivatives keep their relative accuracy in both tails.
 
 The smaller tail is integrated by quadrature, in a variable that makes the logarithm of the density concave. So the work
 does not grow with the shape, and the derivatives in the shape are moments of the same integral.
@@ -15,7 +15,7 @@ from autodiff.numpy.arithmetic import maximum
 from autodiff.numpy.creation import ones_like, zeros_like
 from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.exponential import exp, expm1, log, log1p
-from autodiff.numpy.families import at_least_single, chain_rule, is_double
+from autodiff.numpy.families import at_least_single, chain_rule, horner, is_double
 from autodiff.numpy.gammas import STIRLING_FROM, betaln, digamma, gammaln, gammaln_rise, polygamma, stirling_correction
 from autodiff.numpy.logic import where
 from autodiff.numpy.polar import hypot
@@ -67,10 +67,15 @@ def _drop(like: Tensor, power: int) -> float:
     return (38 if is_double(like) else 18) + 2.5 * power
 
 
+def _exp_beyond_tangent(s: Tensor) -> Any:
+    """exp(s) - 1 - s."""
+    return where(abs(s) < 1e-3, s * s * horner([1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2], s), expm1(s) - s)
+
+
 def _log_poisson(a: Tensor, x: Tensor) -> Any:
     """The value of log(xᵃ·exp(-x) / Γ(a + 1)). For a large `a` its terms cancel, so they are paired first."""
-    log_ratio = where(x > a / 2, log1p((x - a) / a), log(x / a))
-    paired = a * log_ratio - (x - a) - 0.5 * (math.log(2 * math.pi) + log(a)) - stirling_correction(a)
+    deviance = where(abs(x - a) < a / 2, a * _exp_beyond_tangent(log1p((x - a) / a)), (x - a) - a * log(x / a))
+    paired = -deviance - 0.5 * (math.log(2 * math.pi) + log(a)) - stirling_correction(a)
     plain = a * log(x) - x - gammaln(a + 1)
     return where((a == math.inf) | (x == math.inf), -math.inf, where(a < STIRLING_FROM, plain, paired))
 
@@ -107,7 +112,7 @@ def _gamma_density(a: Tensor, x: Tensor, n: int) -> Any:
 
 
 def _gamma_exponent(s: Tensor, gap: Tensor, x: Tensor) -> Any:
-    return gap * s - x * (expm1(s) - s)
+    return gap * s - x * _exp_beyond_tangent(s)
 
 
 def _upper_tail_near_origin(a: Tensor, x: Tensor) -> Any:
@@ -175,10 +180,11 @@ def gammainc_slope_in_shape(a: Tensor, x: Tensor) -> Tensor:
 
 def _log_binomial(a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> Any:
     """log(xᵃ·yᵇ·Γ(a + b + 1) / Γ(a + 1) / Γ(b + 1)) for x + y = 1, in three terms that are small near the mean."""
-    total = a + b
+    # The scale cancels, and any that is not tiny will do for small shapes.
+    scale = maximum(a + b, 1)
     first, second, both = (
         apply_pointwise(_log_poisson_weight, shape, mean)
-        for shape, mean in ((a, total * x), (b, total * y), (total, total))
+        for shape, mean in ((a, scale * x), (b, scale * y), (a + b, scale))
     )
     return first + second - both
 
@@ -226,5 +232,8 @@ _betainc = pointwise(
 
 @operator
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
-    """The regularised incomplete beta function. As in JAX, a derivative in `a` or `b` is an error."""
+    """The regularised incomplete beta function. As in JAX, a derivative in `a` or `b` is an error.
+
+    For `x` near 1 and a `b` far below 1, the value's relative error is about the dtype's epsilon over `b`.
+    """
     return apply_pointwise(_betainc, a, b, x, floating=True)

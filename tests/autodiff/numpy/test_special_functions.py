@@ -100,3 +100,8 @@ def test_compiled_values_at_the_extremes(dtype, rtol, some):
     names = some(names, 2)
     for name, got in zip(names, ad.jit(lambda x: [getattr(xp, each)(x) for each in names])(x)):
         np.testing.assert_allclose(got, getattr(special, name)(x), rtol, np.finfo(dtype).tiny, err_msg=name)
+
+
+def test_shapes_of_extreme_size():
+    np.testing.assert_allclose(interpreted(lambda a: xp.gammainc(a, a), np.array(1e30)), 0.5, rtol=1e-12)
+    np.testing.assert_allclose(interpreted(lambda a: xp.betainc(a, a, a), np.array(1e-200)), 0.5, rtol=1e-12)
