@@ -15,14 +15,14 @@ from autodiff.jax_import.translation import holds, replay
 from autodiff.numpy.logic import by_cases
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import INPUT, Node
-from prims.ir.operators import x64_enabled
+from prims.ir.operators import is_same_expression, x64_enabled
 from prims.ir.options import setting
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, DType, is_float
 from prims.primitives import elementwise as ew
 from prims.primitives.constants import constant
 from prims.primitives.control import scan
-from prims.primitives.shape import broadcast, reshape
+from prims.primitives.shape import broadcast
 from prims.primitives.uniform import repeated_core, uniform_value
 
 Function = Callable[..., Any]
@@ -85,15 +85,6 @@ def _pattern(spelling: _Spelling, dtype: DType, _x64: bool) -> Program:
     )
 
 
-def _is_same(first: Node, second: Node) -> bool:
-    """JAX broadcasts an argument anew for each use."""
-    while first is not second and first.op in (broadcast, reshape, ew.convert):
-        if first.op is not second.op or first.params != second.params:
-            return False
-        (first,), (second,) = first.inputs, second.inputs
-    return first is second or (first.op is second.op is constant and first.params == second.params)
-
-
 def _is_same_step(part: Node, node: Node) -> bool:
     if part.op is not node.op or len(part.inputs) != len(node.inputs):
         return False
@@ -114,7 +105,7 @@ def _arguments(pattern: Program, results: Sequence[Node]) -> list[Node] | None:
         seen.add(pair)
         part, node = pair
         if part.op is INPUT:
-            matches = _is_same(found.setdefault(part, node), node)
+            matches = is_same_expression(found.setdefault(part, node), node)
         elif (number := uniform_value(part)) is not None:
             matches = uniform_value(node) == number
         elif part.op is constant:

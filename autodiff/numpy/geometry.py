@@ -18,6 +18,7 @@ from autodiff.numpy.taking import take
 from autodiff.tracing.operators import operator
 from autodiff.tracing.promotion import as_float, as_tensor, promote
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
+from prims.ir.operators import is_same_expression
 from prims.ir.types import BOOL, INT32, has_tangent
 
 __all__ = ["cdist", "map_coordinates", "resize"]
@@ -47,7 +48,8 @@ def cdist(XA: ArrayLike, XB: ArrayLike, metric: str = "euclidean", *, p: float |
         squares = (differences * differences).sum(-1)
         return squares / 2 if metric == "cosine" else squares
     distances = vector_norm(differences, axis=-1, ord=_ORDERS[metric] if p is None else p)
-    return by_cases(eye(x.shape[-2], dtype=BOOL), 0, distances) if XA is XB or x._node is y._node else distances
+    to_themselves = XA is XB or is_same_expression(x._node, y._node)
+    return by_cases(eye(x.shape[-2], dtype=BOOL), 0, distances) if to_themselves else distances
 
 
 def _folded(index: Tensor, period: int, back: int) -> Any:

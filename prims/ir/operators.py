@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from prims.ir.graph import Node, Op, Params
+from prims.ir.graph import PICK, Node, Op, Params
 from prims.ir.program import Program, with_bodies
 from prims.ir.types import ArrayType
 
@@ -42,6 +42,21 @@ def decomposition(node: Node) -> Program:
     """What a composite equation stands for."""
     assert isinstance(node.op, Composite)
     return node.op.body([x.type for x in node.inputs], node.params)
+
+
+def is_same_expression(first: Node, second: Node) -> bool:
+    """Whether both apply the same operators to the same values. Tracing gives each use a node of its own."""
+    seen, pending = set(), [(first, second)]
+    while pending:
+        x, y = pair = pending.pop()
+        if x is y or pair in seen:
+            continue
+        computed = x.op is PICK or isinstance(x.op, Primitive | Composite)
+        if not computed or x.op is not y.op or x.params != y.params or len(x.inputs) != len(y.inputs):
+            return False
+        seen.add(pair)
+        pending += zip(x.inputs, y.inputs)
+    return True
 
 
 def x64_enabled() -> bool:

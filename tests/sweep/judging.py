@@ -19,8 +19,17 @@ FIRST_ORDER = "has only a first derivative in JAX, which agrees"
 NO_FLOATS, NO_DERIVATIVE = "gives no floats", "has no derivative in JAX"
 
 _QUICKLY = {"xla_backend_optimization_level": 0}
-# Differences judge these: JAX is wrong at a tie and at a weight of zero, leaks a tracer, and gives NaN.
-_WRONG_IN_JAX = ("numpy.hypot", "scipy.special.logsumexp", "scipy.special.expn", "scipy.stats.poisson.entropy")
+# Differences judge these: JAX is wrong at a tie, at a weight of zero and for i0 and i1 at 0, leaks a tracer, and
+# gives NaN.
+_WRONG_IN_JAX = (
+    "numpy.hypot",
+    "numpy.i0",
+    "scipy.special.i0",
+    "scipy.special.i1",
+    "scipy.special.logsumexp",
+    "scipy.special.expn",
+    "scipy.stats.poisson.entropy",
+)
 # Attention takes its softmax in float32, whatever it is given.
 _TOLERANCES = {"nn.dot_product_attention": 1e-5, **dict.fromkeys(_WRONG_IN_JAX, 1e-6)}
 

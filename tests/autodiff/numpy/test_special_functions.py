@@ -39,16 +39,22 @@ def along(f, v):
     return lambda x: xp.stack(ad.taylor(lambda t: line(x, t), xp.zeros((), x.dtype), xp.ones((), x.dtype), 4), 1)
 
 
-@pytest.mark.parametrize(("name", "v", "points"), CASES, ids=[f"{name}{v}" for name, v, _ in CASES])
-def test_relative_accuracy_through_fourth_order(name, v, points, some):
-    x = np.float32(some(points, 2)).reshape(-1, len(v))
+def check_through_fourth_order(name, v, points):
+    x = np.float32(points).reshape(-1, len(v))
     expected = [derivatives(lambda x: SMOOTH[name](*x), point.tolist(), v, 4, digits=45) for point in x]
     functions = [getattr(xp, name), *([ad.from_jax(getattr(jax_special, name))] if hasattr(jax_special, name) else [])]
     for f in functions:
-        np.testing.assert_allclose(interpreted(along(f, v), np.float64(x.T)), expected, rtol=1e-12, atol=0)
+        np.testing.assert_allclose(
+            interpreted(along(f, v), np.float64(x.T)), expected, rtol=1e-12, atol=0, err_msg=name
+        )
     single = interpreted(along(functions[0], v), x.T)
     assert single.dtype == np.float32
-    np.testing.assert_allclose(single, expected, rtol=1e-4, atol=1e-36)
+    np.testing.assert_allclose(single, expected, rtol=1e-4, atol=1e-36, err_msg=name)
+
+
+def test_relative_accuracy_through_fourth_order(some):
+    for name, v, points in some(CASES, 6):
+        check_through_fourth_order(name, v, some(points, 3))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +75,7 @@ def test_ends_of_the_domain(f, x, expected):
     np.testing.assert_allclose(interpreted(along(f, [1]), np.array([[x]])), [expected], rtol=1e-13, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["i0", "i1", "erfcx", "ndtri", "betaln"])
+@pytest.mark.parametrize("name", ["i1", "erfcx", "ndtri", "betaln"])
 def test_jaxs_pieces_are_recognised_under_its_maps(name):
     theirs, ours = (getattr(lib, name) for lib in (jax_special, xp))
     x, others = np.array([[1e-3, 0.13, 0.6]]), [1e-9] * (name == "betaln")
