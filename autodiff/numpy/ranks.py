@@ -66,9 +66,10 @@ def _quantile(a: ArrayLike, q: ArrayLike, whole: int, axis: Axis, method: str, k
     if method not in _INTERPOLATING | _ROUNDING:
         raise ValueError(f"there is no method {method!r}; choose from {', '.join(_INTERPOLATING | _ROUNDING)}")
     x = as_float(a)
-    # Known levels stay in NumPy's float64, so that they pick the same entries in every dtype.
+    # Known levels stay in NumPy's float64, so that they pick the same entries in every dtype. Traced ones are
+    # at least float32, which can count the entries.
     traced = any(isinstance(leaf, Tensor | jax.Array) for leaf in jax.tree.leaves(q))
-    level = (as_float(q) if traced else np.asarray(q, float)) / whole
+    level = (as_float(q) * np.float32(1) if traced else np.asarray(q, float)) / whole
     valid = (level >= 0) & (level <= 1)
     if not traced and not np.all(valid):
         raise ValueError(f"q is {q}; it must be from 0 to {whole}")

@@ -21,6 +21,11 @@ DIFFERENT_IN_JAX = {
     "gelu": "approximates by default",
     "fmax": "gives a tie's slope to one operand",
     "fmin": "gives a tie's slope to one operand",
+    "gammainc": "has one derivative in the shape",
+    "gammaincc": "has one derivative in the shape",
+    "betaln": "has wrong second derivatives at equal arguments",
+    "nextafter": "has no derivative",
+    "linalg.matrix_rank": "takes rtol as an absolute cut-off",
     "linalg.cholesky": "averages the two triangles",
     "linalg.eigvalsh": "averages the two triangles",
 }
