@@ -67,13 +67,15 @@ _negative_power = pointwise(
 def _divides_first(x: Tensor, y: Tensor, n: int, moves_from: int | None) -> Any:
     """Whether derivative n + 1 in x divides its tangent by x, as that of a fixed negative power does.
 
-    Until y moves too, a whole y has derivatives that are exactly zero, which must meet no overflowing tangent.
+    y has had a tangent since derivative `moves_from`. Before that, a whole y has derivatives that are exactly zero,
+    which must meet no overflowing tangent.
     """
     if is_complex(x.dtype):
         return as_tensor(False)
-    negative = (y < n) & (x != 0) & (abs(x) < math.inf)
-    moves = moves_from is not None and n >= moves_from
-    return negative if moves else negative & ((y < 0) | (y != apply_pointwise(ew.floor, y)))
+    divisible = (x != 0) & (abs(x) < math.inf)
+    if moves_from is not None and n >= moves_from:
+        return divisible & (y <= n)
+    return divisible & (y < n) & ((y < 0) | (y != apply_pointwise(ew.floor, y)))
 
 
 def _mixed_partial(x: Tensor, y: Tensor, *, n: int, m: int, moves_from: int | None) -> Any:

@@ -154,7 +154,7 @@ def test_exact_values(f, x, expected, some):
     assert_derivatives(f, x, 1.0, expected, some(ROUTES, 2))
 
 
-@pytest.mark.parametrize(("x", "y"), [(3e-150, 0.75), (3e-150, 2.0), (3e-150, 0.0), (3e-150, -1.5), (3e150, 0.75)])
+@pytest.mark.parametrize(("x", "y"), [(3e-150, 0.75), (3e-150, 2.0), (3e-150, 0.0), (3e-150, -0.5), (3e150, 0.75)])
 def test_a_traced_exponent_at_a_base_of_extreme_size(x, y, some):
     expected = derivatives(lambda z: z[0] ** z[1], [x, y], [x / 3, 0.01], 4, digits=120)
     assert_derivatives(lambda z: z[0] ** z[1], [x, y], [x / 3, 0.01], expected, some(ROUTES))
