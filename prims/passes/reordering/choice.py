@@ -22,13 +22,13 @@ from prims.primitives.reduction import REDUCTIONS
 _MOST_LEFT, _LEAST_SAVED = 0.75, 2**20
 # Together the rewrites must save this share of the program's cost.
 _LEAST_SHARE = 1 / 16
-_PER_ENTRY_PASSED, _PER_LAUNCH = 4, 2**16
+_PER_ENTRY_PASSED, _PER_LAUNCH, _PER_EQUATION = 4, 2**16, 2**15
 _MOST_NODES = 96
 
 
 def reorder_products(program: Program) -> Program:
     regions = Regions(program)
-    if _cost(regions.linear) < _LEAST_SAVED:
+    if work(regions.linear).total < _LEAST_SAVED // 4:
         return program
     if loops := _cheaper_loops(program, regions):
         program = _replaced(program, loops)
@@ -45,7 +45,7 @@ def _cost(nodes: Collection[Node]) -> int:
     """A thin product is bound by the memory that it passes over, and a tiny equation by its launch."""
     passed = sum(x.size for node in nodes if node.op is dot for x in (node, *node.inputs))
     launches = sum(node.op is dot or node.op in REDUCTIONS.values() for node in nodes)
-    return work(nodes).total + _PER_ENTRY_PASSED * passed + _PER_LAUNCH * launches
+    return work(nodes).total + _PER_ENTRY_PASSED * passed + _PER_LAUNCH * launches + _PER_EQUATION * len(nodes)
 
 
 def _cheaper_loops(program: Program, regions: Regions) -> dict[Node, Node]:

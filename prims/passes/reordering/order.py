@@ -34,10 +34,10 @@ def product(term: Term, names: Names, dtype: DType) -> Node:
     factors = [_without_repeats(factor) for factor in term.factors] or [Factor(literal(1, dtype), ())]
     present = distinct(*[factor.names for factor in factors])
     kept = tuple(name for name in names if name in present)
-    factors, scale = within_range(factors, kept)
-    result = _contracted(factors, kept)
-    if scale is not None:
-        result = _pair(result, scale, kept)
+    factors, scales = within_range(factors, kept)
+    result = _contracted(factors, tuple(name for name in kept if any(name in factor.names for factor in factors)))
+    for scale in scales:
+        result = Factor(ew.mul(result.spread(kept), scale.spread(kept)), kept)
     repeats = volume(name for name in term.summed if name not in present)
     return result._replace(node=build.scale(result.node, term.coefficient * repeats)).spread(names)
 

@@ -1,7 +1,7 @@
 """Factors go in, and come out near 1 in size, so that no order of multiplying them overflows.
 
     in:  a, b and v, of about 1e-30, 1e30 and 1e30, where a @ b is finite and b @ v is not
-    out: those divided by their sizes, and (1e-30 * 1e30) * 1e30 for the result
+    out: a, and b and v divided by their sizes, which then multiply the result in turn
 
 The sizes are multiplied in the written order, so they stay in range as the written products do.
 """
@@ -36,14 +36,17 @@ def _scale_of(size: Node) -> Node:
     return ew.select(ew.or_(large, ew.lt(size, full(1 / _ORDINARY))), normal, full(1))
 
 
-def within_range(factors: list[Factor], kept: Names) -> tuple[list[Factor], Factor | None]:
-    """The scaled factors, and what their product must then be multiplied by."""
+def within_range(factors: list[Factor], kept: Names) -> tuple[list[Factor], list[Factor]]:
+    """The scaled factors, and what their product must then be multiplied by, one after another."""
     if sum(not factor.bounded for factor in factors) <= 2:
-        return factors, None
+        return factors, []
     rows = _rows(factors)
+    # The product that is written first may keep its size. That saves two passes over the largest factor.
+    leading = max(factors, key=lambda factor: factor.node.size)
+    spared = set(rows) <= set(kept) and not leading.bounded and any(leading is factor for factor in factors[:2])
     scaled, scales = [], []
     for factor in factors:
-        if factor.bounded:
+        if factor.bounded or (spared and factor is leading):
             scaled.append(factor)
         elif set(factor.names) <= set(rows):
             scales.append(factor)
@@ -52,15 +55,17 @@ def within_range(factors: list[Factor], kept: Names) -> tuple[list[Factor], Fact
             scales.append(size._replace(node=_scale_of(size.node)))
             inverse = size._replace(node=ew.div(build.full(size.node.type, 1), scales[-1].node))
             scaled.append(Factor(ew.mul(factor.node, inverse.spread(factor.names)), factor.names))
+    if spared:
+        return scaled, scales
     total = Factor(functools.reduce(ew.mul, [scale.spread(rows) for scale in scales]), rows)
     carriers = [at for at, factor in enumerate(scaled) if set(rows) <= set(factor.names)]
     if not carriers:
-        return [*scaled, total], None
+        return [*scaled, total], []
     if set(rows) <= set(kept):
-        return scaled, total
+        return scaled, [total]
     at = min(carriers, key=lambda at: scaled[at].node.size)
     scaled[at] = Factor(ew.mul(scaled[at].node, total.spread(scaled[at].names)), scaled[at].names)
-    return scaled, None
+    return scaled, []
 
 
 def _rows(factors: Sequence[Factor]) -> Names:

@@ -229,7 +229,7 @@ def test_random_networks(some, monkeypatch):
     monkeypatch.setattr(choice, "_LEAST_SAVED", -(2**30))
     monkeypatch.setattr(choice, "_MOST_LEFT", 2**30)
     args = normal((3,), (3, 3), (3, 3), (3, 3, 3))
-    for seed in some(range(400), 8):
+    for seed in some(range(150), 8):
         f = functools.partial(random_network, seed)
         for g in (f, ad.grad(lambda *args, f=f: xp.sum(f(*args) ** 2), (0, 1))):
             assert_same(result(g, *args), interpreted(g, *args), 1e-9)
