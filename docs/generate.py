@@ -52,6 +52,7 @@ give the kinds among the equations that each operator traces to, and name "linea
 | pointwise | A partial derivative for each operand, entry by entry. | `sin`, `exp` |
 | n-th derivative | Each order as one pointwise operator, whose derivative is the next. | `tanh` |
 | general | A first-order forward rule in differentiable operators. Reverse mode transposes it. | `sqrt`, `eigh` |
+| multilinear | A forward rule in the operands that it is not linear in, and a transpose for the others. | `sqrtm` |
 | through its body | Nothing: it holds a loop or a branch, whose body is differentiated. | `expm` |
 | none | That the result is a constant to differentiation. | `gcd`, `floor` |"""
 

@@ -18,10 +18,12 @@ from autodiff.jax_import.jaxprs import Equation, type_of
 from autodiff.jax_import.translation import holds
 from autodiff.numpy.exponential import times_log, times_log1p
 from autodiff.numpy.logic import by_cases
+from autodiff.tracing.operators import on_nodes
 from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.mapping import vmap
 from prims.ir.graph import placeholder
+from prims.ir.operators import composite
 from prims.ir.types import ArrayType, Shape, has_tangent, is_float, without
 
 Function = Callable[..., Any]
@@ -35,11 +37,14 @@ _ACTIVATIONS = (
 )
 
 
-def _hypot(x: Tensor, y: Tensor) -> Any:
+def _hypot_with_slopes(x: Tensor, y: Tensor) -> Any:
     """At the origin it keeps the slopes of JAX's."""
     origin = (x == 0) & (y == 0)
     return by_cases(origin, xp.maximum(abs(x), abs(y)), xp.hypot(by_cases(origin, 1, x), y))
 
+
+# One equation, so that an even function of it is seen to be smooth.
+_hypot = composite("hypot", on_nodes(_hypot_with_slopes), pointwise=True)
 
 # The name in a jaxpr: JAX's function, and ours.
 _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
@@ -57,7 +62,7 @@ _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
 }
 _TAKE_COMPLEX = ("sinc", "solve", "inv", "det", "slogdet")
 if jaxprs.HYPOT_SORTS_OPERANDS:
-    _COUNTERPARTS["hypot"] = (jnp.hypot, _hypot)
+    _COUNTERPARTS["hypot"] = (jnp.hypot, partial(apply_pointwise, _hypot))
 
 
 def _options(name: str, rank: int) -> list[dict[str, Any]]:

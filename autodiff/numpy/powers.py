@@ -18,13 +18,17 @@ from autodiff.tracing.operators import on_nodes, operator
 from autodiff.tracing.promotion import apply_pointwise, as_inexact, as_tensor, broadcast_all, promote
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Array, ArrayLike, Tensor
+from prims.ir.graph import Node
 from prims.ir.types import BOOL, has_tangent, is_complex
 from prims.primitives import elementwise as ew
+from prims.primitives.shape import broadcast, reshape
 
 __all__ = ["cbrt", "float_power", "power", "reciprocal", "rsqrt", "sqrt", "square"]
 
 # Beyond this, repeated squaring loses more digits than `pow` does.
 _MOST_FACTORS = 64
+# The names of the equations that are square roots, or 2-norms at some order.
+ROOTS = frozenset({"sqrt", "half_power", "norm", "hypot", "modulus"})
 
 
 def _to_fixed_power(x: Tensor, *, exponent: float) -> Any:
@@ -144,7 +148,19 @@ _any_negative_power: Any = pointwise(
     General(lambda x, dx: x[1] * apply_pointwise(_any_negative_power, *x) * (dx[0] / x[0])),
     takes_complex=True,
 )
-GENERAL_FORMS[_power] = GeneralForm("exponent", on_nodes(_to_any_power))
+
+
+def _is_even_in_a_root(node: Node) -> bool:
+    """Such a power is smooth where the root is zero, which shows only while the exponent is known."""
+    if node.params["exponent"] % 2:
+        return False
+    read = list(node.inputs)
+    for _ in range(3):
+        read += [x for own in read if own.op.pointwise or own.op in (broadcast, reshape) for x in own.inputs]
+    return any(x.op.name in ROOTS for x in read)
+
+
+GENERAL_FORMS[_power] = GeneralForm("exponent", on_nodes(_to_any_power), needs_value=_is_even_in_a_root)
 GENERAL_FORMS[_negative_power] = GeneralForm("exponent", on_nodes(_to_any_negative_power))
 
 

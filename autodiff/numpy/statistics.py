@@ -54,7 +54,7 @@ def std(
     keepdims: bool = False,
     correction: float | None = None,
 ) -> Array:
-    """The square root of `var`. Where that is 0 no derivative exists, and it is NaN; use `sqrt(var(x) + epsilon)`."""
+    """The square root of `var`. Where that is 0 only even functions of it have derivatives; others give NaN."""
     x = as_inexact(a if dtype is None else astype(a, dtype))
     wide = np.float32 if x.dtype.itemsize < 4 else None
     return astype(sqrt(var(x, axis, wide, ddof=ddof, keepdims=keepdims, correction=correction)), real_dtype(x.dtype))

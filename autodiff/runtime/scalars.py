@@ -19,17 +19,20 @@ from prims.ir.types import ArrayType
 from prims.primitives.constants import Literal, constant
 from prims.primitives.control import cond, scan, while_
 from prims.primitives.elementwise import stop_gradient
+from prims.primitives.linalg import eigh, svd
 
 
 class GeneralForm(NamedTuple):
     """`build(*operands, scalar, **other_params)` is the equation with its param `name` as a 0-D operand.
 
     `kind(value)` is what `build` takes for granted about that value. It is passed as the keyword `kind`.
+    The param stays in place in an equation that `needs_value`.
     """
 
     name: str
     build: Callable[..., Node]
     kind: Callable[[Any], Hashable] = lambda _: None
+    needs_value: Callable[[Node], bool] = lambda _: False
 
 
 GENERAL_FORMS: dict[Op, GeneralForm] = {}
@@ -38,7 +41,7 @@ EXTENSIBLE: dict[Op, Callable[[Params, Program], int]] = {}
 
 
 def _scalar(node: Node) -> Literal | None:
-    if form := GENERAL_FORMS.get(node.op):
+    if (form := GENERAL_FORMS.get(node.op)) and not form.needs_value(node):
         with np.errstate(over="ignore"):
             return Literal(np.asarray(node.params[form.name]).astype(node.dtype))
     return node.params["value"] if node.op is constant and not node.shape else None
@@ -89,8 +92,11 @@ def outline(program: Program, scalars: list[Literal], rules: dict[int, int] | No
 
 def lift(program: Program, scalars: Sequence[Literal], chosen: Container[int]) -> list[Node]:
     """The outputs, with a new leaf for each of the `scalars` of the `outline` that has a `chosen` place there."""
+    # A function of eigenvalues is only seen to be symmetric if its equal scalars stay one value.
+    shared = {scalar: scalar for scalar in scalars} if any(x.op in (eigh, svd) for x in program.walk()) else {}
+    supply = lambda place: leaf_of(shared.get(scalars[place], scalars[place]).array)
     with interning(False):
-        return _Lifting(scalars, chosen).rewrite(program, lambda place: leaf_of(scalars[place].array), None)
+        return _Lifting(scalars, chosen).rewrite(program, supply, None)
 
 
 # Gives the node that holds the scalar at a place, in the graph that is being built.

@@ -1,10 +1,13 @@
 """Rewrites of programs that are smooth as a whole, although a norm or a spectrum inside them is not."""
 
+from autodiff.numpy.powers import ROOTS
 from autodiff.planner.rewrites import REWRITES, Rewrite
-from autodiff.smoothing import even_functions, spectra
+from autodiff.smoothing.even_functions import smooth_even_functions
+from autodiff.smoothing.shifts import hold_shifts
+from autodiff.smoothing.spectra import smooth_spectra
+from autodiff.smoothing.symmetry import keep_first_derivatives
+from autodiff.smoothing.terms import FACTORISATIONS
 
 # The square of a norm of eigenvalues must be a sum before it can be a sum over a spectrum.
-REWRITES += [
-    Rewrite(even_functions.ROOTS, even_functions.smooth_even_functions),
-    Rewrite(spectra.FACTORISATIONS, spectra.smooth_spectra),
-]
+REWRITES.append(Rewrite(ROOTS, smooth_even_functions))
+REWRITES.extend(Rewrite(FACTORISATIONS, step) for step in (hold_shifts, smooth_spectra, keep_first_derivatives))

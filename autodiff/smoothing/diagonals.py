@@ -49,8 +49,10 @@ def _may_be_nonzero(node: Node) -> Any:
 def diagonal_entries(node: Node, axis: int) -> tuple[Node, Axes] | None:
     """If the node is diagonal in `axis` and another: its entries there, and its axes with one label for those two."""
     others = [at for at, size in enumerate(node.shape) if size == node.shape[axis] and at != axis]
-    pattern = _may_be_nonzero(node) if others and node.size <= _MOST_ENTRIES else None
-    for other in others if pattern is not None else ():
+    if not others or node.size > _MOST_ENTRIES:
+        return None
+    pattern = _may_be_nonzero(node)
+    for other in others:
         first, second = sorted((axis, other))
         if np.count_nonzero(pattern) == np.count_nonzero(np.diagonal(pattern, 0, first, second)):
             rest = without(tuple(range(node.ndim)), (first, second))

@@ -26,13 +26,9 @@ class Follower(Generic[Form]):
         self.replacements = 0
         self._reached: dict[Node, Any] = {}
 
-    def follow(self, node: Node) -> Node:
-        """The node, which is a source or reads one that has a form, or a smoother one with the same value."""
+    def replacement(self, node: Node) -> Node:
+        """The node, or a smoother one with the same value. Either may get a form."""
         raise NotImplementedError
-
-    def replacement(self, node: Node) -> Node | None:
-        """A smoother node for one that was foreseen, whatever it reads."""
-        return None
 
     def start(self, equation: Node) -> None:
         """Give forms to the results of a source that a derivative reaches."""
@@ -70,21 +66,19 @@ class Follower(Generic[Form]):
         if not results or not all(y.size for y in (*inputs, *results)):
             return results
         node = results[0].inputs[0] if original.op.multiple else results[0]
-        reads_forms = not self.forms.keys().isdisjoint(inputs)
         if bodies(node.params):
-            return self.through(expand_plainly(alone(node)), node) if self._opens(node, reads_forms) else results
-        smooth = self.replacement(node) or (self.follow(node) if reads_forms and not node.op.multiple else node)
-        if smooth is not node:
+            return self.through(expand_plainly(alone(node)), node) if self._opens(node) else results
+        if not node.op.multiple and (smooth := self.replacement(node)) is not node:
             self.replacements += 1
             return [smooth]
         if node.op.name in self.sources and None in self.reaching(results[0]):
             self.start(node)
         return results
 
-    def _opens(self, node: Node, reads_forms: bool) -> bool:
+    def _opens(self, node: Node) -> bool:
         parts = [node, *[part for body in bodies(node.params) for part in body.walk()]]
         orders = sum(part.op in requests.DERIVATIVES for part in parts)
         plain = all(part.op in (requests.vmap, *requests.DERIVATIVES) for part in parts if bodies(part.params))
         has_source = any(part.op.name in self.sources for part in parts)
         fits = plain and len(parts) <= _MOST_EQUATIONS and orders <= _MOST_ORDERS
-        return fits and (not orders if has_source else reads_forms)
+        return fits and (not orders if has_source else not self.forms.keys().isdisjoint(node.inputs))

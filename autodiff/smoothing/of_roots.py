@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff import numpy as xp
+from autodiff.derivatives.rule import NONE
 from autodiff.numpy.declare import Pointwise, pointwise
 from autodiff.numpy.families import horner
-from autodiff.numpy.linalg.matrices import held
 from autodiff.numpy.linalg.scalar_functions import ScalarFunction
 from autodiff.tracing.tensor import Tensor
 
@@ -40,11 +40,19 @@ def _over_factorial(numerator: float, n: int) -> Fraction:
     return Fraction(numerator) / math.factorial(n)
 
 
-# By the name of the equation.
+def _of_bessel(sign: int, order: int, k: int) -> Fraction:
+    return _over_factorial(sign ** (k + order) / 2 ** (2 * k + order), k) / math.factorial(k + order)
+
+
+# By the name of the equation, with a prime for each order of a family.
 SERIES = {
     "cos": Series(xp.cos, False, lambda k: _over_factorial((-1) ** k, 2 * k)),
     "cosh": Series(xp.cosh, False, lambda k: _over_factorial(1, 2 * k)),
     "sinc": Series(xp.sinc, False, lambda k: _over_factorial((-(math.pi**2)) ** k, 2 * k + 1)),
+    "i0": Series(xp.i0, False, partial(_of_bessel, 1, 0)),
+    "j0": Series(xp.j0, False, partial(_of_bessel, -1, 0)),
+    "i0'": Series(xp.i1, True, partial(_of_bessel, 1, 1)),
+    "j0'": Series(lambda y: -xp.j1(y), True, partial(_of_bessel, -1, 1)),
     "sin": Series(xp.sin, True, lambda k: _over_factorial((-1) ** k, 2 * k + 1)),
     "sinh": Series(xp.sinh, True, lambda k: _over_factorial(1, 2 * k + 1)),
     "tan": Series(xp.tan, True, _of_tan),
@@ -97,14 +105,16 @@ def _next(square: Tensor, y: Tensor, *, name: str, n: int) -> Tensor:
 
 
 _of_root: Any = pointwise("of_root", _value, Pointwise(_next, lambda *_, **__: None, family=True))
-_valued = pointwise("valued", lambda _, value: value, Pointwise(lambda *_: 1, lambda *_: None))
+# Unlike `stop_gradient` it marks no constant of the user's, so it may be evaluated at other points.
+_value_only = pointwise("value_only", lambda x: x, NONE, takes_complex=True)
+_valued = pointwise("valued", lambda _, value: value, Pointwise(lambda *_: 1, lambda *_: None), takes_complex=True)
 
 
 def of_root(name: str, square: Tensor, y: Tensor) -> Tensor:
     """f(y) if the function is even and f(y) / y if it is odd, with derivatives through `square`, which is y²."""
-    return Tensor(_of_root(square._node, held(y)._node, name=name, n=0))
+    return Tensor(_of_root(square._node, _value_only(y._node), name=name, n=0))
 
 
 def valued(x: Tensor, value: Tensor) -> Tensor:
     """The derivatives of `x`, with another way to compute it that may have a wider range or more digits."""
-    return Tensor(_valued(x._node, held(value)._node))
+    return Tensor(_valued(x._node, _value_only(value._node)))

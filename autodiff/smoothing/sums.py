@@ -11,12 +11,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from autodiff import numpy as xp
-from autodiff.derivatives.gathering import gather
 from autodiff.numpy.linalg.divided_differences import Points, is_nonzero_at_zero
 from autodiff.numpy.linalg.eigenpairs import resolution
 from autodiff.numpy.linalg.linear_maps import without_derivative
@@ -25,18 +24,18 @@ from autodiff.numpy.linalg.polar_factors import polar_factors
 from autodiff.numpy.linalg.scalar_functions import ScalarFunction
 from autodiff.numpy.linalg.spectral_functions import Diagonal, diagonalized, matrix_function, spectral_sum
 from autodiff.smoothing.even_functions import without_root
-from autodiff.smoothing.real_functions import in_parts, parts_of, with_real_values
-from autodiff.smoothing.terms import INDEX, Labels, Part, Term, combined, positions
+from autodiff.smoothing.terms import INDEX, Labels, Part, Term, combined, positions, promoted, size_of
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.interpreter import constant_value
 from prims.ir.program import Program
-from prims.ir.types import INT32, is_complex, real_dtype
-from prims.primitives import build, elementwise as ew, linalg
+from prims.ir.types import INT32, ArrayType, DType, complex_dtype, is_complex, real_dtype
+from prims.primitives import build, complex_numbers, elementwise as ew, linalg
 from prims.primitives.constants import literal
 
 # Parameters that vary along axes of their own need a matrix for each entry. More than this, and the term is left alone.
 _MOST_ENTRIES = 2**22
+ENDS = ("left", "right")
 
 
 class Weighted(NamedTuple):
@@ -50,54 +49,46 @@ class Weighted(NamedTuple):
         return isinstance(self.counts, np.ndarray) and not np.ptp(self.counts)
 
 
-def size_of(spectrum: Node) -> int:
-    return spectrum.types[0].shape[-1]
-
-
-def _over_all(term: Term) -> Weighted | None:
+def over_all(term: Term) -> Weighted | None:
     size, chosen = size_of(term.spectrum), term.chosen
     whole, known = replace(term, chosen=positions([size], (INDEX,))), constant_value(chosen.node)
     has_own_parameters = any(INDEX in part.labels for part in term.parameters)
     if known is None or set(chosen.labels) - {INDEX}:
         others = tuple(label for label in chosen.labels if label != INDEX)
-        places = Tensor(chosen.spread((*others, INDEX), {INDEX: 1} | chosen.sizes))
-        counts = (places[..., None] == xp.arange(size, dtype=INT32)).sum(-2, INT32)
-        return None if has_own_parameters else Weighted(whole, Part(counts._node, (*others, INDEX)))
-    counts, places = np.bincount(known.ravel(), minlength=size), np.zeros(size, INT32)
-    places[known.ravel()] = np.arange(known.size)
+        read = Tensor(chosen.spread((*others, INDEX), {INDEX: 1} | chosen.sizes))
+        counted = (read[..., None] == xp.arange(size, dtype=INT32)).sum(-2, INT32)
+        return None if has_own_parameters else Weighted(whole, Part(counted._node, (*others, INDEX)))
+    counts = np.bincount(known.ravel(), minlength=size)
     if has_own_parameters and not np.array_equal(known, np.arange(size)):
         if counts.max() > 1:
             return None
-        whole = replace(
-            whole, parameters=tuple(x.taken(INDEX, Part(literal(places), (INDEX,))) for x in term.parameters)
-        )
+        places = Part(literal(np.argmax(known == np.arange(size)[:, None], 1), INT32), (INDEX,))
+        whole = replace(whole, parameters=tuple(part.taken(INDEX, places) for part in term.parameters))
     return Weighted(whole, counts)
 
 
-def gathered(terms: Sequence[Term]) -> list[list[Weighted]] | None:
+def grouped(terms: Sequence[Term]) -> list[list[Weighted]] | None:
     """The terms in groups that make one function of a matrix each. Those with the same function are merged."""
     groups: dict[Hashable, list[Weighted]] = defaultdict(list)
-    for found in map(_over_all, terms):
+    for found in map(over_all, terms):
         if found is None:
             return None
-        term = found.term
-        parts = [*term.parameters, found.counts] if isinstance(found.counts, Part) else term.parameters
+        term, counts = found
+        parts = [*term.parameters, counts] if isinstance(counts, Part) else term.parameters
         summed = frozenset((x, n) for part in parts for x, n in part.sizes.items() if x < INDEX)
         group = groups[term.eigenpair, term.rows, term.factors, summed]
         known = [at for at, own in enumerate(group) if own.term == term and not isinstance(own.counts, Part)]
-        if known and not isinstance(found.counts, Part):
-            group[known[0]] = Weighted(term, group[known[0]].counts + found.counts)
+        if known and not isinstance(counts, Part):
+            group[known[0]] = Weighted(term, group[known[0]].counts + counts)
         else:
             group.append(found)
     return list(groups.values())
 
 
-def _one_function(group: Sequence[Weighted], multiplied: bool) -> Term:
+def _one_function(group: Sequence[Weighted], otherwise: int) -> Term:
     def counted(y: Node, count: Node) -> Node:
-        times = build.convert(count, y.dtype)
-        return ew.select(
-            ew.eq(count, build.zeros(count.type)), build.full(y.type, multiplied), y if multiplied else ew.mul(times, y)
-        )
+        times = ew.mul(build.convert(count, y.dtype), y)
+        return ew.select(ew.eq(count, build.zeros(count.type)), build.full(y.type, otherwise), times)
 
     def weighed(own: Weighted) -> Term:
         term, counts = own
@@ -107,7 +98,7 @@ def _one_function(group: Sequence[Weighted], multiplied: bool) -> Term:
             return combined(lambda y: build.scale(y, int(counts[0])), [term])
         return combined(counted, [term, Part(literal(counts, INT32), (INDEX,))])
 
-    return combined(lambda *ys: reduce(ew.mul if multiplied else ew.add, ys), list(map(weighed, group)))
+    return combined(lambda *ys: reduce(ew.add, promoted(ys)), list(map(weighed, group)))
 
 
 def _longer_side(spectrum: Node) -> int:
@@ -115,30 +106,28 @@ def _longer_side(spectrum: Node) -> int:
     return 1 if spectrum.inputs[0].shape[-2] >= spectrum.inputs[0].shape[-1] else 2
 
 
-def _in_squares(group: Sequence[Weighted]) -> list[Weighted] | None:
-    """The terms as functions of σ², with AV for U, if that is smooth where the last singular value is zero."""
+def _in_squares(own: Weighted) -> Weighted | None:
+    """The term as a function of σ², with A V for U, if that is smooth where the last singular value is zero."""
+    term = own.term
+    lengths = sum(row.side == _longer_side(term.spectrum) for row in term.rows)
 
-    def changed(own: Weighted) -> Program | None:
-        term = own.term
-        lengths = sum(abs(side) == _longer_side(term.spectrum) for side, _ in term.rows)
+    def of_square(square: Node, *parameters: Node) -> list[Node]:
+        root = ew.sqrt(square)
+        (y,) = term.function.inline(root, *parameters)
+        return [reduce(ew.div, [build.convert(root, y.dtype)] * lengths, y)]
 
-        def of_square(square: Node, *parameters: Node) -> list[Node]:
-            root = ew.sqrt(square)
-            (y,) = term.function.inline(root, *parameters)
-            return [reduce(ew.div, [build.convert(root, y.dtype)] * lengths, y)]
-
-        function = Program.build(term.function.input_types, of_square)
-        omits_last = isinstance(own.counts, np.ndarray) and not own.counts[-1]
-        return function if omits_last or ScalarFunction(function).is_constant else without_root(function)
-
-    found = [(changed(own), own) for own in group]
-    done = [own._replace(term=replace(own.term, function=function)) for function, own in found if function]
-    return done if len(done) == len(group) else None
+    function = Program.build(term.function.input_types, of_square)
+    omits_last = isinstance(own.counts, np.ndarray) and not own.counts[-1]
+    smooth = function if omits_last or ScalarFunction(function).is_constant else without_root(function)
+    return own._replace(term=replace(term, function=smooth)) if smooth else None
 
 
-def _singular(spectrum: Node, in_squares: bool) -> tuple[Diagonal, dict[int, Tensor]]:
-    """The Hermitian matrix whose functions give those of the singular values, and the vectors of each side."""
+def _diagonalized(spectrum: Node, in_squares: bool) -> tuple[Diagonal, dict[int, Tensor]]:
+    """The Hermitian matrix whose functions give those of the spectrum, and the vectors of each side."""
     a, long = Tensor(spectrum.inputs[0]), _longer_side(spectrum)
+    if spectrum.op is linalg.eigh:
+        x, basis = diagonalized(a)
+        return x, {1: basis}
     s, u, vh = map(held, factors(linalg.svd, a, vectors=True))
     a, u, v = (a, u, adjoint(vh)) if long == 1 else (adjoint(a), adjoint(vh), u)
     m, blur = a @ v, xp.broadcast_to(resolution(s), s.shape)
@@ -148,100 +137,104 @@ def _singular(spectrum: Node, in_squares: bool) -> tuple[Diagonal, dict[int, Ten
     return Diagonal(p, Points(s, blur, ()), (m, q)), {long: q, 3 - long: v}
 
 
-def _of_each(x: Tensor, rank: int, matrix: Part, labels: Labels, sizes: dict[Any, int]) -> Tensor:
-    """The last `rank` axes of `x` for the matrices that are read, along `labels`."""
-    leading, own = x.shape[: x.ndim - rank], x.shape[x.ndim - rank :]
-    node = build.reshape(x._node, (math.prod(leading), *own))
-    if matrix.node is positions(leading, ()).node:
-        node = build.reshape(x._node, matrix.node.shape + own)
-    else:
-        node = gather(node, build.new_axis(matrix.node, matrix.node.ndim), axis=0, batch=0)
-    last = tuple(f"own{at}" for at in range(rank))
-    return Tensor(Part(node, matrix.labels + last).spread(labels + last, sizes | dict(zip(last, own))))
+def _with_real_inputs(term: Term, dtype: DType) -> tuple[ScalarFunction, list[Part]]:
+    """The function at the precision of `dtype`. It need not be holomorphic, so a complex parameter becomes two."""
+    pieces = [
+        [Part(op(node), labels) for op in (complex_numbers.real, complex_numbers.imag)]
+        if is_complex(node.dtype)
+        else [Part(node, labels)]
+        for node, labels in term.parameters
+    ]
+
+    def function(x: Node, *inputs: Node) -> list[Node]:
+        given = iter(inputs)
+        whole = [reduce(complex_numbers.from_parts, [next(given) for _ in own]) for own in pieces]
+        (y,) = term.function.inline(build.convert(x, term.function.inputs[0].dtype), *whole)
+        return [build.convert(y, complex_dtype(dtype) if is_complex(y.dtype) else dtype)]
+
+    parts = [part for own in pieces for part in own]
+    types = [ArrayType((), own) for own in (dtype, *[part.node.dtype for part in parts])]
+    return ScalarFunction(Program.build(types, function)), parts
 
 
-def _in_dtype(function: Program, dtype: Any) -> ScalarFunction:
-    def widened(x: Node, *parameters: Node) -> list[Node]:
-        return [build.convert(function.inline(build.convert(x, function.inputs[0].dtype), *parameters)[0], dtype)]
+class FunctionOfMatrix:
+    """The sum of a group of terms, for each entry along the labels `each`."""
 
-    return ScalarFunction(
-        Program.build([function.input_types[0]._replace(dtype=dtype), *function.input_types[1:]], widened)
-    )
+    def __init__(self, group: Sequence[Weighted], otherwise: int = 0) -> None:
+        """The function is `otherwise` at the eigenvalues that are left out."""
+        spectrum = group[0].term.spectrum
+        squares = [found for own in group if spectrum.op is linalg.svd and (found := _in_squares(own))]
+        in_squares = len(squares) == len(group)
+        self.term = term = _one_function(squares if in_squares else group, otherwise)
+        self.sizes = {label: size for part in term.parts for label, size in part.sizes.items()}
+        self.each = tuple(dict.fromkeys(x for own in (term.matrix, *term.parameters) for x in own.labels if x != INDEX))
+        x, self._vectors = _diagonalized(spectrum, in_squares)
+        self._dtype = xp.promote_types(x.matrix.dtype, term.dtype)
+        self._function, parameters = _with_real_inputs(term, real_dtype(self._dtype))
+        rank = x.matrix.ndim
+        x = x.map(lambda y: self._read(y.astype(self._dtype if y.ndim == rank else real_dtype(self._dtype)), self.each))
+        along = lambda part: part.spread((*self.each, INDEX), self.sizes | {INDEX: part.sizes.get(INDEX, 1)})
+        self._x = x.given([Tensor(node) for node in map(along, parameters)])
 
+    @property
+    def is_affordable(self) -> bool:
+        return self._x.matrix.size <= max(_MOST_ENTRIES, self.term.spectrum.inputs[0].size)
 
-def _without_kinks(function: ScalarFunction, x: Diagonal, term: Term) -> Tensor:
-    """Which matrices have a zero singular value at which the term has no derivative.
-
-    Of a real square matrix the last one can change its sign smoothly, and weights of its own may make up for that.
-    """
-    _, (m, _) = x.points, x.polar
-    odd = len({abs(side) for side, _ in term.rows}) == 2
-    return is_nonzero_at_zero(function if odd else function.partial(), x.points) & (
-        x.points.is_one_function
-        or m.shape[-2] > m.shape[-1]
-        or is_complex(m.dtype)
-        or x.points.values[..., -2] <= x.points.blur[..., -2]
-    )
-
-
-def _is_conjugate(side: int) -> bool:
-    """The second vectors of an SVD come as Vᴴ."""
-    return side in (-1, 2)
-
-
-def _core(function: ScalarFunction, x: Diagonal, term: Term, multiplied: bool) -> Any:
-    core = matrix_function(function, x) if term.rows or multiplied else spectral_sum(function, x)
-    if not x.polar:
-        return core
-    kinked = _without_kinks(function, x, term)
-    return without_derivative(kinked.reshape(kinked.shape + (1,) * (core.ndim - kinked.ndim)), core)
-
-
-def total(group: Sequence[Weighted], like: Node, multiplied: bool = False) -> Node | None:
-    """The sum of the terms over their eigenpairs, or their product, in the type of `like`."""
-    spectrum, rows = group[0].term.spectrum, group[0].term.rows
-    if rows and is_complex(spectrum.inputs[0].dtype):
-        rows = tuple(sorted(rows, key=lambda row: _is_conjugate(row[0])))
-        # Any other product depends on the phases of the vectors.
-        if [_is_conjugate(side) for side, _ in rows] != [False, True]:
-            return None
-    reals = [(own, with_real_values(own.term.function)) for own in group]
-    if all(function for _, function in reals):
-        group = [own._replace(term=replace(own.term, function=function)) for own, function in reals if function]
-    squares = _in_squares(group) if spectrum.op is linalg.svd else None
-    term = _one_function(squares or group, multiplied)
-    sizes = {label: size for part in term.parts for label, size in part.sizes.items()}
-    each = tuple(dict.fromkeys(x for part in (term.matrix, *term.parameters) for x in part.labels if x != INDEX))
-    if math.prod(sizes[x] for x in each) * size_of(spectrum) ** 2 > max(_MOST_ENTRIES, spectrum.inputs[0].size):
-        return None
-    if spectrum.op is linalg.svd:
-        x, vectors = _singular(spectrum, squares is not None)
-    else:
-        x, basis = diagonalized(Tensor(spectrum.inputs[0]))
-        vectors = {1: basis}
-    dtype, leading = real_dtype(xp.promote_types(x.matrix.dtype, like.dtype)), spectrum.inputs[0].ndim - 2
-    widened = lambda y: y.astype(xp.promote_types(y.dtype, dtype))
-    x = x.map(lambda y: _of_each(widened(y), y.ndim - leading, term.matrix, each, sizes))
-    own_sizes = lambda part: sizes | {INDEX: part.sizes.get(INDEX, 1)}
-    x = x.given([Tensor(y) for part in term.parameters for y in parts_of(part.spread((*each, INDEX), own_sizes(part)))])
-    core, *imaginary = (_core(_in_dtype(own, dtype), x, term, multiplied) for own in in_parts(term.function))
-    core = core + 1j * imaginary[0] if imaginary else core
-    core = xp.linalg.det(core) if multiplied else core
-    parts = [Part(core._node, (*each, *("left", "right")[: len(rows)])), *term.factors]
-    for end, (side, row) in zip(("left", "right"), rows):
-        frame = _of_each(widened(vectors[abs(side)]), 2, term.matrix, term.matrix.labels, sizes)
-        frame = frame.conj() if _is_conjugate(side) else frame
-        if row.node is positions(frame.shape[-2:-1], ()).node and row.labels:
-            parts.append(Part(frame._node, (*term.matrix.labels, *row.labels, end)))
+    def _read(self, x: Tensor, labels: Labels) -> Tensor:
+        """What `x` holds for each matrix that is read, along `labels`."""
+        matrix, leading = self.term.matrix, self.term.spectrum.inputs[0].shape[:-2]
+        own = x.shape[len(leading) :]
+        last = ENDS[: len(own)]
+        if matrix.node is positions(leading, ()).node:
+            found = Part(build.reshape(x._node, matrix.node.shape + own), matrix.labels + last)
         else:
-            found = Part(frame._node, (*term.matrix.labels, "row", end)).taken("row", row)
-            parts.append(found)
-    return _contracted(parts, like)
+            found = Part(build.reshape(x._node, (math.prod(leading), *own)), ("all", *last)).taken("all", matrix)
+        return Tensor(found.spread(labels + last, self.sizes | dict(zip(last, own))))
+
+    def _checked(self, result: Tensor) -> Tensor:
+        """Without a derivative where a singular value is zero, unless the function is flat enough there.
+
+        That of a real square matrix can change its sign smoothly, and a weight of its own may make up for that.
+        """
+        if not self._x.polar:
+            return result
+        points, (rows, columns) = self._x.points, self._x.polar[0].shape[-2:]
+        is_odd = len({row.side for row in self.term.rows}) == 2
+        kinked = is_nonzero_at_zero(self._function if is_odd else self._function.partial(), points)
+        if rows == columns and not points.is_one_function and not is_complex(self.term.spectrum.inputs[0].dtype):
+            kinked &= points.values[..., -2] <= points.blur[..., -2]
+        return without_derivative(kinked.reshape(kinked.shape + (1,) * (result.ndim - kinked.ndim)), result)
+
+    def matrix(self) -> Part:
+        """In the basis of the eigenvectors."""
+        return Part(self._checked(matrix_function(self._function, self._x))._node, self.each + ENDS)
+
+    def product(self, like: Node) -> Node:
+        return _contracted([Part(xp.linalg.det(Tensor(self.matrix().node))._node, self.each)], like)
+
+    def total(self, like: Node) -> Node:
+        term = self.term
+        if not term.rows:
+            trace = self._checked(spectral_sum(self._function, self._x))
+            return _contracted([Part(trace._node, self.each), *term.factors], like)
+        parts = [self.matrix(), *term.factors]
+        for end, (side, conjugated, entries) in zip(ENDS, sorted(term.rows, key=lambda row: row.conjugated)):
+            # The rotation of a polar decomposition has derivatives of its own.
+            rotates = bool(self._x.polar) and side == _longer_side(term.spectrum)
+            labels = self.each if rotates else term.matrix.labels
+            vectors = self._read(self._vectors[side], labels)
+            vectors = self._checked(vectors) if rotates else vectors
+            node = (xp.conj(vectors) if conjugated else vectors)._node
+            if entries.node is positions(node.shape[-2:-1], ()).node:
+                parts.append(Part(node, (*labels, *entries.labels, end)))
+            else:
+                parts.append(Part(node, (*labels, "all", end)).taken("all", entries))
+        return _contracted(parts, like)
 
 
 def _contracted(parts: Sequence[Part], like: Node) -> Node:
     numbers = {label: at for at, label in enumerate(dict.fromkeys(x for part in parts for x in part.labels))}
     kept = [axis for axis in range(like.ndim) if axis in numbers]
     operands = [item for part in parts for item in (Tensor(part.node), [numbers[x] for x in part.labels])]
-    result = xp.einsum(*operands, [numbers[axis] for axis in kept])
-    return build.broadcast_along(build.convert(result._node, like.dtype), like.shape, kept)
+    result = xp.einsum(*operands, [numbers[axis] for axis in kept])._node
+    return build.broadcast_along(build.convert(result, like.dtype), like.shape, kept)

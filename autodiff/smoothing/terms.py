@@ -7,25 +7,26 @@ The axis of eigenvalues has the label `INDEX`, any other axis of the value its p
 label below `INDEX`. An axis of size 1 has none.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.derivatives.gathering import gather
 from autodiff.smoothing.diagonals import diagonal_entries
-from autodiff.smoothing.real_functions import with_real_values
 from prims.ir.graph import Node
 from prims.ir.interpreter import constant_value
 from prims.ir.program import Program
-from prims.ir.types import INT32, ArrayType, is_complex
+from prims.ir.types import INT32, ArrayType, DType, has_tangent, is_complex
 from prims.primitives import build, elementwise as ew
-from prims.primitives.complex_numbers import imag, real
 from prims.primitives.constants import iota, literal
 from prims.primitives.uniform import uniform_value
 from prims.primitives.views import own_axes, source
 
+FACTORISATIONS = frozenset({"eigh", "svd"})
 INDEX = -1
 Labels = tuple[Any, ...]
 
@@ -38,7 +39,11 @@ class Part(NamedTuple):
     def of(node: Node, axes: Labels) -> "Part":
         """Without the axes along which the node is only repeated."""
         core, own = source(node, axes)
-        labels = tuple(label for label in own if label is not None)
+        if core.ndim > 1 and (known := constant_value(core)) is not None:
+            for axis in range(core.ndim):
+                known = first if np.all((first := known.take([0], axis)) == known) else known
+            core = core if known.shape == core.shape else literal(known)
+        labels = tuple(label for label, size in zip(own, core.shape) if size != 1)
         return Part(build.reshape(core, [size for size in core.shape if size != 1]), labels)
 
     def spread(self, labels: Labels, sizes: dict[Any, int]) -> Node:
@@ -57,9 +62,8 @@ class Part(NamedTuple):
         index = places.spread(in_step + new, places.sizes)
         whole = self.spread((*in_step, label, *rest), places.sizes | self.sizes)
         found = gather(whole, build.new_axis(index, index.ndim), axis=len(in_step), batch=len(in_step))
-        # Equal positions must be one node, however they were reached.
         known = constant_value(found) if found.dtype == INT32 else None
-        return Part(found if known is None else literal(known), in_step + new + rest)
+        return Part(found if known is None else known_positions(known), in_step + new + rest)
 
 
 def positions(shape: Sequence[int], axes: Labels) -> Part:
@@ -68,14 +72,40 @@ def positions(shape: Sequence[int], axes: Labels) -> Part:
     return Part(numbers if count > 1 else literal(0, INT32), tuple(x for x in axes if x is not None))
 
 
+def known_positions(array: np.ndarray) -> Node:
+    """Equal positions must be one node, however they were reached."""
+    in_order = np.array_equal(array.ravel(), np.arange(array.size))
+    return positions(array.shape, ()).node if in_order else literal(array, INT32)
+
+
+def size_of(spectrum: Node) -> int:
+    return spectrum.types[0].shape[-1]
+
+
+def promoted(scalars: Sequence[Node]) -> list[Node]:
+    """Those that have tangents in one dtype."""
+    dtype = reduce(np.promote_types, [x.dtype for x in scalars if has_tangent(x.dtype)] or [None])
+    return [build.convert(x, dtype) if has_tangent(x.dtype) else x for x in scalars]
+
+
+def _times(*scalars: Node) -> Node:
+    return ew.mul(*promoted(scalars))
+
+
+class Row(NamedTuple):
+    """Entries of a vector in result number `side` of the factorisation."""
+
+    side: int
+    conjugated: bool
+    entries: Part
+
+
 @dataclass(frozen=True)
 class Term:
     """`function(value, *parameters)` times entries of up to two vectors and times `factors`.
 
     Of the matrices that the equation `spectrum` factorises, `matrix` numbers the one that each entry reads, and
-    `chosen` the eigenpair. Each of `rows` says which result of the equation holds a vector, and which entry is read.
-    A negative result stands for its conjugate. The function has the dtype of the value, which may be real in a sum of
-    terms whose imaginary parts cancel.
+    `chosen` the eigenpair. A complex term may stand for a real value, which is then its real part.
     """
 
     spectrum: Node
@@ -84,12 +114,26 @@ class Term:
     chosen: Part
     function: Program
     parameters: tuple[Part, ...] = ()
-    rows: tuple[tuple[int, Part], ...] = ()
+    rows: tuple[Row, ...] = ()
     factors: tuple[Part, ...] = ()
 
     @property
     def parts(self) -> Iterator[Part]:
-        yield from (self.matrix, self.chosen, *[row for _, row in self.rows], *self.factors, *self.parameters)
+        yield from (self.matrix, self.chosen, *[row.entries for row in self.rows], *self.factors, *self.parameters)
+
+    @property
+    def dtype(self) -> DType:
+        return self.function.outputs[0].dtype
+
+    def is_real_part(self, value: Node) -> bool:
+        return is_complex(self.dtype) and not is_complex(value.dtype)
+
+    @property
+    def has_no_phase(self) -> bool:
+        """Whether the arbitrary sign or phase of the vectors cancels."""
+        if is_complex(self.spectrum.inputs[0].dtype):
+            return 2 * sum(row.conjugated for row in self.rows) == len(self.rows)
+        return len(self.rows) != 1
 
     @property
     def is_open(self) -> bool:
@@ -109,7 +153,7 @@ class Term:
     @property
     def is_sound(self) -> bool:
         """Whether only the function tells the eigenpairs apart, and no part is read along a diagonal."""
-        fixed = [self.matrix, *[row for _, row in self.rows], *self.factors]
+        fixed = [self.matrix, *[row.entries for row in self.rows], *self.factors]
         distinct = all(len(set(part.labels)) == len(part.labels) for part in self.parts)
         return distinct and not any(INDEX in part.labels for part in fixed)
 
@@ -123,50 +167,38 @@ class Term:
             matrix=change(self.matrix),
             chosen=change(self.chosen),
             parameters=tuple(map(change, self.parameters)),
-            rows=tuple((side, change(row)) for side, row in self.rows),
+            rows=tuple(row._replace(entries=change(row.entries)) for row in self.rows),
             factors=tuple(map(change, self.factors)),
         )
+
+    def taken(self, label: Any, places: Part) -> "Term":
+        return self.map(lambda part: part.taken(label, places))
+
+    def conjugate(self) -> "Term":
+        has_phase = is_complex(self.spectrum.inputs[0].dtype)
+        rows = tuple(row._replace(conjugated=has_phase and not row.conjugated) for row in self.rows)
+        factors = tuple(Part(build.conjugate(node), labels) for node, labels in self.factors)
+        return replace(combined(build.conjugate, [self]), rows=rows, factors=factors)
 
     def renamed(self, new: Callable[[Any], Any]) -> "Term":
         changed = self.map(lambda part: Part(part.node, tuple(map(new, part.labels))))
         return replace(changed, axes=tuple(None if label is None else new(label) for label in self.axes))
 
-    def along(self, axes: Labels, sizes: dict[Any, int], index: Any = INDEX) -> "Term":
+    def along(self, axes: Labels, sizes: Mapping[Any, int] = MappingProxyType({})) -> "Term":
         """The term with these axes, in the usual labels. It is summed over any other label, which `sizes` has."""
         used = dict.fromkeys(label for part in self.parts for label in part.labels)
-        names = {label: -2 - at for at, label in enumerate(x for x in used if x not in axes and x != index)}
-        names |= {label: at for at, label in enumerate(axes)} | {index: INDEX}
+        names = {label: -2 - at for at, label in enumerate(x for x in used if x not in axes and x != INDEX)}
+        names |= {label: at for at, label in enumerate(axes)} | {INDEX: INDEX}
         repeats = int(np.prod([size for label, size in sizes.items() if label not in used and label not in axes]))
         term = replace(self, axes=axes).renamed(names.__getitem__)
-        return term if repeats == 1 else term.times(Part(literal(repeats, self.function.outputs[0].dtype), ()))
+        return term if repeats == 1 else term.times(Part(literal(repeats, self.dtype), ()))
 
     def times(self, part: Part) -> "Term":
         if uniform_value(part.node) == 1:
             return self
         if self.is_plain or INDEX in part.labels or set(part.labels) <= set(self.matrix.labels):
-            return combined(lambda *xs: ew.mul(*xs), [self, part])
+            return combined(_times, [self, part])
         return replace(self, factors=(*self.factors, part))
-
-
-def conjugated(term: Term) -> Term:
-    sign = -1 if is_complex(term.spectrum.inputs[0].dtype) else 1
-    return replace(
-        combined(build.conjugate, [term]),
-        rows=tuple((sign * side, row) for side, row in term.rows),
-        factors=tuple(Part(build.conjugate(part.node), part.labels) for part in term.factors),
-    )
-
-
-def real_part(term: Term) -> list[Term]:
-    """Terms with real functions that add up to the real part."""
-    function = with_real_values(term.function)
-    if function:
-        parts = [replace(term, function=function)]
-    else:
-        i = Part(literal(1j, term.function.outputs[0].dtype), ())
-        parts = [combined(real, [term]), replace(combined(imag, [term]), factors=(*term.factors, i))]
-    halves = [combined(lambda y: build.scale(y, 0.5), [part]) for part in parts]
-    return [*halves, *map(conjugated, halves)]
 
 
 def combined(apply: Callable[..., Node], operands: Sequence[Term | Part]) -> Term:
@@ -220,7 +252,7 @@ def product(a: Term, b: Term | Node, names: Sequence[Sequence[Any]], sizes: dict
         other = other.renamed(find)
         if other.eigenpair != a.eigenpair or len(a.rows + other.rows) > 2:
             return None
-        term = combined(lambda *xs: ew.mul(*xs), [a, other])
+        term = combined(_times, [a, other])
         term = replace(term, rows=a.rows + other.rows, factors=a.factors + other.factors)
     if not term.is_sound:
         return None

@@ -180,3 +180,26 @@ def _svd_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, vectors:
 
 
 register_rule(linalg.svd, _UpToPhase(_svd_jvp))
+
+
+def _slopes(operands: Sequence[Tensor], tangents: Sequence[Tensor], *, singular: bool) -> Any:
+    (a,), (da,) = operands, tangents
+    if singular:
+        _, u, vh = factors(linalg.svd, a, vectors=True)
+        return (adjoint(u).mT * (da @ adjoint(vh))).sum(-2).real
+    vectors = factors(linalg.eigh, a)[1]
+    return (adjoint(vectors).mT * (mirror_lower(da) @ vectors)).sum(-2).real
+
+
+_with_slopes = named(
+    "values_with_slopes",
+    lambda a, singular: (factors(linalg.svd, a, vectors=False) if singular else factors(linalg.eigh, a))[0],
+    General(_slopes),
+    takes_complex=True,
+    axes=linalg.per_matrix(1),
+)
+
+
+def values_with_slopes(factorisation: Node) -> Node:
+    """Its values, with first derivatives even at a tie. Those are right only for a function that treats all alike."""
+    return _with_slopes(*factorisation.inputs, singular=factorisation.op is linalg.svd)

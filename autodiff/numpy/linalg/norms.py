@@ -182,7 +182,7 @@ def matrix_norm(x: ArrayLike, *, keepdims: bool = False, ord: Order = "fro") -> 
 def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
     """`vector_norm` over one axis or `matrix_norm` over two; by default the 2-norm of all entries.
 
-    The 2-norm has no derivative at zero, and gives NaN there: discard such rows with `where`, or sum the squares.
+    The 2-norm has no derivative at zero, and gives NaN there, unless the program is even in it or discards it.
     """
     x = as_inexact(x)
     axes = normal_axes(axis, x.ndim)

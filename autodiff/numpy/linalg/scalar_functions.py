@@ -12,8 +12,7 @@ from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, interning, placeholder
 from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType, DType, float_limits, has_tangent, is_complex
-from prims.primitives import build, elementwise as ew
-from prims.primitives.complex_numbers import from_parts, modulus
+from prims.primitives import build, complex_numbers, elementwise as ew
 
 
 @dataclass(frozen=True)
@@ -73,13 +72,12 @@ def _partial(program: Program, at: int) -> Program:
     return Program.build(program.input_types, derive)
 
 
-def _size(x: Node) -> Node:
-    return modulus(x) if is_complex(x.dtype) else ew.abs_(x)
+def _magnitude(x: Node) -> Node:
+    return complex_numbers.modulus(x) if is_complex(x.dtype) else ew.abs_(x)
 
 
-def _along_each_axis(size: Node, dtype: DType) -> list[Node]:
-    zero = build.zeros(size.type)
-    return [from_parts(size, zero), from_parts(zero, size)] if is_complex(dtype) else [size]
+def _rounding(x: Node) -> Node:
+    return build.scale(_magnitude(x), float(float_limits(x.dtype).eps))
 
 
 @lru_cache(maxsize=512)
@@ -88,16 +86,12 @@ def _with_error(program: Program) -> Program:
     errors = {x: placeholder(x.type)}
     with interning():
         for node in program.nodes:
-            if has_tangent(node.dtype) and not errors.keys().isdisjoint(node.inputs):
-                alone = [
-                    [error if at == place else None for place in range(len(node.inputs))]
-                    for at, z in enumerate(node.inputs)
-                    if z in errors
-                    for error in _along_each_axis(errors[z], z.dtype)
-                ]
-                passed = [tangent and _size(tangent) for each in alone for tangent in tangents_of(node, each)]
-                own = build.scale(_size(node), float(float_limits(node.dtype).eps))
-                errors[node] = build.or_zeros(build.add_all([own, *passed]), own.type)
+            for at, operand in enumerate(node.inputs if has_tangent(node.dtype) else ()):
+                if operand in errors:
+                    tangents: list[Node | None] = [None] * len(node.inputs)
+                    tangents[at] = build.convert(errors[operand], operand.dtype)
+                    (passed,), so_far = tangents_of(node, tangents), errors.get(node) or _rounding(node)
+                    errors[node] = ew.add(so_far, _magnitude(passed)) if passed else so_far
         # Where a steep operator meets an exact zero, the bound is 0 · ∞.
-        bound, least = build.or_zeros(errors.get(y), y.type), build.scale(ew.abs_(y), float(float_limits(y.dtype).eps))
-        return Program([*program.inputs, errors[x]], [y, ew.select(ew.lt(least, bound), bound, least)])
+        bound = errors.get(y) or _rounding(y)
+        return Program([*program.inputs, errors[x]], [y, ew.select(ew.lt(_rounding(y), bound), bound, _rounding(y))])

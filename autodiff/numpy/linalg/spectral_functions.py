@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.derivatives.rule import NONE
-from autodiff.numpy.complex_numbers import conj
 from autodiff.numpy.creation import eye
 from autodiff.numpy.declare import General, multilinear, named
 from autodiff.numpy.einstein import einsum
@@ -183,7 +182,10 @@ def _spectral_sum_jvp(operands: Sequence[Tensor], tangents: Sequence[Any], *, fu
     terms = _in_parameters(function, x, tangents[3 : len(operands) - len(polar)], in_parameter)
     if dx is not None:
         gradient = matrix_function(slope, x)
-        term = (conj(polar[1] @ gradient if polar else gradient) * dx).sum((-2, -1)).real
+        if polar:
+            within = adjoint(polar[1]) @ dx
+            dx = 0.5 * (within + adjoint(within))
+        term = Tensor(build.convert((gradient.mT * dx).sum((-2, -1))._node, function.program.outputs[0].dtype))
         terms.append(
             term if x.points.is_one_function else nan_where(Tensor(_differs(*x.operands, function=slope)), term)
         )

@@ -14,29 +14,9 @@ import autodiff.numpy as xp
 from autodiff.numpy import linalg
 from prims.primitives import linalg as primitives
 from tests.records.linalg import separated
+from tests.support.along_a_line import ROUTES, by_grad, by_jvp, by_vjp, nested
 from tests.support.comparing import interpreted
 from tests.support.records import uniform, whole
-
-
-def by_grad(f, v):
-    return lambda x: xp.sum(ad.grad(f)(x) * v)
-
-
-def by_jvp(f, v):
-    return lambda x: ad.jvp(f, (x,), (v,))[1]
-
-
-def by_vjp(f, v):
-    return lambda x: xp.sum(ad.vjp(f, x)[1](1.0)[0] * v)
-
-
-ROUTES = (by_grad, by_jvp, by_vjp)
-
-
-def nested(f, v, order, route):
-    for _ in range(order):
-        f = route(f, v)
-    return f
 
 
 def assert_derivatives(f, x, v, expected, routes=ROUTES, rtol=1e-9, some=iter):
