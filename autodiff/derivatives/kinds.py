@@ -208,21 +208,22 @@ class Symmetric(Rule):
     """`op(x, *directions, powers=)` is the gradient of a polynomial, differentiated along each direction that often.
 
     So the operator knows its order. Mixed partials commute, so a cotangent is one more direction, as a tangent is.
+    Any further operands are constants that were made from x.
     """
 
     kind = "gradient of a polynomial"
     degree: Callable[[Node], int]
 
     def _along(self, node: Node, operand: int, direction: Node) -> Node | None:
-        (x, *directions), powers = node.inputs, node.params["powers"]
+        (x, *others), powers = node.inputs, node.params["powers"]
         counts = Counter([direction])
-        for at, (other, power) in enumerate(zip(directions, powers), 1):
+        for at, (other, power) in enumerate(zip(others, powers), 1):
             counts[other] += power - (at == operand)
-        if counts.total() >= self.degree(node):
+        if operand > len(powers) or counts.total() >= self.degree(node):
             return None
         # In one order, however they were reached, so that equal terms are one equation.
         kept = sorted(+counts, key=lambda other: (-counts[other], other.serial))
-        result = node.op(x, *kept, powers=tuple(counts[other] for other in kept))
+        result = node.op(x, *kept, *others[len(powers) :], powers=tuple(counts[other] for other in kept))
         return elementwise.mul(build.full(x.type, powers[operand - 1]), result) if operand else result
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents:

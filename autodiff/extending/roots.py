@@ -51,7 +51,8 @@ class _Root(Implicit):
         return push_forward(residual, [*node.results[:count], *node.inputs], [*of_results[:count], *of_operands])[1]
 
     def solve(self, node: Node, sides: Tangents) -> Tangents:
-        residual, inverse, count = node.params["residual"], node.params["inverse"], len(sides)
+        inverse: Program = node.params["inverse"]
+        residual, count = node.params["residual"], len(sides)
         point, filled = [*node.results[:count], *node.inputs], list(map(build.or_zeros, sides, node.types))
         if LinearMap(inverse, count).transposable:
             return inverse.inline(*point, *filled)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from autodiff.runtime.leaves import CAPTURED
+from autodiff.runtime.leaves import CAPTURED, value_of
 from autodiff.tracing.edges import require_none_between_steps
 from autodiff.tracing.recording import TreeDef, flatten
 from autodiff.tracing.tensor import Tensor
@@ -13,6 +13,7 @@ from autodiff.tracing.traces import Trace, close, state, tracing
 from prims.ir.graph import INPUT, PICK, Node, placeholder
 from prims.ir.program import Program
 from prims.ir.types import ArrayType
+from prims.primitives.constants import literal
 
 
 class Body(NamedTuple):
@@ -95,7 +96,10 @@ def trace_body(
 
 
 def trace_apart(
-    transform: str, types: Sequence[ArrayType], function: Callable[..., Any], as_literal: Callable[[Node], Node]
+    transform: str,
+    types: Sequence[ArrayType],
+    function: Callable[..., Any],
+    as_literal: Callable[[Node], Node] = lambda node: literal(value_of(node)),
 ) -> Program:
     """The program of a function that can be given no more operands, as in the middle of planning.
 

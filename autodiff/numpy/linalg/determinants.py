@@ -2,10 +2,11 @@
 
 Jacobi's formula, det(a) · trace(a⁻¹ da), fails at a singular matrix and cancels badly near one. So `det` takes its
 derivatives from another expression. Complete pivoting gives constant L, D and U with a = L D U up to permutations,
-and det(a + e) = ± det(D + L⁻¹ e U⁻¹) for every e. `minors` has the derivatives at the diagonal D.
+and det(a + e) = ± det(D + L⁻¹ e U⁻¹) for every e. `minors` and `contours` have the derivatives at the diagonal D.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from autodiff.derivatives.forward import push_forward
@@ -18,6 +19,7 @@ from autodiff.numpy.creation import astype, ones
 from autodiff.numpy.declare import General, named
 from autodiff.numpy.exponential import log
 from autodiff.numpy.joining import stack
+from autodiff.numpy.linalg.contours import cofactors_by_contour
 from autodiff.numpy.linalg.matrices import (
     adjoint,
     as_matrices,
@@ -46,6 +48,8 @@ from prims.primitives import control, linalg
 _WRITTEN_OUT = 3
 # Up to this size all minors are affordable, and L and U cannot be badly conditioned.
 _ALL_MINORS = 8
+# Up to this order the derivatives of a larger matrix take cubic time, and lose few digits to a dominant direction.
+_ORDERS_BY_MINORS = 6
 
 
 class SlogdetResult(NamedTuple):
@@ -146,12 +150,14 @@ _diagonalised = named("diagonalise", _diagonalise, NONE, axes=linalg.per_matrix(
 _small_det = composite("det_by_minors", on_nodes(det_by_minors))
 
 
-def _higher_cofactors_value(diagonal: Tensor, *directions: Tensor, powers: Powers) -> Any:
-    return cofactors_along(diagonal, directions, powers)
+def _higher_cofactors_value(_: Tensor, *operands: Tensor, powers: Powers) -> Any:
+    *given, left, diagonal, right = operands
+    along = cofactors_along if sum(powers) < _ORDERS_BY_MINORS else partial(cofactors_by_contour, _cofactors_value)
+    return left.mT @ along(diagonal, [left @ x @ right.mT for x in given], powers) @ right
 
 
 _higher_cofactors = Composite(
-    "det_grad_at_diagonal", lambda a, *_, **__: a, linalg.per_matrix(2), decompose=on_nodes(_higher_cofactors_value)
+    "det_higher_grad", lambda a, *_, **__: a, linalg.per_matrix(2), decompose=on_nodes(_higher_cofactors_value)
 )
 register_rule(_higher_cofactors, Symmetric(degree=lambda node: node.shape[-1]))
 
@@ -169,16 +175,15 @@ def _cofactors_value(a: Tensor) -> Any:
 def _cofactors_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     (a,), (da,) = operands, tangents
     left, pivots, right, parity = factors(_diagonalised, held(a))
+    diagonal, parity = diagonal_matrix(pivots), parity[..., None, None]
+    if a.shape[-1] > _ALL_MINORS:
+        return parity * Tensor(_higher_cofactors(*[x._node for x in (a, da, left, diagonal, right)], powers=(1,)))
     # The second term is zero in value, with all the derivatives of `a`.
-    diagonal = (diagonal_matrix(pivots) + left @ (a - held(a)) @ right.mT)._node
-    direction = (left @ da @ right.mT)._node
-    if a.shape[-1] <= _ALL_MINORS:
-        gradient = vjp_program(_small_det.body([diagonal.type], {}), [True], [True])
-        _, (_, change) = push_forward(gradient, [diagonal, ones(a.shape[:-2], a.dtype)._node], [direction, None])
-    else:
-        change = _higher_cofactors(diagonal, direction, powers=(1,))
+    point, direction = (diagonal + left @ (a - held(a)) @ right.mT)._node, (left @ da @ right.mT)._node
+    gradient = vjp_program(_small_det.body([point.type], {}), [True], [True])
+    _, (_, change) = push_forward(gradient, [point, ones(a.shape[:-2], a.dtype)._node], [direction, None])
     assert change is not None
-    return (parity[..., None, None] * left).mT @ Tensor(change) @ right
+    return (parity * left).mT @ Tensor(change) @ right
 
 
 _cofactors = named("det_grad", _cofactors_value, General(_cofactors_jvp), axes=linalg.per_matrix(2), takes_complex=True)
@@ -193,7 +198,10 @@ _det = named(
 
 @operator
 def det(a: ArrayLike) -> Array:
-    """The determinant. Its derivatives hold at every order, at singular and nearly singular matrices of any rank."""
+    """The determinant. Its derivatives hold at every order, at singular and nearly singular matrices of any rank.
+
+    They take cubic time through the sixth order, and quartic time beyond it.
+    """
     x = as_inexact(a)
     require_matrices(x, square=True)
     n = x.shape[-1]

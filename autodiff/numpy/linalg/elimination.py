@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from autodiff.derivatives.rule import register_rule
 from autodiff.numpy.creation import astype, eye
-from autodiff.numpy.declare import General
+from autodiff.numpy.declare import General, OnTensors
 from autodiff.numpy.joining import concatenate
 from autodiff.numpy.linalg.matrices import as_matrices, below_diagonal, factors, put_rows, take_rows
 from autodiff.numpy.linalg.solving import as_system, is_transposed, solve_triangular
@@ -22,7 +24,7 @@ from prims.primitives import linalg
 def _unpacked(packed: Tensor) -> tuple[Any, Any]:
     k = min(packed.shape[-2:])
     tall, wide = packed[..., :k], packed[..., :k, :]
-    lower = where(below_diagonal(tall) > 0, tall, eye(*tall.shape[-2:], dtype=packed.dtype))
+    lower = where(below_diagonal(tall) > 0, tall, eye(tall.shape[-2], k, dtype=packed.dtype))
     return lower, where(below_diagonal(wide) <= 0, wide, 0)
 
 
@@ -32,8 +34,8 @@ def _lu_jvp(operands: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     moved, k = take_rows(tangents[0], rows), min(packed.shape[-2] - 1, packed.shape[-1])
     leading, beside, below = packed[..., :k, :k], packed[..., :k, k:], packed[..., k:, :k]
     lower, upper = _unpacked(leading)
-    over_lower = lambda x: solve_triangular(lower, x, lower=True)
-    over_upper = lambda x: solve_triangular(upper, x.mT, trans="T").mT
+    over_lower: OnTensors = lambda x: solve_triangular(lower, x, lower=True)
+    over_upper: OnTensors = lambda x: solve_triangular(upper, x.mT, trans="T").mT
     relative, depth = over_upper(over_lower(moved[..., :k, :k])), below_diagonal(leading)
     d_lower, d_upper = lower @ where(depth > 0, relative, 0), where(depth > 0, 0, relative) @ upper
     d_beside = over_lower(moved[..., :k, k:] - d_lower @ beside)
@@ -88,7 +90,9 @@ def lu_solve(
     if swaps.shape != packed.shape[:-1] or not is_integer(swaps.dtype):
         raise ValueError(f"the pivots must be integers of shape {packed.shape[:-1]}, one for each row")
     packed, x, like_b = as_system(packed, b)
-    rows = Tensor(linalg.rows_after_swaps(astype(swaps, INT32)._node, size=x.shape[-2]))
+    valid = ((swaps >= 0) & (swaps < x.shape[-2])).all(-1, keepdims=True)
+    packed, swaps = where(valid[..., None], packed, np.nan), where(valid, astype(swaps, INT32), 0)
+    rows = Tensor(linalg.rows_after_swaps(swaps._node, size=x.shape[-2]))
     rows = broadcast_to(rows, x.shape[:-1])
     if is_transposed(trans):
         x = solve_triangular(packed, solve_triangular(packed, x, trans), trans, lower=True, unit_diagonal=True)

@@ -19,7 +19,6 @@ from autodiff.numpy.joining import concatenate
 from autodiff.numpy.linalg import krylov
 from autodiff.numpy.linalg.krylov import Map, Method, length
 from autodiff.numpy.logic import where
-from autodiff.runtime.leaves import value_of
 from autodiff.tracing.bodies import Body, all_captured, describe, trace_apart, tracing_body
 from autodiff.tracing.operators import on_nodes, operator
 from autodiff.tracing.promotion import as_inexact, promote
@@ -29,7 +28,6 @@ from autodiff.transforms.control import while_loop
 from prims.ir.graph import Node, Params, placeholder
 from prims.ir.program import Program
 from prims.ir.types import INT32, ArrayType, float_limits, is_complex
-from prims.primitives.constants import literal
 
 DEFAULT_TOLERANCE = 1e-5
 
@@ -129,7 +127,7 @@ class _Iterative(LinearSolve):
             maps = partial(apply, product), partial(apply, preconditioner)
             return _converge(self.method, self.epsilon, *maps, *operands[:5])
 
-        body = trace_apart(self.name, product.input_types, solve, lambda node: literal(value_of(node)))
+        body = trace_apart(self.name, product.input_types, solve)
         return {"body": body, "product": product, "preconditioner": preconditioner, "rule": self}
 
     def transposed_params(self, node: Node) -> Params:
@@ -193,7 +191,7 @@ def cg(
     maxiter: ArrayLike | None = None,
     M: Operator | None = None,
 ) -> tuple[Any, Array]:
-    """Conjugate gradients, for a positive definite `A` and `M`. `maxiter` is 10 times the size of `b` by default.
+    """Conjugate gradients, for a Hermitian, positive definite `A` and `M`. `maxiter` defaults to 10 per entry of `b`.
 
     Unless it converges, `x` is NaN and `info` the number of iterations. A derivative is another solve, from zero and
     to the relative `tol`, and is NaN if that one fails.

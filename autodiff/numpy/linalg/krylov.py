@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from autodiff.numpy.complex_numbers import conj, squared_magnitude
+from autodiff.numpy.complex_numbers import conj, real, squared_magnitude
 from autodiff.numpy.creation import astype, eye, zeros, zeros_like
 from autodiff.numpy.linalg.solving import solve_triangular
 from autodiff.numpy.logic import where
@@ -54,20 +54,22 @@ def richardson(apply: Map, _: Map, r: Tensor, aim: Tensor, left: Tensor) -> Prog
 
 
 def conjugate_gradients(apply: Map, precondition: Map, r: Tensor, aim: Tensor, left: Tensor) -> Progress:
+    """Its coefficients are real, so the operator need be linear only over the reals, as a complex Hessian is."""
+
     def step(x: Tensor, r: Tensor, p: Tensor, before: Tensor) -> Any:
         z = precondition(r)
-        now = _dot(r, z)
+        now = real(_dot(r, z))
         p = z + _ratio(now, before) * p
         q = apply(p)
-        alpha = _ratio(now, _dot(p, q))
+        alpha = _ratio(now, real(_dot(p, q)))
         return alpha != 0, x + alpha * p, r - alpha * q, p, now
 
-    return _iterate(step, r, aim, left, zeros_like(r), zeros((), r.dtype))
+    return _iterate(step, r, aim, left, zeros_like(r), zeros_like(aim))
 
 
 def stabilised_biconjugate_gradients(apply: Map, precondition: Map, r: Tensor, aim: Tensor, left: Tensor) -> Progress:
     # The residual alone is often orthogonal to what follows when it is a unit vector, as in a Jacobian.
-    shadow = r + cos(astype(Tensor(iota(size=r.size, dtype=INT32)), r.dtype)) * length(r) * (0.1 / r.size**0.5)
+    shadow = r + cos(astype(Tensor(iota(size=r.size, dtype=INT32)), aim.dtype)) * length(r) * (0.1 / r.size**0.5)
 
     def step(x: Tensor, r: Tensor, carried: Tensor, rho: Tensor) -> Any:
         p = r + carried

@@ -21,6 +21,13 @@ def test_a_fixed_point_of_a_pytree_in_any_modes(some):
         assert_same(interpreted(outer(middle(inner(implicit))), T), expected)
 
 
+def test_a_complex_fixed_point_need_not_be_holomorphic():
+    step = lambda t: lambda z: (0.3 * t * xp.conj(z[0]) + xp.exp(1j * z[1]), t * abs(z[0]) ** 2 / 4)
+    implicit = lambda t: xp.imag(ad.fixed_point(step(t), (0.5, 0.0), tol=1e-14)[0])
+    unrolled = lambda t: xp.imag(ad.fori_loop(0, 40, lambda _, z: step(t)(z), (0.5 + 0j, 0.0))[0])
+    assert_same(interpreted(reverse(reverse(implicit)), T), interpreted(forward(forward(unrolled)), T))
+
+
 def test_a_fixed_point_that_is_not_reached_is_nan():
     f = lambda rate: ad.fixed_point(lambda z: rate * z + 1, 0.0, tol=1e-13, maxiter=60)
     z, slope = interpreted(ad.vmap(lambda rate: (f(rate), reverse(f)(rate))), np.array([0.5, 0.99, -1, 1, 1e10]))

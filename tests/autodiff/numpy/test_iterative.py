@@ -19,7 +19,12 @@ from tests.support.records import uniform
 N = 5
 GENERAL, CHANGE, B = 4 * np.eye(N) + uniform(N, N) / 2, uniform(N, N, seed=1) / 4, uniform(N, seed=2)
 NAMES = ("cg", "bicgstab", "gmres")
-each_solver = pytest.mark.parametrize("name", NAMES)
+
+
+def each_solver(quick):
+    """The `quick` solver is for `make test`, and the others for `make fuzz`."""
+    cases = [pytest.param(name, marks=() if name == quick else pytest.mark.sweep) for name in NAMES]
+    return pytest.mark.parametrize("name", cases)
 
 
 def matrices(name):
@@ -42,7 +47,7 @@ reverse = lambda f: lambda t: ad.vjp(f, t)[1](xp.ones_like(t))[0]
 T = np.array(0.3)
 
 
-@each_solver
+@each_solver("cg")
 def test_third_derivatives_in_any_modes(name, some):
     a, change = matrices(name)
     f = lambda t: xp.sum(solver(name)(lambda v: a @ v + t * (change @ v), B, M=lambda v: v / (t + 4))[0])
@@ -50,17 +55,17 @@ def test_third_derivatives_in_any_modes(name, some):
         assert_same(interpreted(outer(middle(inner(f))), T, planner=planner), along_a_line(name, T, 3))
 
 
-def test_a_laplacian_in_a_map_in_a_loop(some):
+@each_solver(None)
+def test_a_laplacian_in_a_map_in_a_loop(name):
     def loss(solve, w, points):
         field = lambda x: xp.sum(solve(matrices("cg")[0] + xp.diag(xp.sin(w * x)), xp.cos(x)) ** 2)
         return ad.scan(lambda total, xs: (total + xp.sum(ad.vmap(ad.laplacian(field))(xs)), None), 0.0, points)[0]
 
     run = lambda solve: interpreted(ad.value_and_grad(lambda w: loss(solve, w, uniform(1, 2, N))), T)
-    for name in some(NAMES[:1]):
-        assert_same(run(lambda a, b, name=name: solver(name)(a, b)[0]), run(linalg.solve))
+    assert_same(run(lambda a, b: solver(name)(a, b)[0]), run(linalg.solve))
 
 
-@each_solver
+@each_solver("gmres")
 def test_pytrees_a_guess_and_a_preconditioner(name):
     a = matrices(name)[0]
     split = lambda v: {"one": v[0], "rest": v[1:].reshape(2, 2)}
@@ -70,7 +75,7 @@ def test_pytrees_a_guess_and_a_preconditioner(name):
     assert_same((x, info, pulled), (split(np.linalg.solve(a, B)), np.int32(0), np.linalg.inv(a)[0]))
 
 
-@each_solver
+@each_solver("cg")
 def test_a_failure_is_nan_in_its_own_row_alone(name):
     options = {"maxiter": 1, "restart": 1} if name == "gmres" else {"maxiter": 1}
     solve = lambda d: solver(name, **options)(lambda v: d * v, B)
@@ -95,7 +100,7 @@ def test_a_tiny_derivative_is_not_lost_in_the_absolute_tolerance():
     assert_same(1e200 * interpreted(forward(f), T), along_a_line("cg", 0, 1))
 
 
-@each_solver
+@each_solver("cg")
 def test_rounding_is_no_failure_but_a_system_without_a_solution_is(name, float32):
     stiffness = np.float32(2 * np.eye(40) - np.eye(40, k=1) - np.eye(40, k=-1))
     free, load = stiffness - np.diag(stiffness.sum(0)), np.float32(uniform(40, low=0))
@@ -103,6 +108,13 @@ def test_rounding_is_no_failure_but_a_system_without_a_solution_is(name, float32
     x, info = interpreted(ad.vmap(solve), np.stack([stiffness, stiffness, free]), np.stack([load, 0 * load, load]))
     np.testing.assert_allclose(x[:2], [np.linalg.solve(stiffness, load), 0 * load], rtol=1e-4)
     assert list(info > 0) == [False, False, True] and np.isnan(x[2]).all()
+
+
+@each_solver("bicgstab")
+def test_a_complex_system(name):
+    a = matrices(name)[0] + 1j * (CHANGE - CHANGE.T)
+    f = lambda solve: ad.value_and_grad(lambda z: xp.imag(z * xp.sum(solve(a + abs(z) * np.eye(N), B))))
+    assert_same(interpreted(f(lambda *args: solver(name)(*args)[0]), T + 1j), interpreted(f(linalg.solve), T + 1j))
 
 
 def test_unit_vectors_do_not_break_bicgstab():
@@ -128,8 +140,7 @@ def test_an_operator_that_is_not_linear_is_refused():
         interpreted(ad.grad(lambda t: xp.sum(linalg.gmres(lambda v: t * v + xp.sin(v), B)[0])), T)
 
 
-@pytest.mark.sweep
-@each_solver
+@each_solver(None)
 def test_with_jax_on_either_side(name):
     a, change = matrices(name)
     f = lambda module: lambda t: solver(name, module)(lambda v: a @ v + t * (change @ v), B)[0].sum()

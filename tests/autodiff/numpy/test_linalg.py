@@ -16,6 +16,7 @@ from prims.primitives import linalg as primitives
 from tests.records.linalg import separated
 from tests.support.along_a_line import ROUTES, by_grad, by_jvp, by_vjp, nested
 from tests.support.comparing import interpreted
+from tests.support.counting import planned
 from tests.support.records import uniform, whole
 
 
@@ -100,14 +101,37 @@ def test_det_keeps_its_relative_accuracy(name):
     assert_derivatives(linalg.det, x, v, exact_det_derivatives(x, v, 3), [by_jvp])
 
 
-@pytest.mark.parametrize(
-    ("pivots", "order"),
-    [([2.0] * 2 + [0] * 8, 8), ([2.0] + [0] * 9, 9), ([0.0] * 9, 9), ([1.0] * 9, 10), (8.0 ** -np.arange(0, 33, 3), 9)],
-)
-def test_det_at_high_orders(pivots, order):
-    x, v = np.diag(pivots), direction(len(pivots))
-    expected = exact_det_derivatives(x, v, order)[order]
-    np.testing.assert_allclose(interpreted(nested(linalg.det, v, order, by_jvp), x), expected, rtol=1e-9)
+def test_det_at_high_orders(some):
+    pivots = [([2.0] * 2 + [0] * 8, 8), ([2.0] + [0] * 9, 9), ([0.0] * 9, 9), ([1.0] * 9, 10), (0.1 ** np.r_[:11], 9)]
+    cases = [(np.diag(d), direction(len(d)), order) for d, order in pivots]
+    # In a direction with one dominant mode, the traces of its powers cancel.
+    cases += [(x, 3 + direction(len(x)), order) for x, order in ((np.eye(16), 10), (of_rank(14, 2), 13))]
+    for x, v, order in some(cases, 2):
+        got = interpreted(nested(linalg.det, v, order, by_jvp), x)
+        np.testing.assert_allclose(got, exact_det_derivatives(x, v, order)[order], rtol=1e-10)
+
+
+@pytest.mark.sweep
+def test_a_high_mixed_derivative_of_a_complex_det():
+    """The last row, whose share of the determinant is linear, moves on a scale of its own."""
+    x, v = of_rank(9, 4), direction(9)
+    above, last = v * (np.arange(9) < 8)[:, None], v * (np.arange(9) == 8)[:, None]
+    f = nested(by_jvp(linalg.det, 1e-9j * last), 1j * above, 6, by_jvp)
+    expected = exact_det_derivatives(x + last, above, 6)[6] - exact_det_derivatives(x, above, 6)[6]
+    np.testing.assert_allclose(interpreted(f, 1j * x), 1e-9j * expected, rtol=1e-10)
+
+
+def test_det_has_no_high_derivative_along_a_direction_of_low_rank():
+    assert abs(interpreted(nested(linalg.det, of_rank(9, 1), 7, by_jvp), np.eye(9))) < 1e-30
+
+
+def test_pivots_that_count_from_one_give_nan():
+    assert np.isnan(interpreted(lambda swaps: linalg.lu_solve((np.eye(2), swaps), np.ones(2)), np.array([1, 2]))).all()
+
+
+def test_a_repeated_direction_is_one_operand():
+    nodes = planned(nested(linalg.det, direction(9), 7, by_jvp), np.eye(9)).nodes
+    assert [node.params["powers"] for node in nodes if "powers" in node.params] == [(6,)]
 
 
 def test_det_along_a_curve():
@@ -133,12 +157,12 @@ def by_jacobis_formula(x, v):
 
 
 def test_det_where_pivoting_hides_the_rank():
-    x = np.stack([kahan(48, 0.85), scipy.linalg.block_diag(*[kahan(24, 0.85)] * 2), np.eye(48)])
-    v = direction(48)
+    x = np.stack([kahan(32, 0.6), scipy.linalg.block_diag(*[kahan(16, 0.6)] * 2), np.eye(32)])
+    v = direction(32)
     expected = np.array([by_jacobis_formula(a, v) for a in x])
     for order, arrange in ((2, np.asarray), (3, np.matrix_transpose)):
         got = interpreted(ad.vmap(nested(linalg.det, arrange(v), order, by_jvp)), arrange(x))
-        np.testing.assert_allclose(got, expected[:, order - 2], rtol=1e-11)
+        np.testing.assert_allclose(got, expected[:, order - 2], rtol=1e-12)
 
 
 def test_a_discarded_det_reaches_no_derivative():
@@ -266,7 +290,9 @@ def test_expm_at_any_norm(x, some):
     assert_derivatives(lambda a: xp.sum(linalg.expm(a)), x, v, expected, ROUTES[:2], some=some)
 
 
-@pytest.mark.parametrize(("dtype", "rate"), [(np.float64, 1e290), (np.float32, 1e30)])
+@pytest.mark.parametrize(
+    ("dtype", "rate"), [pytest.param(np.float64, 1e290, marks=pytest.mark.sweep), (np.float32, 1e30)]
+)
 def test_expm_keeps_a_slow_mode_beside_the_fastest(dtype, rate):
     f = lambda t: linalg.expm(np.array([[-rate, 1], [0, 0]], dtype) - t * np.diag([0, 1]).astype(dtype))[1, 1]
     got = ad.jit(ad.value_and_grad(f))(dtype(1))
