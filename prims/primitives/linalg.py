@@ -260,5 +260,5 @@ tridiagonal_solve = Primitive(
     _tridiagonal_solve_type,
     solve_axes,
     kernel=_tridiagonal_solve_kernel,
-    lower=lambda b, bands: lax.linalg.tridiagonal_solve(*jnp.unstack(bands, axis=-1), b),
+    lower=lambda b, bands: lax.linalg.tridiagonal_solve(bands[..., 0], bands[..., 1], bands[..., 2], b),
 )

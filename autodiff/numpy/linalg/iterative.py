@@ -70,7 +70,7 @@ class _Layout:
 
 def _trace_map(what: str, given: Any, layout: _Layout) -> tuple[Body, _Layout]:
     """The map on flat vectors, and a layout that is wide enough for what it returns."""
-    if not callable(given) and (np.ndim(given) != 2 or len(set(np.shape(given))) != 1):
+    if not callable(given) and (len(np.shape(given)) != 2 or len(set(np.shape(given))) != 1):
         raise ValueError(f"{what} must be a function or a square matrix, but it has the shape {np.shape(given)}")
     with tracing_body(what) as body:
         x = layout.split(body.input(layout.vector))

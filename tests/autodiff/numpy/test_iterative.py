@@ -147,3 +147,8 @@ def test_with_jax_on_either_side(name):
     ways = [nested(jax.grad, ad.jit(f(linalg)), 2), nested(ad.grad, ad.from_jax(f(jax_solvers)), 2)]
     for way in (*ways, aj.jit(nested(aj.grad, f(jax_solvers), 2))):
         assert_same(way(T), along_a_line(name, T, 2), 1e-9)
+
+
+def test_a_sparse_hessian_is_a_matrix():
+    step = lambda x: solver("cg")(ad.sparse_hessian(lambda x: xp.sum(x**4))(x), B)[0]
+    assert_same(interpreted(step, B + 3), B / (12 * (B + 3) ** 2))
