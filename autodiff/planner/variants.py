@@ -7,8 +7,10 @@ out: the plan of a program that has those entries and no matrix
 from contextlib import suppress
 from typing import NamedTuple
 
+from autodiff.derivatives import requests
 from autodiff.planner.choice import Planner
 from autodiff.planner.mapped_rows import jacobians_by_row
+from autodiff.planner.pooled_products import split_pooled_products
 from autodiff.planner.reuse import reuse_values
 from autodiff.planner.sparse.reading import is_matrix, read_entries
 from prims.cost import work
@@ -41,17 +43,14 @@ def _holds_a_matrix(program: Program, planned: Program) -> bool:
 
 
 def best_plan(program: Program) -> Outcome:
-    read = reuse_values(read_entries(program, _plan_of, diagonals=False))
+    if not any(node.op in requests.DERIVATIVES for node in program.walk()):
+        return _planned(program)
+    read = reuse_values(read_entries(split_pooled_products(program), _plan_of, diagonals=False))
     outcomes = []
     if (by_row := jacobians_by_row(read)) is not read:
-        outcomes.append(
-            _planned(by_row, "The rows of a Jacobian are proved independent: each is differentiated alone.")
-        )
+        outcomes.append(_planned(by_row, "The rows of a Jacobian are independent, so each is differentiated alone."))
     with suppress(*[LimitError] * len(outcomes)):
         outcomes.append(_planned(read))
-    if (
-        _holds_a_matrix(read, outcomes[-1].program)
-        and (other := read_entries(read, _plan_of, diagonals=True)) is not read
-    ):
-        outcomes.append(_planned(other))
+    sparse = read_entries(read, _plan_of, diagonals=True) if _holds_a_matrix(read, outcomes[-1].program) else read
+    outcomes += [] if sparse is read else [_planned(sparse)]
     return min(outcomes, key=lambda outcome: work(outcome.program.nodes).total) if outcomes[1:] else outcomes[0]

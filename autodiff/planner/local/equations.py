@@ -9,6 +9,7 @@ operand that varies, and the masks around them. Any other equation, and one that
 
 import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -194,7 +195,7 @@ class LocalBatch:
                 or len((found := summing.regrouping(term.marks, crossed)).union) > FEW_SLOTS
             ):
                 raise Mixed
-            term = found.of(term.core)
+            term = self._regrouped(term, found)
         if (
             self.for_matrix
             and op not in _COPYING
@@ -220,28 +221,28 @@ class LocalBatch:
         if crossed and isinstance(marks, np.ndarray) and not (found := summing.regrouping(marks, crossed)).is_plain:
             few = max(FEW_SLOTS, 2 * len(marks)) if len(cores) == 1 else self._most_slots
             if len(slotted) == 1 and len(found.union) <= few:
-                cores[at], marks, crossed = *found.of(cores[at]), []
+                cores[at], marks, crossed = *self._regrouped(Term(cores[at], marks), found), []
         # The numbers along a summed axis belong to different directions, so they are not added but become slots.
-        kept, slots = (
-            [names[at][axis] for axis in crossed],
-            math.prod(marks.shape[axis + 1] for axis in crossed) * marks.shape[0],
-        )
+        axes = [*[names[at][axis] for axis in crossed], "slot", *result]
+        slots = math.prod(marks.shape[axis + 1] for axis in crossed) * marks.shape[0]
+        sides = [("slot",) * (side in slotted) + tuple(own) for side, own in enumerate(names)]
         if len(cores) == 1:
-            summed = [axis + 1 for axis, name in enumerate(names[0]) if name not in (*kept, *result)]
-            left = [name for name in names[0] if name in (*kept, *result)]
-            core = build.transpose(summing.total(cores[0], summed), [0, *[left.index(n) + 1 for n in (*kept, *result)]])
+            core = summing.total(cores[0], [axis for axis, name in enumerate(sides[0]) if name not in axes])
+            core = build.transpose(core, list(map([name for name in sides[0] if name in axes].index, axes)))
         elif slots > (_MOST_SLOTS if self.for_matrix else 2 * self.size) or self._has_pattern(cores[1 - at], crossed):
             raise Mixed
         else:
-            sides = [("slot",) * (side in slotted) + tuple(own) for side, own in enumerate(names)]
-            core = node.op(*cores, spec=make_spec(sides[0], sides[1], ["slot", *kept, *result]))
-        marks = marking.renamed(marks, names[at], [*kept, *result])
-        term = Term(
-            build.reshape(core, (slots, *node.shape)), marking.reshaped(marks, (slots, *marks.shape[len(kept) + 1 :]))
-        )
-        if crossed and isinstance(term.marks, np.ndarray) and not found.is_plain:
-            return [summing.regrouping(term.marks, []).of(term.core)]
+            core = node.op(*cores, spec=make_spec(sides[0], sides[1], axes))
+        marks = marking.renamed(marking.reshaped(marks, (1, *marks.shape)), sides[at], axes)
+        marks = marking.reshaped(marks, (slots, *marks.shape[len(crossed) + 2 :]))
+        term = Term(build.reshape(core, (slots, *node.shape)), marks)
+        if crossed and isinstance(marks, np.ndarray) and not found.is_plain:
+            return [self._regrouped(term, summing.regrouping(marks, []))]
         return summing.without_empty_slots(term)
+
+    def _regrouped(self, term: Term, found: summing.Regrouping) -> Term:
+        core = summing.keep(found.slots != 0, term.core) if self.for_matrix and term.core.level else term.core
+        return Term(summing.laid_out(core, found.slots, len(found.union)), found.union)
 
     def _has_pattern(self, factor: Node, crossed: Sequence[int]) -> bool:
         """Whether a matrix would list the zeros of a constant factor, which its pattern leaves out."""
@@ -311,6 +312,9 @@ class LocalBatch:
             for at in local
         }
         at = min(sizes, key=sizes.__getitem__)
+        if len(local) == 2 and any(extra(at, term) for term in local[at]):
+            with suppress(Mixed):
+                return self._sum(*[self._slot_by_slot(node, a, b) for a in local[0] for b in local[1]])
         if sizes[at] > self.size * (node.inputs[0].size + node.inputs[1].size):
             raise Mixed
         other, parts = operands[1 - at], []
@@ -328,6 +332,24 @@ class LocalBatch:
                 cores, sides = ([read, term.core], [joint, names[1]]) if at else ([term.core, read], [names[0], joint])
                 parts.append(self._contracted(node, cores, sides, {0, 1}, marks if at else term.marks))
         return self._sum(*parts)
+
+    def _slot_by_slot(self, node: Node, left: Term, right: Term) -> list[Term]:
+        """A product of terms that share a direction only in the same slot, as the queries and keys of particles do."""
+        rule, slots = _rule(node), left.slots
+        sides = list(zip((left.marks, right.marks), rule.operands))
+        if right.slots != slots or any(
+            names[a] not in rule.result for own, names in sides for a in marking.varying_axes(own)
+        ):
+            raise Mixed
+        ours, theirs = (marking.renamed(own, names, rule.result) for own, names in sides)
+        if not marking.stay_known(ours, theirs) or any(
+            np.any(summing.equal(ours, np.roll(theirs, by, 0))) for by in range(1, slots)
+        ):  # type: ignore[arg-type]
+            raise Mixed
+        core = node.op(
+            left.core, right.core, spec=make_spec(*[("slot", *names) for names in (*rule.operands, rule.result)])
+        )
+        return [Term(summing.keep(summing.equal(ours, theirs), core), ours)]
 
     def _shortcut(self, node: Node, operands: Sequence[Value]) -> list[Term]:
         """Each term of the value gets the partial derivatives that have its marks."""

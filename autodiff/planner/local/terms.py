@@ -55,7 +55,7 @@ def keep(flags: Marks, x: Node) -> Node:
     return build.keep_where(masks.incidental(build.broadcast_to(as_node(flags), x.shape)), x)
 
 
-def _equal(first: Marks, second: Marks) -> Marks:
+def equal(first: Marks, second: Marks) -> Marks:
     """Where they name one direction, in their common shape."""
     if marking.stay_known(first, second):
         return (first == second) & (first != 0)
@@ -116,7 +116,7 @@ def dense_at(batch: Node, marks: Marks, shape: Shape) -> Node:
     positions = ew.maximum(ew.sub(first, build.full(first.type, 1)), build.zeros(first.type))
     read = gathering.gather(source, _coordinates(positions, long), axis=0, batch=0)
     result = build.broadcast_to(build.transpose(read, np.argsort(order).tolist()), (marks.shape[0], *shape))
-    return keep(_equal(marks, marks), result)
+    return keep(equal(marks, marks), result)
 
 
 def terms_at(terms: Sequence[Term], marks: Marks, shape: Shape) -> Node | None:
@@ -124,14 +124,14 @@ def terms_at(terms: Sequence[Term], marks: Marks, shape: Shape) -> Node | None:
     target, parts = (marks.shape[0], *shape), []
     for core, own in terms:
         if own.shape[0] == marks.shape[0] and marking.stay_known(own, marks):
-            hits = _equal(own, marks)
+            hits = equal(own, marks)
             if own is marks or np.all(hits | (marks == 0)):
                 same = own is marks or np.all(own == marks)
                 parts.append(keep(np.True_[None] if same else hits, build.broadcast_to(core, target)))
                 continue
         if own.shape[0] > FEW_SLOTS:
             # All pairs of slots at once.
-            pairs = _equal(
+            pairs = equal(
                 marking.reshaped(own, (own.shape[0], 1, *own.shape[1:])), marking.reshaped(marks, (1, *marks.shape))
             )
             if isinstance(pairs, Node) or pairs.any():
@@ -140,7 +140,7 @@ def terms_at(terms: Sequence[Term], marks: Marks, shape: Shape) -> Node | None:
                 )
             continue
         for k in range(own.shape[0]):
-            if isinstance(hit := _equal(_slot(own, k), marks), Node) or hit.any():
+            if isinstance(hit := equal(_slot(own, k), marks), Node) or hit.any():
                 parts.append(keep(hit, build.broadcast_to(as_node(_slot(core, k)), target)))
     return plus(parts)
 
@@ -187,7 +187,7 @@ def _kept_apart(old: Term, new: Term) -> tuple[Term, Term]:
     """What both have of one direction goes into the first, as for the pair (i, i). Later products then skip it."""
     if max(old.slots, new.slots) > FEW_SLOTS or not marking.stay_known(_slot(old.marks, 0), new.marks):
         return old, new
-    shared = reduce(np.logical_or, [_equal(new.marks, _slot(old.marks, k)) for k in range(old.slots)])
+    shared = reduce(np.logical_or, [equal(new.marks, _slot(old.marks, k)) for k in range(old.slots)])
     if not np.any(shared) or (moved := terms_at([new], old.marks, old.core.shape[1:])) is None:
         return old, new
     rest = Term(keep(np.logical_not(shared), new.core), marking.compact(np.where(shared, 0, new.marks)))
@@ -201,9 +201,6 @@ class Regrouping(NamedTuple):
     slots: np.ndarray
     # Whether the term's numbers along those axes all belong to different directions, and leave few slots empty.
     is_plain: bool
-
-    def of(self, core: Node) -> Term:
-        return Term(laid_out(core, self.slots, len(self.union)), self.union)
 
 
 def regrouping(marks: np.ndarray, axes: Sequence[int]) -> Regrouping:
