@@ -46,6 +46,7 @@ def _convert_transpose(node: Node, cotangent: Node) -> Tangents:
 register_rule(ew.add, _Add(lambda node, g: [g, g]))
 register_rule(ew.sub, _Subtract(lambda node, g: [g, ew.neg(g)]))
 register_rule(ew.neg, Linear(lambda node, g: [ew.neg(g)]))
+register_rule(ew.once, Linear(lambda node, g: [g]))
 register_rule(ew.select, _Select(_select_transpose))
 register_rule(ew.convert, Linear(_convert_transpose))
 register_rule(ew.mul, Bilinear((lambda node, g: ew.mul(g, node.inputs[1]), lambda node, g: ew.mul(node.inputs[0], g))))

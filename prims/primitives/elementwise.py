@@ -11,6 +11,7 @@ from jax.scipy import special as jax_special
 from scipy import special
 
 from prims.ir.operators import Primitive
+from prims.ir.recomputing import computed_once
 from prims.ir.types import (
     BOOL,
     ArrayType,
@@ -158,6 +159,8 @@ def _lower_gcd(x: Any, y: Any) -> Any:
 gcd = _pointwise("gcd", "integer", np.gcd, _lower_gcd, commutative=True)
 
 stop_gradient = _pointwise("stop_gradient", "any", lambda x: x, lax.stop_gradient)
+# The identity. XLA computes its operand once, and not again inside each equation that reads it.
+once = _pointwise("once", "float", lambda x: x, computed_once)
 
 
 def _select_type(condition: ArrayType, chosen: ArrayType, other: ArrayType) -> ArrayType:

@@ -17,12 +17,14 @@ from autodiff.derivatives import gathering, masks
 from autodiff.planner.local import marks as marking
 from autodiff.planner.local.marks import Marks, as_node
 from prims.ir.graph import Node
-from prims.ir.types import BOOL, INT32, ArrayType, Shape
+from prims.ir.types import BOOL, INT32, ArrayType, Shape, is_float
 from prims.primitives import build, elementwise as ew, reduction
 from prims.primitives.constants import literal
 
 # Up to this many slots are taken one by one, in selections that XLA fuses. More take a scatter or a gather.
 FEW_SLOTS = 8
+# A dense batch that takes more selections than this is stored, since XLA repeats them wherever it is read.
+_MOST_RECOMPUTED = 3
 
 
 class Term(NamedTuple):
@@ -104,6 +106,13 @@ def laid_out(core: Node, slots: Marks, count: int) -> Node:
 
 def dense(terms: Sequence[Term], type_: ArrayType, directions: int) -> Node:
     found = plus(laid_out(core, marks, directions) for core, marks in terms)
+    if (
+        found
+        and found.level
+        and is_float(found.dtype)
+        and sum(term.slots for term in terms if term.slots <= FEW_SLOTS) > _MOST_RECOMPUTED
+    ):
+        found = ew.once(found)
     return build.or_zeros(found, ArrayType((directions, *type_.shape), type_.dtype))
 
 

@@ -42,22 +42,6 @@ def _keys(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return (rows.astype(np.int64) << 32) + columns
 
 
-def _summed(values: Node, sources: np.ndarray, targets: np.ndarray, count: int) -> Node:
-    """For each of `count` places, the sum of the values at the `sources` that have it among the ascending `targets`."""
-    zeros, layers = build.zeros(ArrayType((count,), values.dtype)), []
-    padded = build.pad_axis(values, 0, 0, 1)
-    # A gather is faster than a scatter, so it takes one more value for each place while most places have one.
-    while len(targets) and 2 * np.count_nonzero(first := np.diff(targets, prepend=-1) != 0) >= count:
-        positions = np.full(count, values.size)
-        positions[targets[first]] = sources[first]
-        layers.append(_take(padded if positions.max() == values.size else values, positions))
-        sources, targets = sources[~first], targets[~first]
-        if len(layers) == 4:
-            break
-    total = build.add_all(layers) or zeros
-    return _add_at(total, targets, _take(values, sources)) if len(targets) else total
-
-
 class Assembly:
     def __init__(self, parts: Sequence[Entries], dtype: DType) -> None:
         self.parts = [part._replace(values=build.convert(part.values, dtype)) for part in parts if part.values.size]
@@ -84,7 +68,7 @@ class Assembly:
         if self.is_known:
             sources, keys = self._sorted()
             first = np.diff(keys, prepend=-1) != 0
-            data = _summed(self.values, sources, np.cumsum(first) - 1, int(first.sum()))
+            data = self._summed(sources, np.cumsum(first) - 1, int(first.sum()))
             return data, ((keys[first] >> 32).astype(INT32), (keys[first] & 0xFFFFFFFF).astype(INT32))
         rows, columns = (flattened([_whole(part[side], part.values) for part in self.parts]) for side in (1, 2))  # type: ignore[arg-type]
         zero, one = build.zeros(rows.type), build.full(rows.type, 1)
@@ -114,10 +98,24 @@ class Assembly:
         position = np.searchsorted(distinct, keys).clip(max=len(distinct) - 1)
         sources, position = sources[distinct[position] == keys], position[distinct[position] == keys]
         if len(distinct) < len(wanted):
-            return _take(_summed(self.values, sources, position, len(distinct)), each)
-        targets = np.argsort(each)[position]
-        order = np.argsort(targets, kind="stable")
-        return _summed(self.values, sources[order], targets[order], len(wanted))
+            return _take(self._summed(sources, position, len(distinct)), each)
+        return self._summed(sources, np.argsort(each)[position], len(wanted))
+
+    def _summed(self, sources: np.ndarray, targets: np.ndarray, count: int) -> Node:
+        """For each of `count` places, the sum of the values at the `sources` that have it as their target."""
+        if np.bincount(targets).max(initial=0) <= 1:
+            positions = np.full(count, self.values.size)
+            positions[targets] = sources
+            return _take(build.pad_axis(self.values, 0, 0, int(len(targets) < count)), positions)
+        # Each part is added on its own, so that XLA computes it in one loop. What is not wanted goes to a spare place.
+        places, total = np.full(self.values.size, count), build.zeros(ArrayType((count + 1,), self.values.dtype))
+        places[sources] = targets
+        for (values, *_), own in zip(
+            self.parts, np.split(places, np.cumsum([part.values.size for part in self.parts]))
+        ):
+            if np.any(own < count):
+                total = _add_at(total, own, build.reshape(values, (values.size,)))
+        return build.slice_axis(total, 0, 0, count)
 
 
 def _search(ascending: Sequence[Node], wanted: Sequence[Node]) -> tuple[Node, Node]:
