@@ -88,9 +88,9 @@ def _round_to_bits(_site: Site, x: Tensor, *, exponent_bits: int, mantissa_bits:
     return apply_pointwise(_reduce_precision, x, exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
 
 
-@translates("reduction_fence")
-def _unfenced(_site: Site, x: Tensor) -> Any:
-    """It comes from our own lowering, which fences each reduction anew."""
+@translates("reduction_fence", "row_major")
+def _without_hint(_site: Site, x: Tensor) -> Any:
+    """It comes from our own lowering, which gives its hints anew."""
     return x
 
 

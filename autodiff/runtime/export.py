@@ -30,7 +30,7 @@ from prims.ir.program import Program, alone
 from prims.ir.types import has_tangent, is_float
 from prims.primitives.batching import batch_program
 from prims.primitives.control import varying_alike
-from prims.primitives.fence import fenced
+from prims.primitives.hints import fenced
 from prims.primitives.shape import broadcast
 from prims.runtime.sharding import left_to_the_compiler
 

@@ -43,7 +43,7 @@ def options(**changes: Any) -> Iterator[None]:
     simplify: fold constants, delay broadcasts, and merge and prune loops.
     reorder: after `simplify`, multiply large products out in the cheapest order.
     tiling: run a large batch in tiles that fit `memory_budget`, shared among `threads`.
-    layout: on the CPU, order axes for fast products, unroll short sums and merge small products.
+    layout: order axes for fast products, and merge products. On a GPU, stack what travels through a layer.
     fuse_reductions: make one pass of several reductions: where it pays (`None`), wherever it is legal, or never.
     max_fused_operands: the most reductions that become one.
     memory_budget: bytes of scratch memory that tiling aims at; `None` is the platform's default.

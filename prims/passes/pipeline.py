@@ -5,6 +5,7 @@ from collections.abc import Callable
 from prims.ir.options import current_options
 from prims.ir.program import Program, bodies, with_bodies
 from prims.passes.fusion import fuse_reductions
+from prims.passes.gpu_layout import lay_out_for_gpu
 from prims.passes.layout import lay_out
 from prims.passes.loops import tidy_loops
 from prims.passes.reordering.choice import reorder_products
@@ -26,6 +27,8 @@ def optimize(program: Program, target: Target) -> Program:
     program = _everywhere(program, lambda body: fuse_reductions(body, target))
     if options.layout and target.is_cpu:
         program = _everywhere(program, lambda body: lay_out(body, target))
+    if options.layout and target.is_gpu:
+        program = _everywhere(program, lambda body: lay_out_for_gpu(body, target))
     return program
 
 

@@ -13,7 +13,7 @@ from prims.ir.operators import Primitive
 from prims.ir.types import BOOL, INT32, ArrayType, DType, is_complex, is_float, require_real, without
 from prims.primitives.accumulation import accumulating
 from prims.primitives.elementwise import with_signed_zeros
-from prims.primitives.fence import fenced
+from prims.primitives.hints import fenced
 from prims.primitives.shape import Axes, require_axes
 
 

@@ -45,8 +45,12 @@ def test_every_primitive_lowers_for_cuda():
             if new := {node.op.name for node in program._ir.walk()} & PRIMITIVES.keys() - lowered:
                 assert "func.func public @main" in program.stablehlo("cuda")
                 lowered |= new
-    # An imported JAX primitive is lowered by JAX itself, and `stored` and `parallel` serve the CPU alone.
-    assert {name for name in PRIMITIVES.keys() - lowered if not name.startswith("jax")} == {"stored", "parallel"}
+    # An imported JAX primitive is lowered by JAX itself, and only large programs have the others.
+    assert {name for name in PRIMITIVES.keys() - lowered if not name.startswith("jax")} == {
+        "stored",
+        "parallel",
+        "row_major",
+    }
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -9,7 +9,7 @@ import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
-from prims.primitives.fence import NEEDS_FENCE
+from prims.primitives.hints import NEEDS_FENCE
 
 X = np.array([0.5, -1.0, 2.0])
 
