@@ -7,7 +7,7 @@ The rewrites are written with operators, so they are in `autodiff.smoothing`, wh
 """
 
 from collections.abc import Callable, Container, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 from autodiff.derivatives import requests
@@ -33,6 +33,13 @@ class Rewrite(NamedTuple):
 
 
 REWRITES: list[Rewrite] = []
+# For a whole program whose results JAX goes on to use, out of our sight.
+BEFORE_EXPORT: list[Callable[[Program], Program]] = []
+
+
+def for_export(program: Program) -> Program:
+    """JAX may differentiate in any input, and not only in those that the program's own requests name."""
+    return reduce(lambda changed, step: step(changed), BEFORE_EXPORT, rewritten(program, in_all_inputs=True))
 
 
 def rewritten(program: Program, in_all_inputs: bool = False) -> Program:

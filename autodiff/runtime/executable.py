@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import jit
 
-from autodiff.planner.rewrites import rewritten
+from autodiff.planner.rewrites import for_export
 from autodiff.runtime import export
 from autodiff.runtime.stages import advance, default_target
 from prims.ir.lowering import emit, emit_equation
@@ -75,9 +75,8 @@ class Executable:
 
     @cached_property
     def _on_tracers(self) -> Function:
-        # JAX may differentiate in any argument, and not only in those that the program's own requests name.
         with using(self._options):
-            smooth = rewritten(self._traced, in_all_inputs=True)
+            smooth = for_export(self._traced)
             planned = self._planned if smooth is self._traced else advance(smooth, "traced", "planned", self._target)
         return jit(export.differentiable(planned, self.in_one_piece, self._options))
 

@@ -170,7 +170,7 @@ class _EvenFunctions(Follower[_Power]):
             return self._one_minus_cosine(node) or _combination(node, forms)
         if first is None:
             return None
-        if op in _MOVING:
+        if op in _MOVING or (op is ew.convert and is_float(node.dtype) and first.r.dtype == first.scale.dtype):
             r, square, factor = (
                 node.rebuild([x, *node.inputs[1:]])[0] for x in (first.r, first.square, first.scale._node)
             )

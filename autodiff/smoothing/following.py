@@ -1,18 +1,24 @@
-"""Copying a program while following what is known of some of its values, also through small maps and derivatives."""
+"""Copying a program while following what is known of some of its values, also through small bodies."""
 
 from collections.abc import Container, Sequence
 from typing import Any, Generic, TypeVar
 
 from autodiff.derivatives import requests
+from autodiff.derivatives.checkpointing import checkpoint
 from autodiff.derivatives.rule import passes_derivatives
+from autodiff.numpy.linalg.entrywise_calls import as_entrywise
 from autodiff.planner.plain import expand_plainly
 from autodiff.tracing.traces import state
 from prims.ir.graph import Node, fold
 from prims.ir.program import Program, alone, bodies
+from prims.primitives import build
+from prims.primitives.batching import batch_all
+from prims.primitives.control import scan, split
 
 Form = TypeVar("Form")
 
-# A request is only looked into if it has no more equations than this, and no more orders.
+_REQUESTS = (requests.vmap, *requests.DERIVATIVES)
+# A body is only looked into if it has no more equations than this, and no more orders.
 _MOST_EQUATIONS, _MOST_ORDERS = 300, 2
 
 
@@ -67,7 +73,7 @@ class Follower(Generic[Form]):
             return results
         node = results[0].inputs[0] if original.op.multiple else results[0]
         if bodies(node.params):
-            return self.through(expand_plainly(alone(node)), node) if self._opens(node) else results
+            return self.through(opened, node) if (opened := self._opened(node)) else results
         if not node.op.multiple and (smooth := self.replacement(node)) is not node:
             self.replacements += 1
             return [smooth]
@@ -75,10 +81,36 @@ class Follower(Generic[Form]):
             self.start(node)
         return results
 
-    def _opens(self, node: Node) -> bool:
-        parts = [node, *[part for body in bodies(node.params) for part in body.walk()]]
-        orders = sum(part.op in requests.DERIVATIVES for part in parts)
-        plain = all(part.op in (requests.vmap, *requests.DERIVATIVES) for part in parts if bodies(part.params))
+    def _opened(self, node: Node) -> Program | None:
+        """The equation without its bodies, if a form may cross their edge."""
+        parts = [part for body in bodies(node.params) for part in body.walk()]
+        reads_forms = not self.forms.keys().isdisjoint(node.inputs)
+        if "rule" in node.params:
+            return as_entrywise(node) if reads_forms else None
         has_source = any(part.op.name in self.sources for part in parts)
-        fits = plain and len(parts) <= _MOST_EQUATIONS and orders <= _MOST_ORDERS
-        return fits and (not orders if has_source else not self.forms.keys().isdisjoint(node.inputs))
+        orders = sum(part.op in requests.DERIVATIVES for part in (node, *parts))
+        if len(parts) > _MOST_EQUATIONS or not (not orders if has_source else reads_forms and orders <= _MOST_ORDERS):
+            return None
+        if any(bodies(part.params) and part.op not in _REQUESTS for part in parts):
+            return None
+        flat = alone(node) if node.op in _REQUESTS else node.params["body"] if node.op is checkpoint else None
+        flat = _without_loop(node) if node.op is scan else flat
+        return flat and expand_plainly(flat)
+
+
+def _without_loop(node: Node) -> Program | None:
+    """A scan without a carry as a map, and a short one step by step."""
+    body, length, consts, carries = (node.params[name] for name in ("body", "length", "consts", "carries"))
+
+    def mapped(*inputs: Node) -> list[Node]:
+        return batch_all(expand_plainly(body), [(x, at >= consts) for at, x in enumerate(inputs)], length)
+
+    def unrolled(*inputs: Node) -> list[Node]:
+        (fixed, carry, xs), steps = split(inputs, consts, carries), {}
+        for at in range(length)[:: -1 if node.params["reverse"] else 1]:
+            carry, steps[at] = split(body.inline(*fixed, *carry, *[build.take_one(x, 0, at) for x in xs]), carries)
+        return [*carry, *[build.stack(ys, 0) for ys in zip(*map(steps.__getitem__, range(length)))]]
+
+    if not length or (carries and length * len(body.nodes) > _MOST_EQUATIONS):
+        return None
+    return Program.build([x.type for x in node.inputs], unrolled if carries else mapped)

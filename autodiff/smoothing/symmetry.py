@@ -19,7 +19,7 @@ from autodiff.derivatives.rule import rule_of
 from autodiff.numpy.linalg.eigenpairs import values_with_slopes
 from autodiff.smoothing.following import Follower
 from autodiff.smoothing.terms import FACTORISATIONS
-from prims.ir.graph import Node, placeholder, substitute
+from prims.ir.graph import PICK, Node, placeholder, substitute
 from prims.ir.interpreter import constant_value, run_equation
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, has_tangent
@@ -120,3 +120,12 @@ def keep_first_derivatives(program: Program, active: Sequence[bool]) -> Program:
     while (changed := _Symmetry().run(program, active)) != program:
         program = changed
     return program
+
+
+def with_slopes_as_in_jax(program: Program) -> Program:
+    """Values that leave for JAX as they are keep their first derivatives, which JAX's own have too."""
+    leaving = [
+        y.op is PICK and y.inputs[0].op.name in FACTORISATIONS and not y.params["index"] for y in program.outputs
+    ]
+    outputs = [values_with_slopes(y.inputs[0]) if flag else y for y, flag in zip(program.outputs, leaving)]
+    return Program(program.inputs, outputs) if any(leaving) else program

@@ -91,8 +91,11 @@ def _sampling(count: int, order: int) -> tuple[np.ndarray, np.ndarray]:
     return places, np.linalg.inv(np.vander(places, increasing=True)).T * integral
 
 
-def _by_samples(derivative: ScalarFunction, order: int, points: Sequence[Points]) -> tuple[Any, Any]:
-    """The divided difference of a function with this derivative of that order, and the derivative at the last point."""
+def _by_samples(derivative: ScalarFunction, order: int, points: Sequence[Points]) -> tuple[Estimate, Tensor]:
+    """The divided difference of a function with this derivative of that order, and the derivative at the last point.
+
+    The error is that of cutting the polynomial off.
+    """
     first, *inner, last = points
     gap, dtype = last.values - first.values, first.values.dtype
     count = 10 if dtype.itemsize > 4 else 6
@@ -107,11 +110,13 @@ def _by_samples(derivative: ScalarFunction, order: int, points: Sequence[Points]
             sums[power] = sums[power] + place * sums[power - 1]
     changes = samples - samples[..., :1]
     if inner:
-        coefficients = changes @ asarray(integral, dtype)
-        total = sum(coefficients[..., power] * sums[power] for power in range(count))
+        found = changes @ asarray(integral, dtype)
+        total = sum(found[..., power] * sums[power] for power in range(count))
     else:
-        total = changes @ asarray(integral @ sums, dtype)
-    return samples[..., 0] / math.factorial(order) + total, samples[..., -1]
+        found = changes @ asarray(np.stack([integral @ sums, integral[:, -1]], 1), dtype)
+        total = found[..., 0]
+    cut_off = abs(found[..., -1]) / 2**count
+    return Estimate(samples[..., 0] / math.factorial(order) + total, cut_off), samples[..., -1]
 
 
 def _next(
@@ -123,12 +128,13 @@ def _next(
 ) -> Estimate:
     """`lower` are those without the last point and without the first. `ends` has the derivative at those two."""
     first, last = points[0], points[-1]
-    near, at_last = _by_samples(derivative, order, points)
-    gap, rise, noise = last.values - first.values, lower[1].value - lower[0].value, lower[0].error + lower[1].error
-    near_error = (ends[0].error + ends[1].error) / math.factorial(order)
-    trusted = _agree(near * gap - rise, noise + near_error * abs(gap)) & _agree(
-        at_last - ends[1].value, near_error * math.factorial(order)
-    )
+    (near, cut_off), at_last = _by_samples(derivative, order, points)
+    gap, rise = last.values - first.values, lower[1].value - lower[0].value
+    noise, of_samples = lower[0].error + lower[1].error, ends[0].error + ends[1].error
+    near_error = of_samples / math.factorial(order)
+    bound = noise + near_error * abs(gap)
+    trusted = _agree(near * gap - rise, bound) & _agree(at_last - ends[1].value, of_samples)
+    trusted &= _tied(first, last) | (cut_off * abs(gap) * _SLACK <= bound)
     far = where(_tied(first, last), np.nan, rise / gap)
     return Estimate(where(trusted, near, far), where(trusted, near_error, noise / abs(gap)))
 

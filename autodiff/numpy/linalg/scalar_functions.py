@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from autodiff.derivatives.forward import push_forward, tangents_of
+from autodiff.numpy.linalg.entrywise_calls import entrywise_call
 from autodiff.tracing.operators import on_nodes
 from autodiff.tracing.promotion import broadcast_all
 from autodiff.tracing.tensor import Tensor
@@ -90,7 +91,9 @@ def _with_error(program: Program) -> Program:
                 if operand in errors:
                     tangents: list[Node | None] = [None] * len(node.inputs)
                     tangents[at] = build.convert(errors[operand], operand.dtype)
-                    (passed,), so_far = tangents_of(node, tangents), errors.get(node) or _rounding(node)
+                    # A user's rule may have no further derivative than the one that is asked for.
+                    passed = None if node.op is entrywise_call else tangents_of(node, tangents)[0]
+                    so_far = errors.get(node) or _rounding(node)
                     errors[node] = ew.add(so_far, _magnitude(passed)) if passed else so_far
         # Where a steep operator meets an exact zero, the bound is 0 · ∞.
         bound = errors.get(y) or _rounding(y)

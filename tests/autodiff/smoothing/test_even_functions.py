@@ -71,6 +71,10 @@ def test_a_norm_in_a_map_and_its_square_outside():
     assert_same(interpreted(ad.hessian(f), np.zeros((2, 3))).reshape(6, 6), 2 * np.eye(6))
 
 
+def test_half_precision():
+    assert_same(interpreted(ad.hessian(lambda x: xp.cos(xp.linalg.norm(x))), np.zeros(2, np.float16)), -np.eye(2))
+
+
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
 def test_a_scaled_norm_keeps_its_range(scale):
     value, slope = interpreted(ad.value_and_grad(lambda x: (xp.linalg.norm(x) / scale) ** 2), scale * POINT)

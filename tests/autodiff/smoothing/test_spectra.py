@@ -191,7 +191,10 @@ def log_volume(a):
         lambda xs: ad.scan(lambda carry, a: (carry, log_volume(a)), 0.0, xs)[1],
         lambda xs: xp.stack([xp.log(w).sum() for w in xp.linalg.eigvalsh(xs)]),
         lambda xs: xp.exp(xp.logsumexp(xp.log(xp.log(xp.linalg.eigvalsh(xs))), -1)),
-        ad.checkpoint(log_volume),
+        lambda xs: ad.checkpoint(xp.log)(xp.linalg.eigvalsh(xs)).sum(-1),
+        lambda xs: xp.log(ad.scan(lambda _, a: (None, xp.linalg.eigvalsh(a)), None, xs)[1]).sum(-1),
+        lambda xs: ad.scan(lambda total, w: (total + xp.log(w), None), xp.zeros(2), xp.linalg.eigvalsh(xs).T)[0],
+        lambda xs: ad.elementwise(xp.log, lambda x: 1 / x)(xp.linalg.eigvalsh(xs)).sum(-1),
         lambda xs: ad.grad(lambda w: (w * xp.log(w) - w).sum())(xp.linalg.eigvalsh(xs)).sum(-1),
     ],
 )
@@ -252,3 +255,17 @@ def test_jax_differentiates_our_code_at_a_tie():
 
     x = symmetric(1, 1, 2)
     assert_same(jax.jvp(ad.jit(exponential), (x,), (SYMMETRIC,))[1], scipy.linalg.expm_frechet(x, SYMMETRIC)[1])
+    assert_same(jax.grad(lambda a: jnp.trace(jnp.diag(xp.linalg.eigvalsh(a))))(x), np.eye(3))
+
+
+def test_an_imported_function_with_a_rule_of_its_own():
+    entropy = ad.from_jax(lambda a: jax.scipy.special.entr(jnp.linalg.eigvalsh(a)).sum())
+    assert_same(interpreted(nested(entropy, SYMMETRIC, 2, by_jvp), np.eye(3) / 3), -3 * np.sum(SYMMETRIC**2))
+
+
+def test_an_exponent_that_changes_between_calls():
+    def energy(a, p):
+        w = xp.linalg.eigvalsh(a)
+        return (w[0] * w[1]) ** 2 * (w[0] ** p + w[1] ** p)
+
+    assert_same([ad.grad(energy)(np.eye(2), p) for p in (1.5, 2.5)], [5.5 * np.eye(2), 6.5 * np.eye(2)])
