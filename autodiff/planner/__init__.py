@@ -29,7 +29,7 @@ def plan(program: Program, linear: int = 0) -> Program:
             if isinstance(rule_of(node.op), Custom):
                 node.params["rule"].examine()
         program = hold_coincidences(program)
-    smooth = rewritten(program, bool(linear))
+    smooth = rewritten(program, linear)
     merged = merge_like_terms(smooth) if current_options().planner and not linear else smooth
     held = settle_restating_rules(hold_infinities(merged, linear), plan)
     with as_written(False):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from autodiff.derivatives import requests
 from autodiff.derivatives.reverse import active_nodes
 from autodiff.planner.request_analysis import captured
-from prims.ir.graph import Node, copy_equation, fold
+from prims.ir.graph import Node, copy_equation, fold, substitute
 from prims.ir.program import Program, bodies, with_bodies
 from prims.ir.types import without
 from prims.primitives import build
@@ -39,10 +39,28 @@ BEFORE_EXPORT: list[Callable[[Program], Program]] = []
 
 def for_export(program: Program) -> Program:
     """JAX may differentiate in any input, and not only in those that the program's own requests name."""
-    return reduce(lambda changed, step: step(changed), BEFORE_EXPORT, rewritten(program, in_all_inputs=True))
+    return reduce(lambda changed, step: step(changed), BEFORE_EXPORT, _rewritten(program, in_all_inputs=True))
 
 
-def rewritten(program: Program, in_all_inputs: bool = False) -> Program:
+def rewritten(program: Program, linear: int = 0) -> Program:
+    """A derivative rule, which is `linear` in that many of its last inputs, may yet be differentiated in the others."""
+    changed = _rewritten(program, in_all_inputs=False)
+    if not linear:
+        return changed
+    # What reads those last inputs must stay plainly linear in them.
+    reads_linear = set(changed.inputs[-linear:])
+    for node in changed.nodes:
+        reads_linear.update([node] if not reads_linear.isdisjoint(node.inputs) else [])
+    read = (x for node in changed.nodes if node in reads_linear for x in node.inputs)
+    factors = Program(changed.inputs, list(dict.fromkeys(x for x in read if x not in reads_linear)))
+    if (smooth := _rewritten(factors, in_all_inputs=True)) is factors:
+        return changed
+    return Program(
+        changed.inputs, substitute(changed.outputs, dict(zip(factors.outputs, smooth.inline(*changed.inputs))))
+    )
+
+
+def _rewritten(program: Program, in_all_inputs: bool) -> Program:
     """Only what a derivative reaches is changed: that of a request, or with `in_all_inputs`, one yet to come."""
 
     @cache

@@ -132,9 +132,10 @@ def _next(
     gap, rise = last.values - first.values, lower[1].value - lower[0].value
     noise, of_samples = lower[0].error + lower[1].error, ends[0].error + ends[1].error
     near_error = of_samples / math.factorial(order)
-    bound = noise + near_error * abs(gap)
-    trusted = _agree(near * gap - rise, bound) & _agree(at_last - ends[1].value, of_samples)
-    trusted &= _tied(first, last) | (cut_off * abs(gap) * _SLACK <= bound)
+    is_better = _tied(first, last) | ((near_error + _SLACK * cut_off) * abs(gap) <= noise)
+    trusted = is_better & _agree(near * gap - rise, noise + near_error * abs(gap))
+    # The parameters of the first point must give the function of the last one too.
+    trusted &= _agree(at_last - ends[1].value, of_samples)
     far = where(_tied(first, last), np.nan, rise / gap)
     return Estimate(where(trusted, near, far), where(trusted, near_error, noise / abs(gap)))
 

@@ -95,6 +95,7 @@ def _with_error(program: Program) -> Program:
                     passed = None if node.op is entrywise_call else tangents_of(node, tangents)[0]
                     so_far = errors.get(node) or _rounding(node)
                     errors[node] = ew.add(so_far, _magnitude(passed)) if passed else so_far
-        # Where a steep operator meets an exact zero, the bound is 0 · ∞.
+        # Where a steep operator meets an exact zero, the bound is infinite or NaN. Times a zero gap it must vanish.
         bound = errors.get(y) or _rounding(y)
+        bound = ew.minimum(bound, build.full(bound.type, float_limits(y.dtype).max / 2**10))
         return Program([*program.inputs, errors[x]], [y, ew.select(ew.lt(_rounding(y), bound), bound, _rounding(y))])

@@ -269,3 +269,16 @@ def test_an_exponent_that_changes_between_calls():
         return (w[0] * w[1]) ** 2 * (w[0] ** p + w[1] ** p)
 
     assert_same([ad.grad(energy)(np.eye(2), p) for p in (1.5, 2.5)], [5.5 * np.eye(2), 6.5 * np.eye(2)])
+
+
+def test_a_steep_function_at_a_zero_eigenvalue():
+    x, v = np.diag([0.0, 1, 2]), SYMMETRIC * (1 - np.eye(3))
+    assert_precise(of_eigh(lambda m, w, v: (v * abs(w) ** 1.5) @ v.T), [x], v, 1, WAYS[:1])
+
+
+def test_a_users_rule_stays_linear_and_can_be_differentiated():
+    total = ad.custom_jvp(lambda t: xp.sum(xp.linalg.svdvals(t * LEFT) ** 3) / 3)
+    total.defjvp(lambda t, dt: (total(*t), (dt[0] * xp.linalg.svdvals(LEFT * t[0]) ** 2).sum()))
+    assert_same(interpreted(ad.grad(total), 2.0), 12.0)
+    total.defjvp(lambda t, dt: (total(*t), dt[0] * (xp.linalg.svdvals(LEFT * t[0]) ** 2).sum()))
+    assert_same(interpreted(ad.grad(ad.grad(total)), 2.0), 12.0)
