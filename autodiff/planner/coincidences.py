@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.derivatives import gathering, masks, requests, slicing
 from autodiff.derivatives.rule import rule_of
+from autodiff.derivatives.support import has_steep_part
 from autodiff.planner.descending import in_every_body
 from autodiff.planner.known import KnownValues
 from prims.ir.graph import Node, behind, topological
@@ -33,7 +34,9 @@ def _is_difference_of_views(node: Node) -> bool:
 
 def _is_steep(node: Node) -> bool:
     rule = rule_of(node.op)
-    return rule is not None and rule.is_steep(node, [x.level > 0 for x in node.inputs])
+    return any(map(has_steep_part, bodies(node.params))) or bool(
+        rule and rule.is_steep(node, [x.level > 0 for x in node.inputs])
+    )
 
 
 def _positions(view: Node) -> Node:
@@ -53,12 +56,11 @@ def hold_coincidences(program: Program) -> Program:
 
 
 def _held(body: Program) -> Program:
-    parts = lambda node: (node, *[x for inner in bodies(node.params) for x in inner.walk()])
-    steep, known = [node for node in body.nodes if any(map(_is_steep, parts(node)))], KnownValues()
+    steep, known = list(filter(_is_steep, body.nodes)), KnownValues()
     coinciding = set()
     for node in filter(_is_difference_of_views, topological(steep)):
         same = ew.eq(*map(_positions, node.inputs))
-        if not same.level and (same.size > _MOST_ENTRIES or np.any(known(same))):  # type: ignore[arg-type]
+        if not same.level and (same.size > _MOST_ENTRIES or np.any(known(same))):
             coinciding.add(node)
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:

@@ -281,7 +281,8 @@ class Collapse:
                 found, rest = algebra.express(polynomial)
                 jet_term.values += [(weight, operator, coefficient) for operator, coefficient in found]
                 left += [(None if weight is None else crossing[jet_term][weight], rest)] if rest else []
-            for number, parts in enumerate([left, *[[part] for part in jet_term.diagonal_parts.items() if part[1]]]):
+            diagonals: list[Parts] = [[part] for part in jet_term.diagonal_parts.items() if part[1]]
+            for number, parts in enumerate([left, *diagonals]):
                 if parts:
                     scale, shares = _normalised(parts)
                     jet_term.values.append((scale, algebra.weighted((jet_term, number), shares), Fraction(1)))

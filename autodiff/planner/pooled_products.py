@@ -25,9 +25,15 @@ _LEAST_FEATURES = 16
 
 
 def split_pooled_products(program: Program) -> Program:
-    concerns = lambda node: node.op in PRODUCTS and any(behind(x, requests.identity).op in _JOINS for x in node.inputs)
-    instead = lambda node: (_split(node, 0) or _split(node, 1)) if concerns(node) else None
-    return in_every_body(program, concerns, lambda body: replacing(body, instead))
+    return in_every_body(program, _reads_a_join, lambda body: replacing(body, _either_side))
+
+
+def _reads_a_join(node: Node) -> bool:
+    return node.op in PRODUCTS and any(behind(x, requests.identity).op in _JOINS for x in node.inputs)
+
+
+def _either_side(node: Node) -> list[Node] | None:
+    return (_split(node, 0) or _split(node, 1)) if _reads_a_join(node) else None
 
 
 def _split(node: Node, side: int) -> list[Node] | None:

@@ -14,7 +14,8 @@ import numpy as np
 from autodiff.derivatives import slicing
 from autodiff.derivatives.products import PRODUCTS
 from autodiff.planner.local import terms as summing
-from autodiff.planner.local.equations import LocalBatch, Value
+from autodiff.planner.local.batch import Batch, Value
+from autodiff.planner.local.equations import batch_locally
 from autodiff.planner.local.terms import Term
 from autodiff.planner.named_axes import BIND_AXIS, NAMING, ON_AXIS, ONE_HOT, PSUM, ROWS, AxisIndex, AxisName, places_of
 from autodiff.planner.symmetry import SYMMETRIC, halve_symmetric
@@ -63,10 +64,10 @@ def resolve_named_axes(
     # The axis that is resolved last ends up first. Rows next to the features keep each direction's values contiguous.
     for axis_name in sorted(axis_names, key=lambda name: (name.kind != ROWS, name.key[0], -name.key[1], name.size)):
         if axis_name not in units:
-            results = _resolve(results, axis_name, LocalBatch(axis_name.size))
+            results = _resolve(results, axis_name, Batch(axis_name.size))
             continue
-        dense = _resolve(_with_dense_units(results, {axis_name}), axis_name, LocalBatch(axis_name.size))
-        local = _resolve(results, axis_name, batch := LocalBatch(axis_name.size))
+        dense = _resolve(_with_dense_units(results, {axis_name}), axis_name, Batch(axis_name.size))
+        local = _resolve(results, axis_name, batch := Batch(axis_name.size))
         pays = work(topological(local)).total <= _WORTH_KEEPING_LOCAL * work(topological(dense)).total
         results = local if pays else dense
         if report is not None:
@@ -94,12 +95,12 @@ def _with_dense_units(outputs: Sequence[Node], axis_names: set[AxisName]) -> lis
     return fold(outputs, {}, visit)
 
 
-def _resolve(outputs: Sequence[Node], axis_name: AxisName, batch: LocalBatch) -> list[Node]:
+def _resolve(outputs: Sequence[Node], axis_name: AxisName, batch: Batch) -> list[Node]:
     def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
         if node.op is INPUT:
             return [(node, False)]
         if node.op not in (*NAMING, ON_AXIS) or node.params["axis_name"] != axis_name:
-            return batch.equation(node, operands)
+            return batch_locally(batch, node, operands)
         (value,), axis, type_ = operands, node.params.get("axis", 0), node.inputs[0].type
         if isinstance(value, list) and node.op is PSUM:
             return [(build.or_zeros(summing.plus(_sum_of_batch(core) for core, _ in value), type_), False)]

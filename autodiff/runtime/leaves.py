@@ -82,12 +82,12 @@ def literals_among(
     leaves: Sequence[Node], eligible: Callable[[Node], bool], outputs: Sequence[Node] = ()
 ) -> dict[int, Literal]:
     """Where a large Jacobian is asked for among the `outputs`, index arrays of any size are worth knowing."""
-    is_index = lambda leaf: is_integer(leaf.dtype) or leaf.dtype == BOOL
-    sparse = any(is_index(leaf) and leaf.size > LITERAL_ENTRIES for leaf in leaves) and _has_large_jacobian(outputs)
+    indices = {leaf for leaf in leaves if is_integer(leaf.dtype) or leaf.dtype == BOOL}
+    sparse = any(leaf.size > LITERAL_ENTRIES for leaf in indices) and _has_large_jacobian(outputs)
     return {
         at: leaf.params["value"] if leaf.op is constant else Literal(np.asarray(leaf.known))
         for at, leaf in enumerate(leaves)
-        if leaf.op is constant or (can_be_literal(leaf, any_size=sparse and is_index(leaf)) and eligible(leaf))
+        if leaf.op is constant or (can_be_literal(leaf, any_size=sparse and leaf in indices) and eligible(leaf))
     }
 
 

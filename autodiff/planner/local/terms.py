@@ -9,7 +9,7 @@ The same holds for a mask that varies with the direction: it is false wherever i
 import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,8 +57,8 @@ def keep(flags: Marks, x: Node) -> Node:
     return build.keep_where(masks.incidental(build.broadcast_to(as_node(flags), x.shape)), x)
 
 
-def equal(first: Marks, second: Marks) -> Marks:
-    """Where they name one direction, in their common shape."""
+def equal(first: Marks, second: Marks) -> Any:
+    """Where they name one direction, in their common shape: an array or a node."""
     if marking.stay_known(first, second):
         return (first == second) & (first != 0)
     common = np.broadcast_shapes(first.shape, second.shape)
@@ -79,9 +79,8 @@ def _marked_axes_first(marks: Marks) -> tuple[list[int], Node]:
     """An order of the axes in which those that the marks vary along come first, and the marks without the others."""
     long = [0, *[axis + 1 for axis in marking.varying_axes(marks)]]
     order = long + [axis for axis in range(marks.ndim) if axis not in long]
-    return order, build.broadcast_to(
-        as_node(squeezed := marking.reshaped(marks, [marks.shape[a] for a in long])), squeezed.shape
-    )
+    squeezed = marking.reshaped(marks, [marks.shape[axis] for axis in long])
+    return order, build.broadcast_to(as_node(squeezed), squeezed.shape)
 
 
 def laid_out(core: Node, slots: Marks, count: int) -> Node:
@@ -106,12 +105,8 @@ def laid_out(core: Node, slots: Marks, count: int) -> Node:
 
 def dense(terms: Sequence[Term], type_: ArrayType, directions: int) -> Node:
     found = plus(laid_out(core, marks, directions) for core, marks in terms)
-    if (
-        found
-        and found.level
-        and is_float(found.dtype)
-        and sum(term.slots for term in terms if term.slots <= FEW_SLOTS) > _MOST_RECOMPUTED
-    ):
+    selections = sum(term.slots for term in terms if term.slots <= FEW_SLOTS)
+    if found and found.level and is_float(found.dtype) and selections > _MOST_RECOMPUTED:
         found = ew.once(found)
     return build.or_zeros(found, ArrayType((directions, *type_.shape), type_.dtype))
 
@@ -136,7 +131,7 @@ def terms_at(terms: Sequence[Term], marks: Marks, shape: Shape) -> Node | None:
             hits = equal(own, marks)
             if own is marks or np.all(hits | (marks == 0)):
                 same = own is marks or np.all(own == marks)
-                parts.append(keep(np.True_[None] if same else hits, build.broadcast_to(core, target)))
+                parts.append(build.broadcast_to(core, target) if same else keep(hits, build.broadcast_to(core, target)))
                 continue
         if own.shape[0] > FEW_SLOTS:
             # All pairs of slots at once.
@@ -188,7 +183,7 @@ def _merged(first: Term, second: Term, unmasked: bool) -> Term:
     if isinstance(marks, np.ndarray) and isinstance(second.marks, np.ndarray) and np.any(marks != second.marks):
         marks = marking.compact(np.maximum(marks, second.marks))
         if unmasked:
-            cores = [keep(own == marks, core) if core.level else core for core, own in (first, second)]
+            cores = [keep(np.asarray(own == marks), core) if core.level else core for core, own in (first, second)]
     return Term(build.or_zeros(plus(cores), first.core.type), marks)
 
 
@@ -199,7 +194,7 @@ def _kept_apart(old: Term, new: Term) -> tuple[Term, Term]:
     shared = reduce(np.logical_or, [equal(new.marks, _slot(old.marks, k)) for k in range(old.slots)])
     if not np.any(shared) or (moved := terms_at([new], old.marks, old.core.shape[1:])) is None:
         return old, new
-    rest = Term(keep(np.logical_not(shared), new.core), marking.compact(np.where(shared, 0, new.marks)))
+    rest = Term(keep(np.logical_not(shared), new.core), marking.compact(np.where(shared, 0, np.asarray(new.marks))))
     return old._replace(core=build.or_zeros(plus([old.core, moved]), moved.type)), rest
 
 

@@ -39,7 +39,7 @@ def _whole(marks: Marks, like: Node) -> Node:
 
 def _keys(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """One number for each place, in the order of the rows."""
-    return (rows.astype(np.int64) << 32) + columns
+    return np.asarray((rows.astype(np.int64) << 32) + columns)
 
 
 class Assembly:
@@ -70,7 +70,7 @@ class Assembly:
             first = np.diff(keys, prepend=-1) != 0
             data = self._summed(sources, np.cumsum(first) - 1, int(first.sum()))
             return data, ((keys[first] >> 32).astype(INT32), (keys[first] & 0xFFFFFFFF).astype(INT32))
-        rows, columns = (flattened([_whole(part[side], part.values) for part in self.parts]) for side in (1, 2))  # type: ignore[arg-type]
+        rows, columns = (flattened([_whole(part[side], part.values) for part in self.parts]) for side in (1, 2))
         zero, one = build.zeros(rows.type), build.full(rows.type, 1)
         placed = ew.and_(ew.ne(rows, zero), ew.ne(columns, zero))
         return keep(placed, self.values), (keep(placed, ew.sub(rows, one)), keep(placed, ew.sub(columns, one)))

@@ -93,8 +93,9 @@ def of_gather(node: Node, known: KnownValues) -> Coordinates:
     (_, index), axis, own = node.inputs, node.params["axis"], everywhere(node.shape)
     batch, stop = node.params["batch"], axis + index.ndim - 1 - node.params["batch"]
     columns = [build.convert(_column(index, number, known), INT32) for number in range(index.shape[-1])]
-    sizes = lambda x: (*x.shape[:batch], *[1] * (axis - batch), *x.shape[batch:], *[1] * (node.ndim - stop))
-    return (*own[:axis], *[build.reshape(x, sizes(x)) for x in columns], *own[stop:])
+    between, after = (1,) * (axis - batch), (1,) * (node.ndim - stop)
+    placed = [build.reshape(x, x.shape[:batch] + between + x.shape[batch:] + after) for x in columns]
+    return (*own[:axis], *placed, *own[stop:])
 
 
 def in_operand(node: Node, coordinates: Coordinates, rank: int) -> Coordinates | None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 import jax.numpy as jnp
 
 from autodiff.derivatives.checkpointing import checkpoint
-from autodiff.planner.local.equations import Mixed
+from autodiff.planner.local.batch import Mixed
 from autodiff.planner.sparse import colouring
 from autodiff.planner.sparse.assembly import Assembly
 from autodiff.planner.sparse.linear_maps import LinearMap, linear_maps

@@ -16,17 +16,17 @@ from scipy import sparse
 
 from autodiff.derivatives.products import PRODUCTS
 from autodiff.planner.known import run_if_known
+from autodiff.planner.local.equations import COPYING
 from autodiff.planner.sparse.linear_maps import LinearMap
 from prims.ir.axes import axis_map
 from prims.ir.graph import Node, fold, placeholder
 from prims.ir.operators import Composite, decomposition
 from prims.ir.program import Program
 from prims.ir.types import Shape, is_integer
-from prims.primitives import elementwise, indexing, shape
+from prims.primitives import elementwise, indexing
 from prims.primitives.control import barrier, cond, scan, split, while_
 from prims.primitives.convolution import conv, layout_of
 
-_COPYING = (shape.pad, shape.concatenate, shape.slice_, shape.reshape, shape.reverse, indexing.gather)
 # A convolution with more weights than this for each result counts as mixing all that it reads.
 _MOST_TAPS = 1024
 
@@ -194,12 +194,12 @@ def _exact_links(node: Node, operands: list[Found], at: int) -> Links | None:
     """For the equations that say more than their axis rule does."""
     op, x = node.op, node.inputs[at]
     value: Callable[[int], Any] = lambda position: None if isinstance(own := operands[position], Reads) else own
-    numbers = lambda like: np.arange(1, like.size + 1).reshape(like.shape)
+    numbers: Callable[[Node], Any] = lambda like: np.arange(1, like.size + 1).reshape(like.shape)
     if op is elementwise.select and at and (condition := value(0)) is not None:
         return _from_numbers(np.where(condition == (at == 1), numbers(x), 0))
-    if op in _COPYING and not is_integer(x.dtype):
+    if op in COPYING and not is_integer(x.dtype):
         inputs = [value(k) if is_integer(y.dtype) else numbers(y) * (k == at) for k, y in enumerate(node.inputs)]
-        return None if any(y is None for y in inputs) else _from_numbers(op.kernel(*inputs, **node.params))  # type: ignore[attr-defined]
+        return None if any(y is None for y in inputs) else _from_numbers(op.kernel(*inputs, **node.params))
     if op is indexing.scatter and at == 0:
         return _from_numbers(numbers(x))
     if op is indexing.scatter and at == 2 and (index := value(1)) is not None:

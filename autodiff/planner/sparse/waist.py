@@ -21,7 +21,8 @@ from autodiff.derivatives.products import matmul
 from autodiff.derivatives.reverse import transpose_of
 from autodiff.derivatives.rule import Tangents, rule_of
 from autodiff.planner.local import marks as marking
-from autodiff.planner.local.equations import LocalBatch, Mixed, Value
+from autodiff.planner.local.batch import Batch, Mixed, Value
+from autodiff.planner.local.equations import batch_locally
 from autodiff.planner.local.terms import Term
 from autodiff.planner.sparse.linear_maps import Entries, LinearMap
 from prims.ir.graph import INPUT, Node, fold, next_level, placeholder, rebuild_if_changed
@@ -38,13 +39,13 @@ def entries_by_local_tangents(linear: LinearMap, most_entries: int) -> tuple[lis
     """Also says what was found. Raises `Mixed` if the map is not local on both sides of its cuts."""
     tangents, cuts = _placeholders(linear.inputs), Cuts()
     outputs = list(map(build.or_zeros, linear.apply(tangents), linear.outputs))
-    columns = LocalBatch(linear.shape[1], for_matrix=True)
+    columns = Batch(linear.shape[1], for_matrix=True)
     pushed = _local(outputs, tangents, columns, cuts)
     found = [
         Entries(core, own, marks) for own, terms in zip(_numbered(linear.outputs), pushed) for core, marks in terms
     ]
     if cuts:
-        cotangents, rows = _placeholders(linear.outputs), LocalBatch(linear.shape[0], for_matrix=True)
+        cotangents, rows = _placeholders(linear.outputs), Batch(linear.shape[0], for_matrix=True)
         like = [node.inputs[at] for node, at in cuts]
         probed = lambda probes: _with_probes(outputs, tangents, dict(zip(cuts, probes)))
         pulled = selected(transpose_of(probed, like, unmasked(cotangents), [True] * len(cuts)))
@@ -71,7 +72,7 @@ def _numbered(types: Sequence[ArrayType]) -> list[np.ndarray]:
     return [np.arange(start, start + t.size, dtype=INT32).reshape(1, *t.shape) for start, t in zip(starts, types)]
 
 
-def _local(outputs: Sequence[Node], inputs: Sequence[Node], batch: LocalBatch, cuts: Cuts | None) -> list[list[Term]]:
+def _local(outputs: Sequence[Node], inputs: Sequence[Node], batch: Batch, cuts: Cuts | None) -> list[list[Term]]:
     """The outputs along every unit direction of the inputs. An equation that is added to `cuts` counts as zero."""
 
     def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
@@ -83,7 +84,7 @@ def _local(outputs: Sequence[Node], inputs: Sequence[Node], batch: LocalBatch, c
             raise Mixed
         try:
             if any(local.values()) and (cuts is None or node.op not in _SCATTERS):
-                return batch.equation(node, operands)
+                return batch_locally(batch, node, operands)
         except Mixed:
             if cuts is None or not isinstance(rule_of(node.op), Linear | Bilinear):
                 raise
