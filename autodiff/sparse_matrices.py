@@ -14,6 +14,9 @@ from autodiff import numpy as xp, planner
 from autodiff.derivatives import requests
 from autodiff.derivatives.custom import as_written
 from autodiff.derivatives.products import PRODUCTS
+from autodiff.planner.jets import Facts
+from autodiff.planner.preparing import prepared
+from autodiff.planner.request_analysis import specialized
 from autodiff.planner.sparse.jacobians import FOUND, most_entries, sparse_entries
 from autodiff.planner.sparse.pattern import TooDense
 from autodiff.runtime.caching import BoundedCache, Describer, settings
@@ -156,10 +159,16 @@ def _structural(body: Program, position: int, operand: Node) -> Node | None:
 def _assemble(name: str, body: Program, count: int) -> _Assembled:
     patterns: list[_Pattern] = []
 
-    def build(*arguments: Node) -> Sequence[Node]:
+    params = {"body": body, "wrt": tuple(range(count)), "of": tuple(range(len(body.outputs))), "mode": requests.FORWARD}
+    # Only what a request differentiates is prepared for it.
+    dense = prepared(Program.build(body.input_types, lambda *inputs: requests.jacobian.bind(inputs, params)))
+
+    def build(*inputs: Node) -> Sequence[Node]:
+        (request,) = dense.inline(*inputs)[-1].inputs
+        function, arguments = specialized(request.params["body"], request.inputs, count, Facts())
         try:
             with as_written(False):
-                assembly, found = sparse_entries(body, arguments, count, planner.plan, most_entries())
+                assembly, found = sparse_entries(function, arguments, count, planner.plan_prepared, most_entries())
         except TooDense as error:
             raise LimitError(
                 f"{name}: {error} mixes the entries, so the matrix is dense and has over {most_entries():,} of them. "

@@ -15,15 +15,12 @@ from autodiff.derivatives.custom import lenders
 from autodiff.planner import named_axes
 from autodiff.planner.algebra import DiffOperator, Term
 from autodiff.planner.choice import Plan, Planner
-from autodiff.planner.coincidences import hold_coincidences
 from autodiff.planner.collapse import JetGroup
-from autodiff.planner.infinities import hold_infinities
 from autodiff.planner.inlining import Decision
 from autodiff.planner.jets import Direction
-from autodiff.planner.like_terms.nests import merge_like_terms
+from autodiff.planner.preparing import prepared
 from autodiff.planner.resolving import Locality
 from autodiff.planner.restating import settle_restating_rules
-from autodiff.planner.rewrites import rewritten
 from autodiff.planner.sparse.jacobians import FOUND
 from autodiff.planner.variants import best_plan
 from prims.ir.graph import Node
@@ -35,7 +32,7 @@ _MOST_LISTED, _MOST_MIXERS = 14, 3
 
 def describe(program: Program) -> str:
     with lenders() as lent:
-        held = hold_infinities(merge_like_terms(rewritten(hold_coincidences(program))))
+        held = prepared(program)
         settled = settle_restating_rules(held, lambda body: best_plan(body).program)
         planner, planned, notes = best_plan(settled)
     matrices = dict.fromkeys(node.params["structure"] for node in planner.program.walk() if node.op is FOUND)

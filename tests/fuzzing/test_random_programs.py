@@ -20,7 +20,7 @@ from tests.fuzzing.source import Source
 from tests.fuzzing.workers import judge_all
 
 SAMPLE = {"nested": 80, "complex": 6, "rows": 2, "narrow": 8, "masked": 10, "scaled": 10, "tensors": 10, "imported": 4}
-SAMPLE |= {"roots": 1, "jacobians": 1, "large": 3}
+SAMPLE |= {"roots": 1, "jacobians": 1, "large": 3, "structured": 6}
 
 
 def seeds(kind, count):
