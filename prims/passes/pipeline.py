@@ -8,6 +8,8 @@ from prims.passes.fusion import fuse_reductions
 from prims.passes.gpu_layout import lay_out_for_gpu
 from prims.passes.layout import lay_out
 from prims.passes.loops import tidy_loops
+from prims.passes.once import compute_once
+from prims.passes.pieces import join_pieces
 from prims.passes.reordering.choice import reorder_products
 from prims.passes.simplify import simplify
 from prims.passes.tiling import tile
@@ -22,11 +24,12 @@ def optimize(program: Program, target: Target) -> Program:
         # A sum of products may become a matrix product, which a lower precision would round more coarsely.
         if options.reorder and options.matmul_precision == "highest":
             program = _reordered(program)
+        program = _everywhere(program, join_pieces)
     if options.tiling:
         program = tile(program, target)
     program = _everywhere(program, lambda body: fuse_reductions(body, target))
     if options.layout and target.is_cpu:
-        program = _everywhere(program, lambda body: lay_out(body, target))
+        program = _everywhere(program, lambda body: compute_once(lay_out(body, target)))
     if options.layout and target.is_gpu:
         program = _everywhere(program, lambda body: lay_out_for_gpu(body, target))
     return program

@@ -57,3 +57,19 @@ def test_layers_are_turned_without_transposing_their_values():
     program = ad.make_program(ad.grad(LOSSES["separate directions"]))(PARAMS, XS)
     assert max(node.size for node in program._ir.nodes if node.op.name == "transpose") <= 32 * 32
     assert "optimization_barrier" not in program.stablehlo("cuda")
+
+
+@pytest.mark.parametrize("spec", ["ea,eac->ec", "eab,eabc->ec", "eb,eabc->cea", "ec,eab->eabc", "eac,eabc->eb"])
+def test_products_of_a_few_components_are_written_out(spec):
+    sizes = {"e": 128, "a": 3, "b": 2, "c": 16}
+    x, y = (rng.normal(size=[sizes[name] for name in names]) for names in split_spec(spec)[:2])
+    program = ad.make_program(lambda x, y: xp.einsum(spec, x, y))(x, y)
+    assert " dot" not in str(program)
+    np.testing.assert_allclose(program.interpret(x, y), np.einsum(spec, x, y), atol=1e-13)
+
+
+def test_a_sum_over_components_is_written_out():
+    x = rng.normal(size=(128, 3, 2, 16))
+    program = ad.make_program(lambda x: xp.sum(x * x, (1, 2)))(x)
+    assert "reduce_sum" not in str(program)
+    np.testing.assert_allclose(program.interpret(x), np.sum(x * x, (1, 2)), rtol=1e-13)
