@@ -40,4 +40,4 @@ class Target(NamedTuple):
 
     def memory_limit(self) -> int:
         """The scratch memory beyond which a program is tiled even if that makes it slower."""
-        return 320 * MIB if self.is_cpu and current_options().memory_budget is None else self.memory_budget()
+        return 512 * MIB if self.is_cpu and current_options().memory_budget is None else self.memory_budget()

@@ -22,8 +22,8 @@ _LEAST_GAIN = 1.5
 _SLACK = 1.25
 # Every tile reads the constants and updates the sums. Its own values must outweigh that traffic by this factor.
 _LEAST_SHARE = 4
-# Each loop recomputes. Tiles save about this share of the work that is not in products, which must pay for that.
-_SAVED_SHARE = 0.5
+# Each further loop recomputes. A byte of scratch memory that need not be mapped on every call pays for this much work.
+_WORK_PER_BYTE = 12
 # A program that passes the memory limit may take this many times the work.
 _MOST_WORK = 4
 # The most parts of one program that get loops of their own: batches, say, or the leaves of a Jacobian.
@@ -122,9 +122,10 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, peak: int) ->
         return None
     results = {node for loop in loops for node in loop}
     bodies, outside = zip(*[tile_nodes(program, rows, loop) for loop in loops])
-    once, again = work({node for body in bodies for node in body}), sum(work(body).total for body in bodies)
-    pressed = peak > target.memory_limit()
-    if again > (_MOST_WORK * once.total if pressed else once.total + _SAVED_SHARE * once.other):
+    held = lambda nodes: peak_bytes([node for node in nodes if node in rows.axis or node.op.multiple])
+    untiled, tiled = held(filter(rows.reads.__contains__, program.nodes)), max(map(held, bodies))
+    once, again = work(set().union(*bodies)).total, sum(work(body).total for body in bodies)
+    if again > max(once + _WORK_PER_BYTE * untiled, _MOST_WORK * once * (peak > target.memory_limit())):
         return None
     # A carry must start from something, which a random key cannot.
     if not all(isinstance(node.dtype, np.dtype) for node in results - rows.axis.keys()):
@@ -132,8 +133,6 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, peak: int) ->
     reads = {read for own in outside for read in own}
     whole = {read.node for read in reads if read.axis is None} | (results - rows.axis.keys())
     least = _LEAST_SHARE * max(map(partial(_traffic, rows), bodies, loops))
-    held = lambda nodes: peak_bytes([node for node in nodes if node in rows.axis or node.op.multiple])
-    untiled, tiled = held(filter(rows.reads.__contains__, program.nodes)), max(map(held, bodies))
     # What is cut or stacked is copied, to hand each thread its share.
     copied = sum(node.type.nbytes for node in ({read.node for read in reads} | results) - whole)
     useful = _threads_for([node for node in program.nodes if node in rows.reads], target)
