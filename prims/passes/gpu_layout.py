@@ -42,7 +42,7 @@ def _sums_a_middle_axis(node: Node) -> bool:
     if node.op is not reduce_sum or len(node.params["axes"]) != 1 or not node.level:
         return False
     (x,), (axis,) = node.inputs, node.params["axes"]
-    return 0 < axis < x.ndim - 1 and x.shape[axis] >= max(_LONG_SUM, *x.shape)
+    return bool(0 < axis < x.ndim - 1 and x.shape[axis] >= max(_LONG_SUM, *x.shape))
 
 
 def _as_sum(node: Node, inputs: list[Node]) -> Node | None:

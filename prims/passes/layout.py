@@ -7,7 +7,7 @@ with the features first and the rows last, all three products of a layer are fas
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jax import lax
@@ -154,7 +154,10 @@ def _written_out(node: Node, inputs: list[Node]) -> list[Node] | None:
         return None
     left, right, result = split_spec(node.params["spec"])
     sizes = dot_sizes(node.params["spec"], *[x.shape for x in inputs])
-    size_of = lambda names: math.prod(sizes[name] for name in names)
+
+    def size_of(names: Iterable[str]) -> int:
+        return math.prod(sizes[name] for name in names)
+
     summed, batch = [name for name in left if name not in result], set(left) & set(right) & set(result)
     narrowest = min(size_of(set(side) & set(result) - batch) for side in (left, right))
     short = [name for name in summed if sizes[name] <= _MOST_COMPONENTS]

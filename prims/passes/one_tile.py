@@ -1,6 +1,6 @@
 """The equations of a region, built again for fewer rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from prims.ir.axes import resized
@@ -20,14 +20,17 @@ def one_tile(rows: TiledRegion, nodes: Sequence[Node], given: dict[Read, Node], 
             _repeated(read, computed[source.node] if same else given[source], count)
             for read, (source, same) in zip(rows.reads[node], rows.sources(node))
         ]
-        widened: Callable[[Node], Node] = lambda x: build.convert(x, accumulator(x.dtype))
         if rows.reducer.get(node) != "sum":
             computed[node] = _equation(rows, node, inputs, count)
         elif node.op is PICK:
-            computed[node] = widened(_equation(rows, node, inputs, count))
+            computed[node] = _widened(_equation(rows, node, inputs, count))
         else:
-            computed[node] = _equation(rows, node, list(map(widened, inputs)), count)
+            computed[node] = _equation(rows, node, list(map(_widened, inputs)), count)
     return computed
+
+
+def _widened(x: Node) -> Node:
+    return build.convert(x, accumulator(x.dtype))
 
 
 def _repeated(read: Read, core: Node, count: int) -> Node:

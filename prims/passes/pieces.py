@@ -59,7 +59,9 @@ def _added(a: _Pieces, b: _Pieces) -> _Pieces | None:
 
 
 def _joined(node: Node, pieces: _Pieces) -> Node:
-    gap = lambda size: [build.zeros(ArrayType(replaced(node.shape, pieces.axis, size), node.dtype))] if size else []
+    def gap(size: int) -> list[Node]:
+        return [build.zeros(ArrayType(replaced(node.shape, pieces.axis, size), node.dtype))] if size else []
+
     parts, end = [], 0
     for start, stop in sorted(pieces.at):
         # The padding of the other pieces was added to each.

@@ -1,6 +1,6 @@
 """How values enter and leave the bodies of a loop or a branch. What shares a port must have its rows on one axis."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from prims.ir.graph import Node
@@ -14,6 +14,9 @@ class Port(NamedTuple):
     name: Hashable
     # Outside the body the value has one more axis in front, for the steps.
     stacked: bool = False
+
+    def axis_outside(self, inside: Mapping[Hashable, int]) -> int | None:
+        return inside[self.name] + self.stacked if self.name in inside else None
 
 
 class Wiring(NamedTuple):

@@ -153,9 +153,9 @@ class _Search:
             if not search._is_closed(body, inputs + outputs, [port.name in summed for port in ins + outs]):
                 return
             inner.append((search.rows, outputs))
-        outside = lambda ports: [axes[port.name] + port.stacked if port.name in axes else None for port in ports]
         self.rows.inner[node] = inner
-        self._enter(node, outside(wired.operands), outside(wired.results), [p.name in summed for p in wired.results])
+        operands, results = ([port.axis_outside(axes) for port in ports] for ports in (wired.operands, wired.results))
+        self._enter(node, operands, results, [port.name in summed for port in wired.results])
 
     def _enter(
         self, node: Node, operands: Sequence[int | None], results: Sequence[int | None], summed: Sequence[bool] = ()

@@ -122,8 +122,7 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, peak: int) ->
         return None
     results = {node for loop in loops for node in loop}
     bodies, outside = zip(*[tile_nodes(program, rows, loop) for loop in loops])
-    held = lambda nodes: peak_bytes([node for node in nodes if node in rows.axis or node.op.multiple])
-    untiled, tiled = held(filter(rows.reads.__contains__, program.nodes)), max(map(held, bodies))
+    untiled, tiled = _held(rows, program.nodes), max(_held(rows, body) for body in bodies)
     once, again = work(set().union(*bodies)).total, sum(work(body).total for body in bodies)
     if again > max(once + _WORK_PER_BYTE * untiled, _MOST_WORK * once * (peak > target.memory_limit())):
         return None
@@ -153,6 +152,11 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, peak: int) ->
     pays = (scratch - left + beside) * _LEAST_GAIN <= beside + untiled
     saved = sum(_bytes_of_own(node) for node in rows.axis if node not in results)
     return _Appraisal(Tiles(rows, size, shards, threads, budget), len(loops), scratch, saved) if pays else None
+
+
+def _held(rows: TiledRegion, nodes: list[Node]) -> int:
+    """The peak of the bytes that shrink with the tile."""
+    return peak_bytes([node for node in nodes if node in rows.axis or (node.op.multiple and node in rows.reads)])
 
 
 def _traffic(rows: TiledRegion, body: list[Node], results: list[Node]) -> int:
