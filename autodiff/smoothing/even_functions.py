@@ -88,11 +88,9 @@ def _square_of(root: Node, scale: Node | None = None) -> Any:
 
 
 def _can_vanish(root: Node) -> bool:
-    if root.op.name == "norm":
-        return bool(root.params["p"] == 2)
-    (x, *_) = root.inputs
-    if root.op.name == "modulus":
-        return True
+    if root.op.name in ("norm", "modulus"):
+        return bool(root.params.get("p", 2) == 2)
+    x = root.inputs[0]
     terms = root.inputs if root.op.name == "hypot" else x.inputs if x.op in (ew.add, ew.maximum) else ()
     return not any((number := uniform_value(term)) is not None and number > 0 for term in terms)
 
@@ -114,6 +112,15 @@ def _combination(node: Node, forms: list[_Power | None]) -> _Power | None:
     if any(form.entries != lead.entries or (form.p - lead.p) % 2 for form in present):
         return None
     scales = [form.lowered_to(lead.p)._node if form else x for x, form in zip(terms, given)]
+    if node.op is ew.select and len(present) == 1:
+        if lead.p <= 0:
+            return None
+        # What is discarded may be NaN, which a zero factor would not hide.
+        r, square = (
+            ew.select(node.inputs[0], *[x if own else build.zeros(x.type) for own in given])
+            for x in (lead.r, lead.square)
+        )
+        lead = replace(lead, r=r, square=square)
     return lead.scaled(Tensor(node.rebuild([*node.inputs[:-2], *scales])[0]), lead.p)
 
 
@@ -134,8 +141,11 @@ class _EvenFunctions(Follower[_Power]):
                 return not node.params["exponent"] % 2
             return isinstance(rule_of(node.op), Bilinear) and all(None in self.reaching(x) for x in node.inputs)
 
-        adds = lambda x: x.op in (ew.div, ew.maximum, ew.abs_) or isinstance(rule_of(x.op), Linear | Bilinear)
-        before = topological(root.inputs, enter=lambda x: adds(x) and not is_square(x))
+        def passes_on(node: Node) -> bool:
+            linear = node.op in (ew.div, ew.maximum, ew.abs_) or isinstance(rule_of(node.op), Linear | Bilinear)
+            return linear and not is_square(node)
+
+        before = topological(root.inputs, enter=passes_on)
         return root.op.name in _NORMS or any(is_square(x) for own in (root, *before) for x in own.inputs)
 
     def start(self, equation: Node) -> None:

@@ -52,11 +52,8 @@ def _term_of(spectrum: Node, side: int) -> Term:
     (a,), y = spectrum.inputs, spectrum.results[side]
     leading, last = own_axes(a)[:-2], [(INDEX,), (a.ndim - 2, INDEX), (INDEX, a.ndim - 1)][side]
     function = Program.build([ArrayType((), real_dtype(a.dtype))], lambda x: [literal(1, a.dtype) if side else x])
-    rows = (
-        (Row(side, side == 2 and is_complex(a.dtype), positions([y.shape[side - 3]], (last[side - 1],))),)
-        if side
-        else ()
-    )
+    is_conjugate = side == 2 and is_complex(a.dtype)
+    rows = (Row(side, is_conjugate, positions([y.shape[side - 3]], (last[side - 1],))),) if side else ()
     chosen = positions([size_of(spectrum)], (INDEX,))
     return Term(spectrum, leading + last, positions(a.shape[:-2], leading), chosen, function, (), rows)
 
@@ -107,11 +104,8 @@ class _Spectra(Follower[Sum]):
         if found is None or isinstance(found.counts, Part) or found.counts.max() > 1:
             return None
         function = FunctionOfMatrix([found], otherwise=1)
-        return (
-            build.reshape(function.product(whole), behind(whole, shape.reshape).shape)
-            if function.is_affordable
-            else None
-        )
+        root = behind(whole, shape.reshape)
+        return build.reshape(function.product(whole), root.shape) if function.is_affordable else None
 
     def replacement(self, node: Node) -> Node:
         if node in self._foreseen:
@@ -133,9 +127,8 @@ class _Spectra(Follower[Sum]):
 
     def _follow(self, node: Node) -> Node:
         x, first = node.inputs[0], self.forms.single(node.inputs[0])
-        along = (
-            [first.axes[at] for at in node.params.get("axes", ()) if at < x.ndim] if first and first.is_plain else []
-        )
+        axes = node.params.get("axes", ())
+        along = [first.axes[at] for at in axes if at < x.ndim] if first and first.is_plain else []
         if INDEX in along and node.op.name in ("norm", "logsumexp", "softmax", "log_softmax"):
             return self.through(Program.build([x.type], lambda y: [_spelled_out(node, Tensor(y))._node]), node)[0]
         if first and along == [INDEX] and node.op is shape.slice_ and node.params["steps"] == (2,):

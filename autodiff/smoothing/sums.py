@@ -29,7 +29,7 @@ from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
 from prims.ir.interpreter import constant_value
 from prims.ir.program import Program
-from prims.ir.types import INT32, ArrayType, DType, complex_dtype, is_complex, real_dtype
+from prims.ir.types import BOOL, INT32, ArrayType, DType, complex_dtype, is_complex, real_dtype
 from prims.primitives import build, complex_numbers, elementwise as ew, linalg
 from prims.primitives.constants import literal
 
@@ -205,6 +205,15 @@ class FunctionOfMatrix:
             kinked &= points.values[..., -2] <= points.blur[..., -2]
         return without_derivative(kinked.reshape(kinked.shape + (1,) * (result.ndim - kinked.ndim)), result)
 
+    def _discarding(self, result: Tensor) -> Tensor:
+        """A `where` that discards all values of a matrix stays in sight, since that matrix may hold NaN."""
+        for at, x in enumerate(self._x.points.parameters):
+            for flag in (False, True) if x.dtype == BOOL and x.shape[-1] == 1 else ():
+                if self._function.is_off(at, flag):
+                    off = x[..., 0] if flag else ~x[..., 0]
+                    result = Tensor(ew.select(off._node, held(result)._node, result._node))
+        return result
+
     def matrix(self) -> Part:
         """In the basis of the eigenvectors."""
         return Part(self._checked(matrix_function(self._function, self._x))._node, self.each + ENDS)
@@ -215,7 +224,7 @@ class FunctionOfMatrix:
     def total(self, like: Node) -> Node:
         term = self.term
         if not term.rows:
-            trace = self._checked(spectral_sum(self._function, self._x))
+            trace = self._discarding(self._checked(spectral_sum(self._function, self._x)))
             return _contracted([Part(trace._node, self.each), *term.factors], like)
         parts = [self.matrix(), *term.factors]
         for end, (side, conjugated, entries) in zip(ENDS, sorted(term.rows, key=lambda row: row.conjugated)):

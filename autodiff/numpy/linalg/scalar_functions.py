@@ -51,6 +51,15 @@ class ScalarFunction:
         x = self.program.inputs[0]
         return x not in self.program.outputs and not any(x in node.inputs for node in self.program.nodes)
 
+    def is_off(self, parameter: int, flag: bool) -> bool:
+        """Whether a selection makes it a constant where that boolean parameter has this value."""
+        switch = self.program.inputs[1 + parameter]
+
+        def varies(node: Node, operands: list[bool]) -> Sequence[bool]:
+            return [operands[2 - flag] if node.op is ew.select and node.inputs[0] is switch else any(operands)]
+
+        return not self.program.fold([has_tangent(x.dtype) for x in self.program.inputs], varies)[0]
+
     def __str__(self) -> str:
         return f"<{' '.join(node.op.name for node in self.program.nodes if node.level) or 'x'}>"
 

@@ -92,3 +92,9 @@ def test_an_even_part_is_left_alone_where_the_whole_is_not_smooth():
 def test_an_even_exponent_that_changes_between_calls():
     slopes = [ad.grad(lambda x: xp.linalg.norm(x) ** p)(np.zeros(2)) for p in (3, 5, 2, 4)]  # noqa: B023
     assert not np.any(slopes[2:])
+
+
+def test_a_discarded_norm_may_be_nan():
+    xs = np.stack([POINT, np.full(3, np.nan)])
+    f = lambda t: xp.sum(xp.where(np.array([True, False]), xp.linalg.norm(t * xs, axis=1), 0) ** 2)
+    assert_same(interpreted(ad.hessian(f), 0.0), 2 * POINT @ POINT)

@@ -282,3 +282,15 @@ def test_a_users_rule_stays_linear_and_can_be_differentiated():
     assert_same(interpreted(ad.grad(total), 2.0), 12.0)
     total.defjvp(lambda t, dt: (total(*t), dt[0] * (xp.linalg.svdvals(LEFT * t[0]) ** 2).sum()))
     assert_same(interpreted(ad.grad(ad.grad(total)), 2.0), 12.0)
+
+
+@pytest.mark.parametrize("within", [False, True])
+def test_a_discarded_matrix_may_hold_nan(within, some):
+    xs, kept = np.stack([symmetric(2, 2, 4), np.full((3, 3), np.nan)]), np.array([True, False])
+
+    def f(t):
+        logs = xp.log(xp.linalg.eigvalsh(t * xs))
+        return xp.sum(xp.where(kept[:, None], logs, 0) if within else xp.where(kept, logs.sum(1), 0))
+
+    for route in some(ROUTES):
+        assert_same(interpreted(nested(f, 1.0, 2, route), 1.0), -3.0)
