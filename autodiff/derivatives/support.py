@@ -107,12 +107,12 @@ def _derive(node: Node, operands: list[Mask]) -> Sequence[Mask]:
     if rule is INLINED and isinstance(node.op, Composite):
         return list(map(support, node.op.expand(node.inputs, node.params)))
     unary = isinstance(rule, Pointwise | General) and node.op.pointwise and len(operands) == 1
-    if node.op in KEEP_ZEROS or (unary and _keeps_zero(node.op, node.inputs[0].dtype, *node.params.items())):
+    if node.op in KEEP_ZEROS or (unary and keeps_zero(node.op, node.inputs[0].dtype, *node.params.items())):
         return operands[:1]
     return unknown
 
 
 @lru_cache(maxsize=1024)
-def _keeps_zero(op: Op, dtype: DType, *params: Any) -> bool:
+def keeps_zero(op: Op, dtype: DType, *params: Any) -> bool:
     scalar = op(placeholder(ArrayType((), dtype)), **dict(params))
     return bool(run_equation(scalar, [np.zeros((), dtype)])[0] == 0)

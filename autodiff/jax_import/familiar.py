@@ -57,12 +57,11 @@ _COUNTERPARTS: dict[str, tuple[Function, Function]] = {
     "gamma_real": (special.gamma, xp.gamma),
     "xlogy": (special.xlogy, partial(apply_pointwise, times_log)),
     "xlog1py": (special.xlog1py, partial(apply_pointwise, times_log1p)),
+    "hypot": (jnp.hypot, partial(apply_pointwise, _hypot) if jaxprs.HYPOT_SORTS_OPERANDS else xp.hypot),
     "_softmax": (jax.nn.softmax, xp.softmax),
     "_logsumexp_impl": (jax.nn.logsumexp, xp.logsumexp),
 }
 _TAKE_COMPLEX = ("sinc", "solve", "inv", "det", "slogdet")
-if jaxprs.HYPOT_SORTS_OPERANDS:
-    _COUNTERPARTS["hypot"] = (jnp.hypot, partial(apply_pointwise, _hypot))
 
 
 def _options(name: str, rank: int) -> list[dict[str, Any]]:

@@ -58,10 +58,10 @@ class Follower(Generic[Form]):
 
         return fold([node], self._reached, passed)[0]
 
-    def through(self, program: Program, node: Node) -> Sequence[Node]:
+    def through(self, program: Program, node: Node, operands: Sequence[Node] | None = None) -> Sequence[Node]:
         """The results of an equation, with the forms that they have in a program that stands for it."""
         before = self.replacements
-        results = program.fold(node.inputs, self._visit)
+        results = program.fold(operands or node.inputs, self._visit)
         if self.replacements > before:
             return results
         self.forms.update({own: self.forms[y] for own, y in zip(node.results, results) if y in self.forms})

@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.derivatives import gathering, slicing
 from autodiff.derivatives.requests import identity
 from autodiff.smoothing.terms import INDEX, Labels, Part, Term, combined, known_positions, size_of
+from prims.ir.axes import axis_map
 from prims.ir.graph import Node
 from prims.ir.interpreter import constant_value
 from prims.ir.types import INT32, has_tangent, replaced, without
@@ -29,8 +30,12 @@ def moved(node: Node, term: Term) -> Term | None:
         return term.along(tuple(None if axis is None else old.get(axis, ("new", axis)) for axis in labels))
     if op is reduction.reduce_sum and has_tangent(x.dtype):
         return term.along(without(term.axes, node.params["axes"]), dict(zip(term.axes, x.shape)))
+    if op is slicing.diagonal and term.axes[-2:] == (INDEX, INDEX):
+        return term.along(term.axes[:-1])
     if term.axes.count(INDEX) > 1:
         return None
+    if op is shape.reshape:
+        return _reshaped(node, term)
     if op is slicing.diagonal_grad:
         return term.along((*term.axes, INDEX)) if term.axes[-1] == INDEX else None
     if op in _SLICES:
@@ -39,6 +44,25 @@ def moved(node: Node, term: Term) -> Term | None:
     if op is slicing.strided_slice_grad:
         return _put_back(node, term)
     return _gathered(node, term) if op is gathering.gather else None
+
+
+def _reshaped(node: Node, term: Term) -> Term | None:
+    """Axes are merged or split, such as those of a batch, and that of the eigenvalues is kept."""
+    rule = axis_map(node)
+    assert rule is not None
+    old = tuple(label for label, name in zip(term.axes, rule.operands[0]) if name is None and label is not None)
+    axes = [("new", at) if name is None else term.axes[name] for at, name in enumerate(rule.result)]
+    new = {axes[at]: size for at, size in enumerate(node.shape) if rule.result[at] is None and size > 1}
+
+    def change(part: Part) -> Part:
+        rest = tuple(label for label in part.labels if label not in old)
+        if rest == part.labels:
+            return part
+        whole = part.spread(rest + old, dict(zip(term.axes, node.inputs[0].shape)) | part.sizes)
+        return Part(build.reshape(whole, [*whole.shape[: len(rest)], *new.values()]), (*rest, *new))
+
+    labels = tuple(label if size > 1 else None for label, size in zip(axes, node.shape))
+    return None if INDEX in old else term.map(change).along(labels)
 
 
 def _read(slice_: Node, whole: Node, axis: int) -> Any:

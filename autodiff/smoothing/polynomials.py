@@ -89,12 +89,15 @@ class Polynomial(NamedTuple):
         return _eigenvalues(item for monomial in self.coefficients for item in monomial)
 
     @property
-    def is_symmetric_and_mixed(self) -> bool:
+    def is_mixed(self) -> bool:
+        return any(len(_eigenvalues(monomial)) > 1 for monomial in self.coefficients)
+
+    @property
+    def is_symmetric(self) -> bool:
         """A swap and a cycle generate all orders."""
         used = self.eigenvalues
         orders = [*used[1::-1], *used[2:]], [*used[1:], *used[:1]]
-        mixed = any(len(_eigenvalues(monomial)) > 1 for monomial in self.coefficients)
-        return mixed and all(self.permuted(dict(zip(used, order))) == self.coefficients for order in orders)
+        return all(self.permuted(dict(zip(used, order))) == self.coefficients for order in orders)
 
 
 def _eigenvalues(items: Iterable[tuple[Atom, int]]) -> list[int]:

@@ -9,14 +9,13 @@ stands for a single eigenpair any more. All else keeps the derivatives of single
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from autodiff import numpy as xp
-from autodiff.numpy.linalg.matrices import held
 from autodiff.numpy.linalg.scalar_functions import ScalarFunction
 from autodiff.smoothing.following import Follower
 from autodiff.smoothing.forms import Forms, Sum
 from autodiff.smoothing.polynomials import Polynomials
+from autodiff.smoothing.spellings import spelling
 from autodiff.smoothing.sums import FunctionOfMatrix, grouped, over_all
 from autodiff.smoothing.symmetry import with_first_derivatives
 from autodiff.smoothing.terms import FACTORISATIONS, INDEX, Part, Row, Term, positions, size_of
@@ -31,21 +30,6 @@ from prims.primitives.views import own_axes
 _MOST_TERMS, _LONGEST_FUNCTION = 64, 400
 # A derivative in weights that differ among the eigenvalues costs one matrix function for each.
 _MOST_ACTIVE_WEIGHTS = 16
-
-
-def _spelled_out(node: Node, x: Tensor) -> Any:
-    """A reduction with a rule of its own, as a plain sum. Its own value, as a constant, keeps that in range."""
-    axes, name = node.params["axes"], node.op.name
-    if name == "norm":
-        size, p = Tensor(node.rebuild([held(x)._node])[0]), node.params["p"]
-        size = xp.where(size > 0, size, 1)
-        scaled = x / xp.expand_dims(size, axes)
-        return size * ((scaled if p % 2 == 0 else abs(scaled)) ** p).sum(axes) ** (1 / p)
-    shift = xp.logsumexp(held(x), axes, keepdims=True)
-    weight = xp.exp(x - shift).sum(axes, keepdims=True)
-    if name == "logsumexp":
-        return xp.squeeze(shift + xp.log(weight), axes)
-    return xp.exp(x - shift) / weight if name == "softmax" else x - shift - xp.log(weight)
 
 
 def _term_of(spectrum: Node, side: int) -> Term:
@@ -110,15 +94,19 @@ class _Spectra(Follower[Sum]):
     def replacement(self, node: Node) -> Node:
         if node in self._foreseen:
             return self._foreseen[node]() or node
+        if node.inputs and self.forms and (other := spelling(node, self.forms)):
+            program = Program.build([x.type for x in other.operands], lambda *xs: [other.build(*xs)])
+            return self.through(program, node, other.operands)[0]
         squares = node.op.name == "power" and not self.forms.keys().isdisjoint(node.inputs[0].inputs)
         if not squares and not any(x in self.forms or x in self._polynomials for x in node.inputs):
             return node
         result = self._follow(node)
-        polynomial = self._polynomials.derive(node) if result is node or result in self.forms else None
-        if polynomial is None:
+        polynomial = self._polynomials.derive(node)
+        if polynomial is None or not (result is node or result in self.forms or polynomial.is_mixed):
             return result
         (written,) = node.rebuild([self._as_written.get(x, x) for x in node.inputs])
-        if polynomial.is_symmetric_and_mixed and (smooth := self._polynomials.as_determinants(polynomial, written)):
+        is_whole = polynomial.is_mixed and polynomial.is_symmetric
+        if is_whole and (smooth := self._polynomials.as_determinants(polynomial, written)):
             if len(polynomial.eigenvalues) == size_of(polynomial.functions[0].spectrum):
                 return smooth
             result = smooth
@@ -127,11 +115,8 @@ class _Spectra(Follower[Sum]):
 
     def _follow(self, node: Node) -> Node:
         x, first = node.inputs[0], self.forms.single(node.inputs[0])
-        axes = node.params.get("axes", ())
-        along = [first.axes[at] for at in axes if at < x.ndim] if first and first.is_plain else []
-        if INDEX in along and node.op.name in ("norm", "logsumexp", "softmax", "log_softmax"):
-            return self.through(Program.build([x.type], lambda y: [_spelled_out(node, Tensor(y))._node]), node)[0]
-        if first and along == [INDEX] and node.op is shape.slice_ and node.params["steps"] == (2,):
+        starts_product = node.op is shape.slice_ and node.params["steps"] == (2,)
+        if starts_product and first and first.is_plain and first.axes[node.params["axes"][0]] == INDEX:
             whole, rest = xp.prod(Tensor(x), node.params["axes"])._node, without(first.axes, node.params["axes"])
             self._foreseen.update(dict.fromkeys(topological([whole], {x}), lambda: None))
             self._foreseen[behind(whole, shape.reshape)] = partial(self._product, first.along(rest), whole)

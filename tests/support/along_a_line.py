@@ -63,6 +63,7 @@ class _Precise:
         eigh=_eigh,
         eigvalsh=lambda a: _eigh(a)[0],
         svd=_svd,
+        inv=lambda a: _arrays(mpmath.matrix(a.tolist()) ** -1)[0],
         det=lambda a: mpmath.det(mpmath.matrix(a.tolist())),
         norm=lambda x, axis=None: np.sum(x * x, axis) ** 0.5,
     )
