@@ -29,6 +29,8 @@ from prims.primitives.uniform import uniform_value
 
 # Local tangents take more equations, so they must save this much of the work.
 _WORTH_KEEPING_LOCAL = 0.9
+# With fewer directions they save too little to be tried.
+_LEAST_DIRECTIONS = 8
 # How far a sum over a batch looks back, through sums and constant factors, for a product.
 _MOST_STEPS = 4
 
@@ -63,10 +65,11 @@ def resolve_named_axes(
         results, units = _with_dense_units(results, units), set()
     # The axis that is resolved last ends up first. Rows next to the features keep each direction's values contiguous.
     for axis_name in sorted(axis_names, key=lambda name: (name.kind != ROWS, name.key[0], -name.key[1], name.size)):
-        if axis_name not in units:
-            results = _resolve(results, axis_name, Batch(axis_name.size))
+        dense = _with_dense_units(results, {axis_name}) if axis_name in units else results
+        dense = _resolve(dense, axis_name, Batch(axis_name.size))
+        if axis_name not in units or axis_name.size < _LEAST_DIRECTIONS:
+            results = dense
             continue
-        dense = _resolve(_with_dense_units(results, {axis_name}), axis_name, Batch(axis_name.size))
         local = _resolve(results, axis_name, batch := Batch(axis_name.size))
         pays = work(topological(local)).total <= _WORTH_KEEPING_LOCAL * work(topological(dense)).total
         results = local if pays else dense

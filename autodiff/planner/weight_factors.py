@@ -64,7 +64,7 @@ def factors_of(weight: Node, i: AxisName, j: AxisName, facts: Facts) -> Factors 
             break
         factor = pending.pop()
         names = {*factor.names, *facts[factor.node].axis_names} & {i, j, inner} - {None}
-        if len(names) < 2 and set(factor.names) >= names:
+        if len(names) < 2 and set(factor.names) >= names and factor.node.op not in _VIEWS:
             found.append(factor)
         elif (parts := _parts(factor, (i, j), facts)) is not None:
             pending += parts
@@ -114,7 +114,8 @@ def _parts(factor: Factor, pair: Sequence[AxisName], facts: Facts) -> list[Facto
         axis = node.params["axis"]
         names = (*factor.names[:axis], node.params["axis_name"], *factor.names[axis:])
         return [Factor(node.inputs[0], names, factor.power)]
-    if op in _VIEWS or (op in (ew.mul, ew.div) and not facts.is_constant(node)):
+    is_outer = op in PRODUCTS and node.size == node.inputs[0].size * node.inputs[1].size and not _inner_axis(node)
+    if op in _VIEWS or is_outer or (op in (ew.mul, ew.div) and not facts.is_constant(node)):
         parts = _operands(factor)
         return [parts[0], parts[1]._replace(power=-factor.power)] if parts and op is ew.div else parts
     # A product with a diagonal matrix only scales the other one.
