@@ -5,10 +5,13 @@ from autodiff.planner.rewrites import BEFORE_EXPORT, REWRITES, Rewrite
 from autodiff.smoothing.even_functions import smooth_even_functions
 from autodiff.smoothing.shifts import hold_shifts
 from autodiff.smoothing.spectra import smooth_spectra
-from autodiff.smoothing.symmetry import keep_first_derivatives, with_slopes_as_in_jax
+from autodiff.smoothing.symmetry import keep_first_derivatives, offer_first_derivatives, with_slopes_as_in_jax
 from autodiff.smoothing.terms import FACTORISATIONS
 
 # The square of a norm of eigenvalues must be a sum before it can be a sum over a spectrum.
 REWRITES.append(Rewrite(ROOTS, smooth_even_functions))
-REWRITES.extend(Rewrite(FACTORISATIONS, step) for step in (hold_shifts, smooth_spectra, keep_first_derivatives))
+REWRITES.extend(
+    Rewrite(FACTORISATIONS, step)
+    for step in (hold_shifts, offer_first_derivatives, smooth_spectra, keep_first_derivatives)
+)
 BEFORE_EXPORT.append(with_slopes_as_in_jax)

@@ -58,6 +58,9 @@ class Follower(Generic[Form]):
 
         return fold([node], self._reached, passed)[0]
 
+    def reach_like(self, node: Node, other: Node) -> None:
+        self._reached[node] = self.reaching(other)
+
     def through(self, program: Program, node: Node, operands: Sequence[Node] | None = None) -> Sequence[Node]:
         """The results of an equation, with the forms that they have in a program that stands for it."""
         before = self.replacements

@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from autodiff import numpy as xp
+from autodiff.derivatives.reverse import active_nodes
 from autodiff.numpy.linalg.scalar_functions import ScalarFunction
 from autodiff.smoothing.following import Follower
 from autodiff.smoothing.forms import Forms, Sum
 from autodiff.smoothing.polynomials import Polynomials
 from autodiff.smoothing.spellings import spelling
 from autodiff.smoothing.sums import FunctionOfMatrix, grouped, over_all
-from autodiff.smoothing.symmetry import with_first_derivatives
+from autodiff.smoothing.symmetry import either, with_first_derivatives
 from autodiff.smoothing.terms import FACTORISATIONS, INDEX, Part, Row, Term, positions, size_of
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node, behind, topological
@@ -62,6 +63,9 @@ class _Spectra(Follower[Sum]):
         self.forms = Forms()
         self._polynomials = Polynomials(self.forms.single, lambda x: not self._reads_eigenpairs(x))
         self._as_written: dict[Node, Node] = {}
+        # Replacements that read only some of the eigenvalues, and those known to read them all alike.
+        self._partial: list[Node] = []
+        self._whole: set[Node] = set()
         # `prod` and a small `det` are trees of products. Equal equations are one node, so their roots can be foreseen.
         self._foreseen: dict[Node, Callable[[], Node | None]] = {}
 
@@ -72,6 +76,12 @@ class _Spectra(Follower[Sum]):
 
     def _reads_eigenpairs(self, node: Node) -> bool:
         return any(self.reaching(node))
+
+    def _is_whole(self, node: Node) -> bool:
+        """Whether a symmetric value reads no single eigenpair, and no earlier sum over only some of them."""
+        sums = [x for x in self._partial if x is not node and x not in self._whole]
+        is_partial = node in active_nodes(topological([node], self._whole), sums)
+        return not is_partial and not self._reads_eigenpairs(node)
 
     def _give(self, node: Node, form: Sum) -> None:
         self.forms[node] = form
@@ -92,6 +102,15 @@ class _Spectra(Follower[Sum]):
         return build.reshape(function.product(whole), root.shape) if function.is_affordable else None
 
     def replacement(self, node: Node) -> Node:
+        if node.op is either:
+            written, with_slopes = node.inputs
+            if self.forms.single(written):
+                # Such as 0 · λ, which is still followed.
+                return written
+            if not self._is_whole(written):
+                return with_slopes
+            self._whole.add(written)
+            return written
         if node in self._foreseen:
             return self._foreseen[node]() or node
         if node.inputs and self.forms and (other := spelling(node, self.forms)):
@@ -105,11 +124,15 @@ class _Spectra(Follower[Sum]):
         if polynomial is None or not (result is node or result in self.forms or polynomial.is_mixed):
             return result
         (written,) = node.rebuild([self._as_written.get(x, x) for x in node.inputs])
-        is_whole = polynomial.is_mixed and polynomial.is_symmetric
-        if is_whole and (smooth := self._polynomials.as_determinants(polynomial, written)):
+        is_ready = polynomial.is_mixed and polynomial.is_symmetric
+        if is_ready and (smooth := self._polynomials.as_determinants(polynomial, written)):
             if len(polynomial.eigenvalues) == size_of(polynomial.functions[0].spectrum):
+                # Where it falls back on what was written, that is no reason to count it as reading eigenpairs.
+                self.reach_like(smooth, with_first_derivatives(written, [polynomial.functions[0].spectrum]))
+                self._whole.add(smooth)
                 return smooth
             result = smooth
+            self._partial.append(result)
         self._polynomials[result], self._as_written[result] = polynomial, written
         return result
 
@@ -158,6 +181,7 @@ class _Spectra(Follower[Sum]):
             self._foresee_determinant(result, form)
         else:
             self._give(result, form)
+            self._partial.append(result)
         return result
 
 

@@ -152,7 +152,8 @@ def _pair_by_pair(node: Node, forms: Forms) -> Spelling | None:
 
     def written_out(*given: Node) -> Node:
         parts = []
-        for place in np.ndindex(*[x.shape[axis] for axis in axes]):
+        # The diagonal comes first, so that the sum is symmetric when it ends and not before.
+        for place in sorted(np.ndindex(*[x.shape[axis] for axis in axes]), key=lambda place: len(set(place))):
             known = {y: constant(y, place) for y in constants} | {y: entry(z, place) for y, z in zip(varying, given)}
             parts += fold([x], known, visit, order)
         return reduce(ew.add, parts)

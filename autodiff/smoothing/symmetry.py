@@ -19,7 +19,7 @@ from autodiff.derivatives.rule import rule_of
 from autodiff.numpy.linalg.eigenpairs import values_with_slopes
 from autodiff.smoothing.following import Follower
 from autodiff.smoothing.terms import FACTORISATIONS
-from prims.ir.graph import PICK, Node, placeholder, substitute
+from prims.ir.graph import PICK, Node, Op, placeholder, substitute
 from prims.ir.interpreter import constant_value, run_equation
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, has_tangent
@@ -35,6 +35,10 @@ class _Fingerprints(NamedTuple):
     spectrum: Node
     # As written, after a swap, and after a cycle.
     each: list[np.ndarray]
+
+
+# A symmetric value as it was written, and with first derivatives. The next step keeps the one that is smoother.
+either = Op("either", lambda written, _: written, pointwise=True)
 
 
 def with_first_derivatives(node: Node, spectra: Iterable[Node]) -> Node:
@@ -59,8 +63,9 @@ def _moved(node: Node, operands: Sequence[np.ndarray]) -> Any:
 class _Symmetry(Follower[_Fingerprints]):
     sources = FACTORISATIONS
 
-    def __init__(self) -> None:
+    def __init__(self, offers: bool) -> None:
         super().__init__()
+        self._offers = offers
         self._numbers: dict[Node, int] = {}
 
     def start(self, equation: Node) -> None:
@@ -96,7 +101,10 @@ class _Symmetry(Follower[_Fingerprints]):
             return node
         each = [_fingerprints(node, operands) for operands in zip(*columns)]
         if all(np.array_equal(each[0], other) for other in each[1:]):
-            return with_first_derivatives(node, [spectrum])
+            smoother = with_first_derivatives(node, [spectrum])
+            result = either(node, smoother) if self._offers else smoother
+            self.reach_like(result, smoother)
+            return result
         self.forms[node] = _Fingerprints(spectrum, each)
         return node
 
@@ -115,9 +123,14 @@ def _fingerprints(node: Node, operands: Sequence[np.ndarray]) -> Any:
     return _scrambled(name, [operands[0] ** 2 % _PRIME] if is_even else operands)
 
 
+def offer_first_derivatives(program: Program, active: Sequence[bool]) -> Program:
+    """Once parts of a symmetric value have been rewritten, its symmetry no longer shows."""
+    return _Symmetry(offers=True).run(program, active)
+
+
 def keep_first_derivatives(program: Program, active: Sequence[bool]) -> Program:
     # One pass follows one spectrum through each value.
-    while (changed := _Symmetry().run(program, active)) != program:
+    while (changed := _Symmetry(offers=False).run(program, active)) != program:
         program = changed
     return program
 

@@ -52,6 +52,7 @@ def cyclic(f):
 # The two lowest eigenvalues tie.
 OF_EIGH = {
     "sum": lambda m, w, _: m.log(w).sum(),
+    "horner": lambda m, w, _: (((0 * w + 1) * w + 2) * w).sum(),
     "dot": lambda m, w, _: w @ m.exp(w),
     "sums within sums": lambda m, w, _: (w / w.sum() * m.log(w / w.sum())).sum() + m.std(w) ** 2,
     "norm": lambda m, w, _: m.linalg.norm(m.log(w)),
@@ -174,8 +175,9 @@ def test_no_derivative_is_guessed(source, x, some):
         assert np.isnan(derivative(source, SYMMETRIC, 1, way)(x))
 
 
-def test_any_symmetric_function_keeps_its_first_derivative(some):
-    source, x = of_eigh(lambda m, w, _: m.exp(-((w[:, None] - w) ** 2)).sum()), symmetric(2, 2, 3)
+@pytest.mark.parametrize("f", [lambda m, w, _: m.cos(w[:, None] - w).sum(), cyclic(lambda a, b: (a + b) ** 0.5)])
+def test_any_symmetric_function_keeps_its_first_derivative(f, some):
+    source, x = of_eigh(f), symmetric(2, 2, 3)
     assert_precise(source, [x], SYMMETRIC, 1, some(WAYS))
     assert np.isnan(derivative(source, SYMMETRIC, 2, WAYS[0])(x))
 
