@@ -70,7 +70,9 @@ def hold_infinities(program: Program, linear: int = 0) -> Program:
                 if signs := _signs_of_source(node):
                     return [source(results[0], signs)]
                 return results if found.keys().isdisjoint(inputs) else _follow(node, inputs, results, found)
-            signs_in = tuple(found[x].signs if x in found else frozenset() for x in inputs[node.op is cond :])
+            # What a derivative is taken in is no constant, whatever its value.
+            wrt, operands = node.params.get("wrt", ()), enumerate(inputs[node.op is cond :])
+            signs_in = tuple(found[x].signs if x in found and at not in wrt else frozenset() for at, x in operands)
             inner = {part: held(part, signs_in[: len(part.inputs)]) for part in bodies(node.params)}
             results = with_bodies(node, inputs, lambda part: inner[part][0])
             columns = itertools.zip_longest(results, *[signs for _, signs in inner.values()], fillvalue=frozenset())

@@ -1,10 +1,12 @@
 import math
 
 import numpy as np
+import pytest
 
 import autodiff as ad
 import autodiff.numpy as xp
 from autodiff.planner.infinities import hold_infinities
+from tests.support.comparing import interpreted
 from tests.support.printed import assert_prints, names_in, staged
 
 BOUNDS = np.array([1, np.inf])
@@ -53,3 +55,9 @@ def test_a_rule_stays_linear_where_it_meets_what_may_be_infinite():
     f = ad.custom_jvp(lambda a, h: a * h)
     f.defjvp(lambda xs, dxs: (f(*xs), xs[0] * xp.erf(xs[0] * xs[1]) * dxs[1]))
     np.testing.assert_allclose(ad.grad(f, 1)(0.5, 2.0), 0.5 * math.erf(1))
+
+
+@pytest.mark.parametrize(("f", "slope"), [(lambda x: 2 * x, 2), (xp.softplus, 1), (xp.abs, 1), (xp.exp, np.inf)])
+def test_an_infinite_argument_of_a_derivative_is_no_constant(f, slope):
+    x = np.array([np.inf])
+    assert interpreted(ad.grad(lambda x: f(x).sum()), x) == interpreted(ad.vmap(ad.jacfwd(f)), x) == slope
