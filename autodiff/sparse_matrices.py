@@ -1,6 +1,6 @@
 """Sparse Jacobians and Hessians, with the pattern found from the program."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from jax.experimental import sparse as jax_sparse
 from scipy import sparse
 
 from autodiff import numpy as xp, planner
-from autodiff.derivatives import requests
+from autodiff.derivatives import masks, requests
 from autodiff.derivatives.custom import as_written
 from autodiff.derivatives.products import PRODUCTS
 from autodiff.planner.jets import Facts
@@ -27,12 +27,17 @@ from autodiff.tracing.reading import known_value
 from autodiff.tracing.recording import Argnums, Function, chosen_positions, record, transformed
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import grad
-from prims.ir.graph import Node
+from prims.ir.graph import Node, Op
 from prims.ir.options import LimitError
 from prims.ir.program import Program
 from prims.ir.types import has_tangent, is_float
 from prims.primitives import elementwise, shape
 from prims.primitives.constants import literal
+from prims.primitives.convolution import conv
+
+_KEEPING_ZEROS = (*masks.VIEWS, shape.reverse, elementwise.convert, elementwise.neg, requests.identity)
+# A larger kernel is taken for weights, and not read at each call.
+_LARGEST_STENCIL = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,31 +134,36 @@ class _Assembled(NamedTuple):
 _assembled: BoundedCache[_Assembled] = BoundedCache(256 * 2**20)
 
 
-def _is_factor(body: Program, x: Node) -> bool:
-    """Whether an input of the body is an operand of a matrix product."""
+def _is_read_by(body: Program, x: Node, ops: Container[Op]) -> bool:
+    """Whether an input of the body, or a view of it, is an operand of one of the operators."""
     views = {x}
     for node in body.nodes:
         if views.isdisjoint(node.inputs):
             continue
-        if node.op in PRODUCTS:
+        if node.op in ops:
             return True
-        if node.op in (shape.transpose, shape.reshape, elementwise.convert, elementwise.neg, requests.identity):
+        if node.op in _KEEPING_ZEROS:
             views.add(node)
         inner = node.params.get("body")
-        if inner and any(_is_factor(inner, own) for own, y in zip(inner.inputs, node.inputs) if y in views):
+        if inner and any(_is_read_by(inner, own, ops) for own, y in zip(inner.inputs, node.inputs) if y in views):
             return True
     return False
 
 
 def _structural(body: Program, position: int, operand: Node) -> Node | None:
-    """As a literal, a known operand that shapes the pattern: indices, a mask, or a matrix that is mostly zeros."""
-    is_number = has_tangent(operand.dtype)
+    """As a literal, a known operand that shapes the pattern: indices, a mask, a stencil, or a mostly zero matrix."""
     if operand.level or not isinstance(operand.dtype, np.dtype):
         return None
-    if is_number and (operand.ndim < 2 or not _is_factor(body, body.inputs[position])):
+    if not has_tangent(operand.dtype):
+        most_nonzeros = operand.size
+    elif operand.size <= _LARGEST_STENCIL and _is_read_by(body, body.inputs[position], [conv]):
+        most_nonzeros = operand.size - 1
+    elif operand.ndim > 1 and _is_read_by(body, body.inputs[position], PRODUCTS):
+        most_nonzeros = operand.size // 2
+    else:
         return None
     value = known_value(Tensor(operand))
-    return None if value is None or (is_number and 2 * np.count_nonzero(value) > value.size) else literal(value)
+    return None if value is None or np.count_nonzero(value) > most_nonzeros else literal(value)
 
 
 def _assemble(name: str, body: Program, count: int) -> _Assembled:

@@ -11,6 +11,7 @@ from autodiff.jax_import import (  # noqa: F401
     lending,
     linalg,
     products,
+    sparse_products,
     windows,
 )
 from autodiff.jax_import.function import from_jax

@@ -56,6 +56,7 @@ def colours_of(pattern: Any) -> np.ndarray:
 
 
 def entries_by_colouring(linear: LinearMap, pattern: Any, colours: np.ndarray) -> Entries:
+    """A column with the colour -1 is left out."""
     colour, count, seeds = placeholder(ArrayType((), INT32)), int(colours.max()) + 1, []
     for type_, own in zip(linear.inputs, np.split(colours, np.cumsum([type_.size for type_ in linear.inputs]))):
         here = elementwise.eq(literal(own.reshape(type_.shape), INT32), build.broadcast_to(colour, type_.shape))

@@ -6,20 +6,23 @@ out: local tangents; a pattern and its colours; `TooDense("reduce_sum")` if that
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
 
-from autodiff.derivatives.checkpointing import checkpoint
 from autodiff.planner.local.batch import Mixed
 from autodiff.planner.sparse import colouring
 from autodiff.planner.sparse.assembly import Assembly
 from autodiff.planner.sparse.linear_maps import LinearMap, linear_maps
+from autodiff.planner.sparse.opening import opened
 from autodiff.planner.sparse.pattern import TooDense, pattern_of
 from autodiff.planner.sparse.waist import entries_by_local_tangents
 from prims.ir.graph import Node
 from prims.ir.operators import composite
 from prims.ir.options import current_options
-from prims.ir.program import Program, with_bodies
+from prims.ir.program import Program
 
 # The identity, on the numbers of a sparse matrix. It holds what `explain` says of them.
 FOUND = composite("sparse", lambda x, *, structure: x, pointwise=True)
@@ -37,7 +40,7 @@ def sparse_entries(
     body: Program, arguments: Sequence[Node], count: int, plan: Callable[[Program], Program], limit: int
 ) -> tuple[Assembly, str]:
     """Of the body's outputs in its first `count` arguments, and what was found. Raises `TooDense` past the limit."""
-    maps = linear_maps(plan(_without_checkpoints(body)), arguments, count)
+    maps = linear_maps(plan(opened(body)), arguments, count)
     dtype = jnp.result_type(*[type_.dtype for type_ in (*maps[0].inputs, *maps[0].outputs)])
     name = "a sparse {:,} × {:,} matrix".format(*maps[0].shape[:: -1 if maps[0].transposed else 1])
     if not all(maps[0].shape):
@@ -53,21 +56,26 @@ def _by_colouring(maps: Sequence[LinearMap], limit: int, name: str, dtype: objec
     flipped = pattern.T.tocsr()
     if maps[1:] and _WORTH_REVERSING * colouring.fewest_colours(flipped) < colouring.fewest_colours(pattern):
         linear, pattern = maps[1], flipped
-    if colouring.fewest_colours(pattern) * max(pattern.shape) > 16 * limit:
+    found, parts = f"{name}: its {pattern.nnz:,} entries take", []
+    if len(full := _full_rows(pattern) if linear is not maps[-1] else np.arange(0)):
+        own = np.full(pattern.shape[0], -1)
+        own[full] = range(len(full))
+        of_full, pattern = (sparse.diags_array(flags, dtype=bool) @ pattern for flags in (own >= 0, own < 0))
+        parts.append(maps[1].of_jacobian(colouring.entries_by_colouring(maps[1], of_full.T, own)))
+        found += f" a reverse pass for each of {len(full):,} full rows, and"
+    if (colouring.fewest_colours(pattern) + len(full)) * max(pattern.shape) > 16 * limit:
         raise TooDense(mixer)
     colours = colouring.colours_of(pattern)
     count, side = int(colours.max()) + 1, "rows" if linear.transposed else "columns"
-    found = f"{name}: its {pattern.nnz:,} entries take {count:,} colours of its {side}"
+    found += f" {count:,} colours of its {side}"
     found += f", since {mixer} mixes them" * (bool(mixer) and 2 * count > pattern.shape[1])
-    return Assembly([linear.of_jacobian(colouring.entries_by_colouring(linear, pattern, colours))], dtype), found
+    parts.append(linear.of_jacobian(colouring.entries_by_colouring(linear, pattern, colours)))
+    return Assembly(parts, dtype), found
 
 
-def _without_checkpoints(program: Program) -> Program:
-    """Local tangents stop at the edge of a body, and are small enough to keep."""
-
-    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        if node.op is checkpoint:
-            return node.params["body"].fold(inputs, visit)  # type: ignore[no-any-return]
-        return node.rebuild(inputs) if "rule" in node.params else with_bodies(node, inputs, _without_checkpoints)
-
-    return program.rewrite(visit) if any(node.op is checkpoint for node in program.walk()) else program
+def _full_rows(pattern: Any) -> np.ndarray:
+    """Those that are cheaper in reverse than in colours for all columns, as the border of an arrowhead is."""
+    lengths = np.diff(pattern.indptr)
+    longest = np.argsort(-lengths, kind="stable")
+    passes = _WORTH_REVERSING * np.arange(len(lengths)) + lengths[longest]
+    return longest[: passes.argmin() if 2 * passes.min() < passes[0] else 0]

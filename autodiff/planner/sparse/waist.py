@@ -10,6 +10,7 @@ outputs, and for them a scatter is only a gather. So an element with k inputs ta
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,20 +19,23 @@ from autodiff.derivatives import gathering
 from autodiff.derivatives.cotangents import selected, unmasked
 from autodiff.derivatives.kinds import Bilinear, Inverse, Linear
 from autodiff.derivatives.products import matmul
-from autodiff.derivatives.reverse import transpose_of
+from autodiff.derivatives.reverse import active_nodes, transpose_of
 from autodiff.derivatives.rule import Tangents, rule_of
 from autodiff.planner.local import marks as marking
 from autodiff.planner.local.batch import Batch, Mixed, Value
 from autodiff.planner.local.equations import batch_locally
 from autodiff.planner.local.terms import Term
+from autodiff.planner.sparse.by_rows import batch_by_rows
 from autodiff.planner.sparse.linear_maps import Entries, LinearMap
-from prims.ir.graph import INPUT, Node, fold, next_level, placeholder, rebuild_if_changed
+from autodiff.planner.sparse.stand_ins import StandIns
+from prims.ir.graph import INPUT, Node, fold, next_level, placeholder, rebuild_if_changed, topological
 from prims.ir.types import INT32, ArrayType, is_float
 from prims.primitives import build, elementwise
 from prims.primitives.contraction import make_spec
 
 # The operands of the equations at which the columns stop, each with its terms.
 Cuts = dict[tuple[Node, int], list[Term]]
+_GATHERS = (gathering.gather, gathering.gather_double_grad, gathering.scatter_grad)
 _SCATTERS = (gathering.gather_grad, gathering.scatter, gathering.scatter_double_grad)
 
 
@@ -74,30 +78,48 @@ def _numbered(types: Sequence[ArrayType]) -> list[np.ndarray]:
 
 def _local(outputs: Sequence[Node], inputs: Sequence[Node], batch: Batch, cuts: Cuts | None) -> list[list[Term]]:
     """The outputs along every unit direction of the inputs. An equation that is added to `cuts` counts as zero."""
+    order, stand_ins = topological(outputs), StandIns(batch.size)
+    indexing = [node for node in active_nodes(order, inputs) if node.op in (*_GATHERS, *_SCATTERS)]
+    traced = [node for node in indexing if node.inputs[1].level]
+    # Rows cannot travel back through these gathers, so the columns must get that far.
+    before_gathers = set(topological([node.inputs[0] for node in traced if node.op in _GATHERS]))
+
+    def through(node: Node, operands: list[Value], terms: list[Term]) -> Sequence[Value]:
+        with suppress(Mixed):
+            # A loop gives values beside their tangents.
+            if isinstance(rule_of(node.op), Linear | Bilinear | Inverse) or not node.op.multiple:
+                results = batch_locally(batch, node, operands)
+                return [[stand_ins.known(own, terms) for own in y] if isinstance(y, list) else y for y in results]
+        if not traced:
+            # A pattern will be exact, where this would list all of a row's directions for each of its entries.
+            raise Mixed
+        return batch_by_rows(batch, node, operands)
 
     def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
         local = {at: x for at, x in enumerate(operands) if isinstance(x, list)}
-        if node.op is INPUT or not local:
-            return [(result, False) for result in node.results]
-        # A loop gives values beside their tangents.
-        if not isinstance(rule_of(node.op), Linear | Bilinear | Inverse) and node.op.multiple:
-            raise Mixed
+        if node.op is INPUT:
+            return [(node, False)]
+        if not local:
+            return [(y, False) for y in rebuild_if_changed(node, [x[0] for x in operands if not isinstance(x, list)])]
+        terms, is_linear = list(itertools.chain(*local.values())), isinstance(rule_of(node.op), Linear | Bilinear)
         try:
-            if any(local.values()) and (cuts is None or node.op not in _SCATTERS):
-                return batch_locally(batch, node, operands)
+            if terms and (cuts is None or node.op not in _SCATTERS or node in before_gathers):
+                return through(node, operands, terms)
         except Mixed:
-            if cuts is None or not isinstance(rule_of(node.op), Linear | Bilinear):
+            if cuts is None or not is_linear:
                 raise
-        for at, terms in local.items():
-            if terms and cuts is not None:
-                cuts[node, at] = terms
+        if node.op.multiple and not is_linear and not isinstance(rule_of(node.op), Inverse):
+            raise Mixed
+        for at, own in local.items():
+            if own and cuts is not None:
+                cuts[node, at] = list(map(stand_ins.restored, own))
         return [[] for _ in node.types]
 
     units: dict[Node, Any] = {
         x: [Term(build.full(ArrayType(marks.shape, x.dtype), 1), marks)] if x.size else []
         for x, marks in zip(inputs, _numbered([x.type for x in inputs]))
     }
-    return [value if isinstance(value, list) else [] for value in fold(outputs, units, visit)]
+    return [list(map(stand_ins.restored, y)) if isinstance(y, list) else [] for y in fold(outputs, units, visit)]
 
 
 def _with_probes(outputs: Sequence[Node], tangents: Sequence[Node], probes: Mapping[tuple[Node, int], Any]) -> Tangents:
