@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -117,8 +117,11 @@ class SparseMatrix:
     def to_bcoo(self) -> Any:
         """A `jax.experimental.sparse.BCOO`."""
         self._require_one()
-        known, indices = isinstance(self._places, _Pattern), jax.numpy.stack([self.rows, self.columns], axis=1)
-        return jax_sparse.BCOO((self.data, indices), shape=self.shape, indices_sorted=known, unique_indices=known)
+        known, leaves = isinstance(self._places, _Pattern), (self.data, xp.stack([self.rows, self.columns], axis=1))
+        make = partial(jax_sparse.BCOO, shape=self.shape, indices_sorted=known, unique_indices=known)
+        # Its constructor refuses tensors, but as a pytree it can hold them until they leave the transform.
+        like = jax.eval_shape(make, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves])
+        return jax.tree.structure(like).unflatten(leaves)
 
 
 jax.tree_util.register_pytree_node(SparseMatrix, SparseMatrix._flattened, SparseMatrix._unflattened)

@@ -25,7 +25,8 @@ from prims.ir.program import Program
 
 # Nests on the same arguments are decided together. With more kinds than this, arguments of one type count as the same.
 _MOST_KINDS = 6
-# A shallow nest stays as it was written unless another plan saves a matrix product, or this factor of other work.
+# A shallow nest stays as it was written unless another plan has local tangents, or saves a matrix product or this
+# factor of other work.
 _WORTH_CHANGING = 4
 # Beyond this many equations, no time is spent on planning a nest as it was written just for that.
 _SMALL_PLAN = 2000
@@ -121,7 +122,12 @@ class Planner:
                 written = max(map(self.analysis.height, in_reverse), default=0)
                 as_written = next((pair for pair in tried if pair[0].get(nests[0], 0) == written), (heights, best))
                 cost = as_written[1].work
-                if cost.products <= best.work.products and cost.other <= _WORTH_CHANGING * best.work.other:
+                is_local = any(found.widest for found in best.localities)
+                if (
+                    not is_local
+                    and cost.products <= best.work.products
+                    and cost.other <= _WORTH_CHANGING * best.work.other
+                ):
                     heights, best = as_written
             rivals |= dict.fromkeys(nests, min(plan.work.total for _, plan in tried if plan is not best))
         best.rivals, best.rows = rivals, {decision.request: decision.rows for _, decision in first.decisions}

@@ -25,9 +25,9 @@ from autodiff.planner.sparse.jacobians import FOUND, most_entries, sparse_entrie
 from autodiff.planner.sparse.linear_maps import pinned_modes
 from autodiff.planner.sparse.pattern import TooDense
 from prims.cost import work
-from prims.ir.graph import PICK, Node, fold, topological
+from prims.ir.graph import PICK, Node, copy_equation, fold, topological
 from prims.ir.program import Program
-from prims.ir.types import BOOL, ArrayType, Shape, is_float
+from prims.ir.types import BOOL, ArrayType, Shape, is_float, replaced, without
 from prims.primitives import build, elementwise, shape
 
 # A smaller matrix is built whole.
@@ -44,6 +44,10 @@ def is_matrix(node: Node) -> bool:
     return node.params["index"] >= len(request.params["body"].outputs) and node.size >= _LEAST_ENTRIES
 
 
+def _gives_matrix(node: Node) -> bool:
+    return is_matrix(node) or (node.op is requests.vmap and any(map(_gives_matrix, node.params["body"].nodes)))
+
+
 def read_entries(program: Program, plan: Callable[[Program], Program], *, diagonals: bool) -> Program:
     """Without `diagonals`, those and a few fixed entries are left to demand, where they collapse with other terms."""
     reads = (gathering.gather, slicing.diagonal) if diagonals else (gathering.gather,)
@@ -53,7 +57,7 @@ def read_entries(program: Program, plan: Callable[[Program], Program], *, diagon
         instead = lambda node: node.op in reads and (read := reader.instead_of(node, diagonals)) and [read]
         return replacing(body, instead) if any(node.op in reads for node in body.nodes) else body  # type: ignore[arg-type]
 
-    return in_every_body(program, is_matrix, change)
+    return in_every_body(program, _gives_matrix, change)
 
 
 class _Dense(Exception):
@@ -71,6 +75,8 @@ class _Reader:
         def derive(node: Node, operands: list[bool]) -> list[bool]:
             if node.op is requests.jacobian:
                 return list(map(is_matrix, node.results))
+            if node.op is requests.vmap:
+                return list(map(self._shows_matrix, node.params["body"].outputs))
             return [(node.op.pointwise or node.op in _VIEWS) and any(operands)] * len(node.types)
 
         return fold([node], self._holds, derive)[0]
@@ -98,11 +104,40 @@ class _Reader:
     def _at(self, node: Node, coordinates: Coordinates, target: Shape) -> Steps[Node]:
         if is_matrix(node):
             return build.convert(self._entries(node, coordinates, target), node.dtype)
+        if node.op is PICK and self._shows_matrix(node):
+            return self._in_each(node, coordinates, target)
         if node.op.pointwise and (node.size > math.prod(target) or self._shows_matrix(node)):
             return node.op(*(yield from each((self._at, x, coordinates, target) for x in node.inputs)), **node.params)
         if (moved := placing.in_operand(node, coordinates, len(target))) is not None:
             return (yield self._at, node.inputs[0], moved, target)  # type: ignore[no-any-return]
         return gathered(node, coordinates, target)
+
+    def _in_each(self, stacked: Node, coordinates: Coordinates, target: Shape) -> Node:
+        """A read of all the matrices of a map moves into the map. JAX's `vmap` leaves it outside."""
+        request, (first, *places) = stacked.inputs[0], coordinates
+        body, size, which = request.params["body"], request.params["size"], self.known(first)
+        axis = first.shape.index(size) if size in first.shape else None
+        if axis is None or which is None or target[axis] != size or not np.array_equal(which.ravel(), range(size)):
+            raise _Dense
+        shared = {x: build.take_one(x, axis, 0) for x in places if not x.level and x.shape[axis] == 1}
+        own = {
+            x: build.move_axis(build.broadcast_to(x, replaced(x.shape, axis, size)), axis, 0)
+            for x in places
+            if x not in shared
+        }
+
+        def in_one(*inputs: Node) -> list[Node]:
+            given = dict(zip(own, inputs)) | dict(zip(shared, fold(list(shared.values()), {}, copy_equation)))
+            y, rest = body.inline(*inputs[len(own) :])[stacked.params["index"]], without(target, (axis,))
+            if (read := _Reader(self.plan).read(y, tuple(given[x] for x in places), rest)) is None:
+                raise _Dense
+            return [read]
+
+        each_one = Program.build(
+            [*[x.type._replace(shape=x.shape[1:]) for x in own.values()], *body.input_types], in_one
+        )
+        params = {"body": each_one, "mapped": len(own) + request.params["mapped"], "size": size}
+        return build.move_axis(requests.vmap.bind([*own.values(), *request.inputs], params)[0], 0, axis)
 
     def _entries(self, block: Node, coordinates: Coordinates, target: Shape) -> Node:
         request = block.inputs[0]
