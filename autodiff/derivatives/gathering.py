@@ -18,6 +18,10 @@ from prims.primitives.constants import iota
 def _declare(name: str, decompose: Any, *, multiple: bool = False) -> Composite:
     def batch(inputs: Sequence[Node], batched: Sequence[bool], size: int, **params: Any) -> Any:
         depth = params["batch"]
+        if decompose is indexing.gather and not batched[0]:
+            # All examples read one array. A copy for each would make its gradient that large too.
+            read = op(inputs[0], build.move_axis(inputs[1], 0, depth), **params)
+            return [build.move_axis(read, params["axis"], 0)], [True]
         if batched[1]:
             return batch_in_step(op, inputs, batched, size, {**params, "batch": depth + 1})
         # One index serves all examples, so the new axis goes behind the axes that run in step with the index.

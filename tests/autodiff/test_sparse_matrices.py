@@ -325,3 +325,11 @@ def test_the_laplacian_of_pairs_in_a_periodic_box_is_collapsed():
     ours, r = ad.laplacian(ad.from_jax(f)), 3 * uniform(12, 3)
     assert_same(interpreted(ours, r), np.einsum("iaia", jax.jit(jax.hessian(f))(r)))
     assert "Σ∂" in ad.explain(ours)(r)
+
+
+def test_mapped_elements_share_the_array_that_they_read():
+    energy = lambda E: lambda x: E.vmap(lambda corners: x[corners].sum() ** 3)(triangles(len(x))).sum()
+    x = uniform(9)
+    assert_same(dense(interpreted(ad.sparse_hessian(energy(ad)), x)), jax.jit(jax.hessian(energy(jax)))(x))
+    for f in (ad.grad(energy(ad)), ad.sparse_hessian(energy(ad))):
+        assert cost(f, uniform(400)) < 2.1 * cost(f, uniform(200))
