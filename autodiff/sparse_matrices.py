@@ -121,7 +121,7 @@ class SparseMatrix:
         make = partial(jax_sparse.BCOO, shape=self.shape, indices_sorted=known, unique_indices=known)
         # Its constructor refuses tensors, but as a pytree it can hold them until they leave the transform.
         like = jax.eval_shape(make, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves])
-        return jax.tree.structure(like).unflatten(leaves)
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 jax.tree_util.register_pytree_node(SparseMatrix, SparseMatrix._flattened, SparseMatrix._unflattened)
