@@ -44,7 +44,7 @@ def _guard_jvp(_: Tensors, tangents: Sequence[Tensor | None], *, line: str) -> A
     return tangents[0] if tangents[1] is None else _refuse_closure(line)
 
 
-_guard = pointwise("closure_guard", lambda result, _, *, line: result, General(_guard_jvp))
+_guard = pointwise("closure_guard", lambda result, _, *, line: result, General(_guard_jvp), takes_complex=True)
 
 
 def _guarded(site: Site, results: Tensors, closed_over: Tensors) -> Tensors:

@@ -16,7 +16,7 @@ from autodiff.runtime.leaves import find_leaves
 from autodiff.tracing.reading import known_value
 from autodiff.tracing.tensor import Tensor
 from autodiff.transforms.differentiation import stop_gradient
-from prims.ir.types import Shape, has_tangent, without
+from prims.ir.types import Shape, has_tangent, is_complex, without
 from prims.primitives import build
 from prims.primitives.constants import constant
 
@@ -149,6 +149,8 @@ def _scatter(
     if not updates.size or not x.size:
         return x
     if not x.ndim or (name == "scatter" and update_jaxpr is not None):
+        return NotImplemented
+    if is_complex(x.dtype) and name in ("scatter-min", "scatter-max"):
         return NotImplemented
     window_axes, inserted, mapped, x_batch, index_batch = map(tuple, dimension_numbers)
     given = iter(window_axes)

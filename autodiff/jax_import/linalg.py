@@ -78,6 +78,9 @@ def _tridiagonal_solve(_site: Site, *operands: Tensor, perturb_singular: bool = 
 def _eigh(_site: Site, a: Tensor, *, lower: bool, subset_by_index: Any) -> Any:
     if subset_by_index not in (None, (0, a.shape[-1])) or _needs_rule_of_jax(a):
         return NotImplemented
+    # Read from the upper triangle, JAX's vectors have other phases than ours, and a rule that it lends would mix them.
+    if is_complex(a.dtype) and not lower:
+        return NotImplemented
     values, vectors = linalg.eigh(a, "L" if lower else "U")
     return [vectors, values]
 

@@ -11,7 +11,7 @@ from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.numpy.products import contract
 from autodiff.tracing.tensor import Tensor
 from prims.ir.graph import Node
-from prims.ir.types import has_tangent, is_float
+from prims.ir.types import has_tangent
 from prims.primitives import build, elementwise as ew
 
 
@@ -19,7 +19,7 @@ def factors(site: Site, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """The operands in one dtype. A narrower result is rounded after the sum, not before it."""
     result = site.result.dtype
     # Where the operands' dtypes differ, JAX itself converts both first.
-    if x.dtype == y.dtype != result and is_float(x.dtype) and x.dtype.itemsize >= result.itemsize:
+    if x.dtype == y.dtype != result and has_tangent(x.dtype) and x.dtype.itemsize >= result.itemsize:
         return widened(x), widened(y)
     return x.astype(result), y.astype(result)
 
