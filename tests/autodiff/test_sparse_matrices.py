@@ -277,6 +277,12 @@ def test_a_large_dense_matrix_is_refused(engine, m):
         engine.sparse_jacobian(lambda u: m.sin(m.cumsum(u)))(np.ones(100_000))
 
 
+def test_the_refusal_names_traced_indices():
+    smoothed = lambda u, i, j: xp.segment_sum(u[j] ** 2, i, len(u))[j]
+    with pytest.raises(ad.LimitError, match="at traced indices mixes the entries"):
+        ad.jit(ad.sparse_jacobian(smoothed))(np.ones(100_000), *band(100_000))
+
+
 # Entries on demand
 
 

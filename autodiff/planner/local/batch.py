@@ -21,9 +21,9 @@ from prims.primitives.batching import Batched
 Value = list[Term] | Batched
 
 # Each term takes equations of its own.
-_MOST_TERMS = 32
-# For a sparse matrix, the most directions that one entry carries.
-_MOST_SLOTS = 512
+_MOST_TERMS = 16
+# For a sparse matrix, the most terms and the most directions that one entry carries.
+_MOST_MATRIX_TERMS, _MOST_SLOTS = 32, 512
 
 
 class Mixed(Exception):
@@ -49,7 +49,7 @@ class Batch:
 
     def __init__(self, size: int, *, for_matrix: bool = False) -> None:
         self.size, self.for_matrix, self.known = size, for_matrix, KnownValues()
-        self.most_slots = _MOST_SLOTS if for_matrix else size // 2
+        self.most_terms, self.most_slots = (_MOST_MATRIX_TERMS, _MOST_SLOTS) if for_matrix else (_MOST_TERMS, size // 2)
         # For the report: the most directions that a local entry carried, and the operators that made a value dense.
         self.widest = 0
         self.mixers: dict[str, None] = {}
@@ -58,7 +58,7 @@ class Batch:
         return (summing.dense(value, type_, self.size), True) if isinstance(value, list) else value
 
     def unless_crowded(self, terms: list[Term], type_: ArrayType) -> Value:
-        if len(terms) <= _MOST_TERMS and slots_of(terms) <= self.most_slots:
+        if len(terms) <= self.most_terms and slots_of(terms) <= self.most_slots:
             self.widest = max(self.widest, slots_of(terms))
             return terms
         if self.for_matrix:

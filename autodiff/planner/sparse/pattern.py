@@ -96,7 +96,7 @@ class _Patterns:
         # The operator that the user wrote is named, and not a part of it.
         before = max(map(_longest_row, varying.values()))
         return [
-            y._replace(mixer=node.op.name) if isinstance(y, Reads) and _longest_row(y) > 2 * before else y
+            y._replace(mixer=_name(node, operands)) if isinstance(y, Reads) and _longest_row(y) > 2 * before else y
             for y in results
         ]
 
@@ -149,7 +149,7 @@ class _Patterns:
 
     def _read(self, node: Node, operands: list[Found], at: int, reads: Reads, result: Shape) -> Reads:
         """What a result reads by way of one operand."""
-        size, name = math.prod(result), node.op.name
+        size, name = math.prod(result), _name(node, operands)
         if not size or not node.inputs[at].size:
             return self.joined([], size)
         if (links := _exact_links(node, operands, at)) is not None:
@@ -164,6 +164,11 @@ class _Patterns:
         met = self._linked((sources, np.arange(len(sources))), count, reads, name)
         met = met._replace(mixer=name) if _longest_row(met) > 2 * _longest_row(reads) else met
         return self._linked((np.arange(size), _positions(result, theirs, shared)[0]), size, met, name)
+
+
+def _name(node: Node, operands: Sequence[Found]) -> str:
+    is_traced = "batch" in node.params and "axis" in node.params and operands[1] is None
+    return f"{node.op.name} at traced indices" if is_traced else node.op.name
 
 
 def _count(found: Found) -> int:
