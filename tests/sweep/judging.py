@@ -35,6 +35,7 @@ _WRONG_IN_JAX = (
 _WRONG_ON_COMPLEX = ("numpy.acosh", "numpy.arccosh", "lax.acosh", "nn.scaled_dot_general")
 _EXCUSED_ON_COMPLEX = {
     "lax.reduce_window": "has no derivative of a complex maximum in JAX",
+    "scipy.spatial.transform.Slerp": "has modes that disagree in JAX beyond its last time",
     "scipy.linalg.solve": "lends JAX's reverse rule, which for assume_a='pos' differs from its forward one",
 }
 # Attention takes its softmax in float32, whatever it is given.

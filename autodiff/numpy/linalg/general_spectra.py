@@ -102,8 +102,8 @@ def _triples_tangents(a: Tensor, da: Tensor) -> tuple[Any, Any, Any]:
     (_, v, w), (d_values, dv, dw) = factors(_eigentriples, a), _changes(a, da)
     # LAPACK's vectors have the length 1, and their largest entry is real.
     is_largest = arange(a.shape[-1])[:, None] == abs(held(v).real).argmax(-2)[..., None, :]
-    largest = lambda x: where(is_largest, x, 0).sum(-2, keepdims=True)
-    growth = _paired(v.conj(), dv).real + 1j * (largest(dv.imag) / largest(v.real))
+    turn, largest = (where(is_largest, x, 0).sum(-2, keepdims=True) for x in (dv.imag, v.real))
+    growth = _paired(v.conj(), dv).real + 1j * (turn / largest)
     return d_values[..., 0, :], dv - v * growth, dw + w * growth
 
 
