@@ -6,30 +6,27 @@ mask or a factor with one entry for each row would be computed for each of the r
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from prims.ir.graph import Node, behind
-from prims.ir.operators import Primitive
 from prims.ir.program import Program
-from prims.ir.recomputing import computed_once
 from prims.ir.types import BOOL, is_float
-from prims.primitives import elementwise as ew, shape
+from prims.primitives import build, elementwise as ew, shape
 
 _VIEWS = (shape.broadcast, shape.reshape, shape.slice_, shape.transpose)
 # XLA computes these once by itself.
-_EXPENSIVE = (ew.exp, ew.expm1, ew.log, ew.log1p, ew.tanh, ew.sqrt, ew.pow_, ew.erf)
+_EXPENSIVE = (ew.exp, ew.expm1, ew.log, ew.log1p, ew.tanh, ew.sqrt, ew.pow_, ew.erf, ew.once)
 _LEAST_ENTRIES = 128
 # What is broadcast to this many times its size is stored first, if more than that many operators lead to it.
 _LEAST_SPREAD, _LONGEST_CHAIN = 16, 8
 
 
-def _lower_once(x: Any) -> Any:
-    return computed_once(x.astype(np.float32)) != 0 if x.dtype == BOOL else computed_once(x)
-
-
-once = Primitive("once", lambda x: x, pointwise=True, kernel=lambda x: x, lower=_lower_once)
+def _once(x: Node) -> Node:
+    if x.dtype != BOOL:
+        return ew.once(x)
+    number = ew.once(build.convert(x, np.dtype(np.float32)))
+    return ew.ne(number, build.zeros(number.type))
 
 
 def compute_once(program: Program) -> Program:
@@ -51,6 +48,6 @@ def compute_once(program: Program) -> Program:
                 chain[node] = min(length, _LONGEST_CHAIN + 1)
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        return [once(*node.rebuild(inputs))] if node in chosen else node.rebuild(inputs)
+        return [_once(*node.rebuild(inputs))] if node in chosen else node.rebuild(inputs)
 
     return program.rewrite(visit) if chosen else program
