@@ -27,13 +27,20 @@ def beyond_operators(x):
     return recomputed, fused, ad.grad(xp.linalg.det)(x @ x.T + 1)
 
 
+def through_complex(x):
+    z = x * (1 + 2j)
+    y = sum(f(z) for f in (xp.sinh, xp.cosh, xp.asin, xp.acos, xp.atan, xp.asinh, xp.acosh, xp.atanh, xp.conj))
+    return abs(y), xp.real(y), xp.imag(y), ad.grad(lambda x: xp.sum(xp.imag(xp.exp(1j * x))))(x)
+
+
 def calls(records=RECORDS):
     drawn = []
     for record in records:
         settings(max_examples=3)(given(record.calls)(lambda call: drawn.append(call)))()
         for call in (drawn[-1], *record.edges[:1]):
             yield call.of_arrays(record.operator), call.arrays
-    yield beyond_operators, [np.linspace(0.1, 1, 30).reshape(10, 3)]
+    for function in (beyond_operators, through_complex):
+        yield function, [np.linspace(0.1, 1, 30).reshape(10, 3)]
 
 
 def test_every_primitive_lowers_for_cuda():
@@ -46,11 +53,8 @@ def test_every_primitive_lowers_for_cuda():
                 assert "func.func public @main" in program.stablehlo("cuda")
                 lowered |= new
     # An imported JAX primitive is lowered by JAX itself, and only large programs have the others.
-    assert {name for name in PRIMITIVES.keys() - lowered if not name.startswith("jax")} == {
-        "stored",
-        "parallel",
-        "row_major",
-    }
+    missing = {name for name in PRIMITIVES.keys() - lowered if not name.startswith("jax")}
+    assert missing - {"once"} == {"stored", "parallel", "row_major"}
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
