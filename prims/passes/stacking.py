@@ -28,8 +28,8 @@ from prims.target import MIB
 # The order in which each set of values is stacked, so that all products read one array.
 Orders = dict[frozenset[Node], tuple[Node, ...]]
 _MOST_STACKED = 32
-# Reading and writing more bytes than this outlasts a launch. Then it takes several values to repay their stack.
-_BYTES_PER_LAUNCH, _LEAST_LARGE = 3 * MIB, 4
+# Reading and writing this many bytes outlasts a launch. Then it takes several values to repay their stack.
+_BYTES_PER_LAUNCH, _LEAST_LARGE = 4 * MIB, 4
 
 
 def stack_products(program: Program) -> Program:
@@ -86,7 +86,7 @@ def _with_new_axis(shape: Shape) -> Shape:
 
 
 def _in_parts(products: list[Node]) -> list[list[Node]]:
-    large = max(x.type.nbytes for x in products[0].inputs) > _BYTES_PER_LAUNCH
+    large = max(x.type.nbytes for x in products[0].inputs) >= _BYTES_PER_LAUNCH
     size = 1 if large and len(products) < _LEAST_LARGE else _MOST_STACKED
     return [products[at : at + size] for at in range(0, len(products), size)]
 
