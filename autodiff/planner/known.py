@@ -5,6 +5,7 @@ out: [1, 2, 3], and `None`
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,17 @@ from prims.ir.interpreter import if_harmless, run_equation
 from prims.ir.operators import Composite, Primitive
 from prims.ir.program import bodies
 
+# A value that is larger than this and than its operands, as the mask of all directions and pairs is, stays unknown.
+_MOST_ENTRIES = 2**24
+
 
 def run_if_known(node: Node, operands: list[Any]) -> Sequence[Any]:
     """The results of an equation, with `None` for a value that is not known."""
-    runs = isinstance(node.op, Primitive | Composite) and not bodies(node.params)
-    found = if_harmless(lambda: run_equation(node, operands)) if runs and all(x is not None for x in operands) else None  # type: ignore[arg-type, return-value]
-    return found or [None] * len(node.types)  # type: ignore[return-value]
+    fits = not node.inputs or node.size <= max(_MOST_ENTRIES, sum(x.size for x in node.inputs))
+    runs = fits and isinstance(node.op, Primitive | Composite) and not bodies(node.params)
+    run: Any = partial(run_equation, node, operands)
+    found: Any = if_harmless(run) if runs and all(x is not None for x in operands) else None
+    return found or [None] * len(node.types)
 
 
 class KnownValues:
