@@ -24,16 +24,16 @@ from prims.primitives.batching import batch_equation
 from prims.primitives.constants import literal
 
 Marks = np.ndarray | Node
-# Marks that would have to be broadcast past this size, as for all pairs of many particles, are left to the program.
-_MOST_SPELLED_OUT = 2**22
+# Marks that would have to be broadcast past these sizes, as for all pairs of many particles, are left to the program.
+_MOST_COMPARED, _MOST_MOVED = 2**16, 2**22
 
 
-def stay_known(*sources: Any, shape: Shape = ()) -> bool:
+def stay_known(*sources: Any, shape: Shape = (), limit: int = _MOST_COMPARED) -> bool:
     """Whether the planner can compute on these marks itself, broadcast to one another and to `shape`."""
     if not all(isinstance(marks, np.ndarray) for marks in sources):
         return False
     size = math.prod(np.broadcast_shapes(shape, *[marks.shape for marks in sources]))
-    return size <= max(_MOST_SPELLED_OUT, *[64 * marks.size for marks in sources])
+    return size <= max(limit, *[64 * marks.size for marks in sources])
 
 
 def compact(marks: np.ndarray) -> np.ndarray:
@@ -91,7 +91,7 @@ def moved(marks: Marks, node: Node, operand: int, known: KnownValues) -> Marks:
     (equation,) = resized(node, narrow, {axis: 1 for axis, name in enumerate(rule.result) if name in short})
     values: dict[Node, Any] = {node.inputs[at]: known(node.inputs[at]) for at in indices}
     whole = (marks.shape[0], *narrow[operand].shape)
-    is_known = stay_known(marks, shape=whole) and all(value is not None for value in values.values())
+    is_known = stay_known(marks, shape=whole, limit=_MOST_MOVED) and all(value is not None for value in values.values())
     narrow[operand] = placeholder(ArrayType(whole, INT32)) if is_known else build.broadcast_to(as_node(marks), whole)
     ((result, _),) = batch_equation(equation, [(x, at == operand) for at, x in enumerate(narrow)], whole[0])
     if not is_known:
