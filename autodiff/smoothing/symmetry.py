@@ -23,11 +23,12 @@ from prims.ir.graph import PICK, Node, Op, placeholder, substitute
 from prims.ir.interpreter import constant_value, run_equation
 from prims.ir.program import Program
 from prims.ir.types import ArrayType, has_tangent
-from prims.primitives import elementwise as ew
+from prims.primitives import elementwise as ew, fourier
 from prims.primitives.views import operand_axes, own_axes
 
 # Sums of many products of two residues fit in 64 bits.
 _PRIME = 2**26 - 5
+_NOT_ON_INTEGERS = (fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft)
 _MOST_ENTRIES = 2**20
 
 
@@ -87,7 +88,7 @@ class _Symmetry(Follower[_Fingerprints]):
         spectrum = next((self.forms[x].spectrum for x in node.inputs if x in self.forms), None)
         if spectrum is None or any(x.size > _MOST_ENTRIES for x in (node, *node.inputs)):
             return node
-        if not node.op.pointwise and not isinstance(rule_of(node.op), Linear | Bilinear):
+        if node.op in _NOT_ON_INTEGERS or not (node.op.pointwise or isinstance(rule_of(node.op), Linear | Bilinear)):
             return node
         columns: list[list[Any]] = []
         for x in node.inputs:

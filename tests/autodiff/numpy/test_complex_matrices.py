@@ -142,3 +142,7 @@ def test_the_determinant_of_a_singular_matrix(size):
 )
 def test_an_even_function_of_a_modulus_is_smooth_at_zero(square):
     assert_same(derivatives(lambda t: square(t * PSI).sum(), 2), [2 * np.vdot(PSI, PSI).real] * 2)
+
+
+def test_a_fourier_transform_of_eigenvalues():
+    assert_smooth(of_eigh(lambda xp, w, v, t: xp.fft.fft(w) * PSI), B, thorough=False)
