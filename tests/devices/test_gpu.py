@@ -22,7 +22,7 @@ needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="there is 
 def beyond_operators(x):
     """Uses the primitives that no operator's record reaches."""
     doubled = ad.while_loop(lambda y: y.sum() < 9, lambda y: 2 * y, x)
-    recomputed = ad.grad(lambda x: ad.checkpoint(xp.sin)(x * ad.stop_gradient(x)).sum())(x)
+    recomputed = ad.vjp(lambda x: ad.checkpoint(xp.sin)(x * ad.stop_gradient(x)), x)[1](x)
     fused = xp.var(x, -1), xp.exp(doubled - doubled.max(-1, keepdims=True)).sum(-1), x.min(0), (x * x).sum(0)
     return recomputed, fused, ad.grad(xp.linalg.det)(x @ x.T + 1)
 

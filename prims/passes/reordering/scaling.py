@@ -7,6 +7,7 @@ The sizes are multiplied in the written order, so they stay in range as the writ
 """
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,12 +39,16 @@ def _scale_of(size: Node) -> Node:
 
 def within_range(factors: list[Factor], kept: Names) -> tuple[list[Factor], list[Factor]]:
     """The scaled factors, and what their product must then be multiplied by, one after another."""
-    if sum(not factor.bounded for factor in factors) <= 2:
+    # A sum along an axis that only one factor has can be taken first, and overflow before the others scale it.
+    readers = Counter(name for factor in factors for name in factor.names)
+    summed_alone = any(readers[name] == 1 and name not in kept for name in readers)
+    if sum(not factor.bounded for factor in factors) <= 2 - summed_alone:
         return factors, []
     rows = _rows(factors)
     # The product that is written first may keep its size. That saves two passes over the largest factor.
     leading = max(factors, key=lambda factor: factor.node.size)
     spared = set(rows) <= set(kept) and not leading.bounded and any(leading is factor for factor in factors[:2])
+    spared = spared and all(readers[name] > 1 or name in kept for name in leading.names)
     scaled, scales = [], []
     for factor in factors:
         if factor.bounded or (spared and factor is leading):

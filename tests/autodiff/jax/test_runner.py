@@ -43,6 +43,7 @@ def test_runs_an_unchanged_script(tmp_path):
     assert (ran.returncode, rest, ran.stderr.count("nested to order 10")) == (3, ["-m", "--explain", "--"], 1)
 
 
+@pytest.mark.sweep
 def test_runs_a_module_and_shows_its_error_as_python_does(tmp_path):
     (tmp_path / "broken.py").write_text(
         "import autodiff.jax, jax, sys; assert jax.grad is autodiff.jax.grad\nraise ValueError(sys.argv[1:])"

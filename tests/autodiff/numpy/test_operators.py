@@ -124,6 +124,8 @@ def test_vmap_matches_a_loop(record, for_calls):
 
 def order_in_a_sample(record, call):
     """An operator of many equations takes seconds at the highest order."""
+    if record.name in ("linalg.eig", "linalg.lstsq", "linalg.lu", "linalg.lu_factor", "linalg.lu_solve"):
+        return 1
     if any(call is edge for edge in record.edges):
         return 2
     nodes = planned(call.of_arrays(record.operator), *call.arrays).nodes

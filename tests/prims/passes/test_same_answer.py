@@ -35,6 +35,7 @@ REGROUPED = {
     "a scale between sums of magnitudes": (lambda xp, x: xp.sum(xp.sum(abs(x), 1) / 3e3), LARGE),
     "an inner sum that cancels": (lambda xp, x: xp.sum(xp.sum(x, 0)), np.tile(OPPOSED, 40)),
     "a sum of products": (lambda xp, x, w: xp.sum(x @ w, 0), LARGE, SMALL),
+    "a sum of many products": (lambda xp, x, w: xp.sum(x @ w, 0), filled((900, 8), 1e36), SMALL),
     "a product with a repeated factor": (lambda xp, x, c: xp.broadcast_to(c, (500,)) @ x, LARGE, np.float32(1e-4)),
     "squares about a given centre": (
         lambda xp, x, c: xp.stack([xp.sum(x, -1), xp.sum((x - c[:, None]) ** 2, -1)]),

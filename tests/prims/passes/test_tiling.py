@@ -226,6 +226,7 @@ def graph_energy(engine, atoms, width):
     return energy
 
 
+@pytest.mark.sweep
 def test_every_column_of_a_hessian_over_a_graph_gets_its_blocks():
     """The three coordinates are separate parts of the program, and none lowers the peak alone."""
     assert scratch(ad.hessian(graph_energy(ad, 90, 64)), np.ones((90, 3)), threads=1) < 2**28
