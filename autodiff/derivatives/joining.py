@@ -11,7 +11,7 @@ from prims.ir.axes import AxisMap, along_axis
 from prims.ir.graph import Node
 from prims.ir.operators import Composite, composite
 from prims.ir.types import ArrayType, replaced, without
-from prims.primitives import build
+from prims.primitives import build, shape
 from prims.primitives.control import uncompress
 
 
@@ -103,3 +103,4 @@ concatenate = _declare(
     along_axis,
     along_axis,
 )
+CONCATENATIONS = (concatenate.op, shape.concatenate)

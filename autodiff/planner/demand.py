@@ -33,7 +33,7 @@ _DEEP_NEST = 8
 # A product of jets never collapses. Up to this many terms, taking it apart pays by the entries that nothing reads.
 _MOST_PRODUCTS = 64
 _SLICES = (slicing.strided_slice, shape.slice_)
-_JOINS = (joining.stack.op, joining.concatenate.op, shape.concatenate)
+_JOINS = (joining.stack.op, *joining.CONCATENATIONS)
 
 
 class Factor(NamedTuple):

@@ -21,8 +21,6 @@ from prims.ir.program import Program
 from prims.ir.types import ArrayType, is_float, without
 from prims.primitives import build, shape
 
-_JOINS = (joining.concatenate.op, shape.concatenate)
-
 
 class _NoRows(Exception):
     """The output's rows meet, or come from the arguments themselves."""
@@ -59,7 +57,7 @@ def _blocks(request: Node, y: Node) -> list[Node]:
     """For each argument, the derivatives of the entries of `y`, which are flattened along the first axis."""
     while y.op is shape.reshape or y.op is requests.identity:
         (y,) = y.inputs
-    if y.op in _JOINS and y.params["axis"] == 0:
+    if y.op in joining.CONCATENATIONS and y.params["axis"] == 0:
         return [build.concatenate(parts, 0) for parts in zip(*[_blocks(request, part) for part in y.inputs])]
     body = request.params["body"]
     sources = [body.inputs[at] for at in request.params["wrt"]]

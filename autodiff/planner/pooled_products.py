@@ -16,10 +16,9 @@ from prims.ir.axes import axis_map
 from prims.ir.graph import Node, behind
 from prims.ir.program import Program
 from prims.ir.types import BOOL
-from prims.primitives import build, shape
+from prims.primitives import build
 from prims.primitives.accumulation import is_narrow
 
-_JOINS = (joining.concatenate.op, shape.concatenate)
 # Adding up the two products takes a pass over the result, which this many pooled features pay for.
 _LEAST_FEATURES = 16
 
@@ -29,7 +28,7 @@ def split_pooled_products(program: Program) -> Program:
 
 
 def _reads_a_join(node: Node) -> bool:
-    return node.op in PRODUCTS and any(behind(x, requests.identity).op in _JOINS for x in node.inputs)
+    return node.op in PRODUCTS and any(behind(x, requests.identity).op in joining.CONCATENATIONS for x in node.inputs)
 
 
 def _either_side(node: Node) -> list[Node] | None:
@@ -42,7 +41,7 @@ def _split(node: Node, side: int) -> list[Node] | None:
     own, theirs = rule.operands[side], rule.operands[1 - side]
     # A narrow type would round each part.
     if (
-        joined.op not in _JOINS
+        joined.op not in joining.CONCATENATIONS
         or own[axis := joined.params["axis"]] in rule.result
         or is_narrow(node.dtype)
         or node.dtype == BOOL

@@ -9,26 +9,12 @@ from scipy import special
 
 import autodiff as ad
 import autodiff.numpy as xp
+from tests.support.along_a_line import ROUTES, by_grad
 from tests.support.exact import SMOOTH, derivatives, exact
 
 inf, nan = np.inf, np.nan
 ONE, TWO, THREE = [1.0], [1.0, -2.0], [1.0, -2.0, 0.5]
 WEIGHTS = np.array([2.0, -1.0, 3.0])
-
-
-def by_grad(f, v):
-    return lambda x: xp.sum(ad.grad(f)(x) * v)
-
-
-def by_jvp(f, v):
-    return lambda x: ad.jvp(f, (x,), (v,))[1]
-
-
-def by_vjp(f, v):
-    return lambda x: xp.sum(ad.vjp(f, x)[1](1.0)[0] * v)
-
-
-ROUTES = (by_grad, by_jvp, by_vjp)
 
 
 def assert_derivatives(f, x, v, expected, routes=ROUTES):
