@@ -54,7 +54,7 @@ def test_every_primitive_lowers_for_cuda():
                 lowered |= new
     # An imported JAX primitive is lowered by JAX itself, and only large programs have the others.
     missing = {name for name in PRIMITIVES.keys() - lowered if not name.startswith("jax")}
-    assert missing - {"once"} == {"stored", "parallel", "row_major"}
+    assert missing - {"once"} == {"stored", "parallel", "row_major", "exponent", "times_power_of_two"}
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -53,7 +53,7 @@ def _vectors(term: Term, rows: Names, left: Names, right: Names) -> tuple[Node, 
     dtype, each = term.factors[0].node.dtype, rows + inner
     ours_alone = tuple(name for name in term.summed if name in own and name not in inner)
     a = Factor(product(Term(tuple(ours), 1, ours_alone), each + left, dtype), each + left)
-    size = largest(a, each)
+    size = largest(a._replace(node=ew.abs_(a.node)), each)
     divisor = size._replace(node=ew.maximum(size.node, build.full(size.node.type, float_limits(dtype).tiny)))
     rest = Term(
         (*theirs[:1], size, *theirs[1:]), term.coefficient, tuple(name for name in term.summed if name not in own)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from prims.ir.graph import Node
 from prims.ir.types import ArrayType, DType
-from prims.passes.reordering.scaling import within_range
+from prims.passes.reordering.scaling import scaled, within_range
 from prims.passes.reordering.terms import Factor, Factored, Names, Term, Unfactorable, distinct, sizes, volume
 from prims.primitives import build, elementwise as ew
 from prims.primitives.constants import literal
@@ -34,10 +34,8 @@ def product(term: Term, names: Names, dtype: DType) -> Node:
     factors = [_without_repeats(factor) for factor in term.factors] or [Factor(literal(1, dtype), ())]
     present = distinct(*[factor.names for factor in factors])
     kept = tuple(name for name in names if name in present)
-    factors, scales = within_range(factors, kept)
-    result = _contracted(factors, tuple(name for name in kept if any(name in factor.names for factor in factors)))
-    for scale in scales:
-        result = Factor(ew.mul(result.spread(kept), scale.spread(kept)), kept)
+    factors, powers = within_range(factors, kept)
+    result = scaled(_contracted(factors, kept), powers)
     repeats = volume(name for name in term.summed if name not in present)
     return result._replace(node=build.scale(result.node, term.coefficient * repeats)).spread(names)
 

@@ -174,11 +174,54 @@ def test_norms_of_factors_at_the_ends_of_the_range(count):
 
 @pytest.mark.parametrize("scales", [(1e-30, 1e30, 1e30), (1e30, 1e-30, 1e-30), (0, 1e30, 1e30)])
 def test_a_chain_stays_in_range(scales):
-    args = [x * np.float32(s) for x, s in zip(normal((160, 160), (160, 160), (160,), dtype=np.float32), scales)]
+    args = [x * np.float32(s) for x, s in zip(normal((192, 192), (192, 192), (192,), dtype=np.float32), scales)]
     args[0][3] = np.nan
     f, (a, b, v) = lambda a, b, v: a @ b @ v, (x.astype(float) for x in args)
     assert saving(f, *args) > 4
     np.testing.assert_allclose(result(f, *args), a @ b @ v, rtol=0, atol=1e-5 * np.prod(scales))
+
+
+# Products with the axes of their factors. Large and small sizes along an axis cancel between two that share it.
+WIDE = {
+    "a chain": (lambda a, b, v: a @ b @ v, "ni,ij,j->n"),
+    "layers": (lambda x, w, u: x @ w @ u, "ni,ij,jk->nk"),
+    "the gradient of a layer": (lambda g, u, x: (g @ u.T).T @ x, "nk,jk,ni->ji"),
+    "a ring": (lambda w, x, u, y, v: ((((w * x[:, None]) @ u) * y[:, None]) * v).sum((1, 2)), "ki,ni,ij,nj,kj->n"),
+}
+
+
+def in_units(spec, dtype):
+    """Factors whose entries span most of the range, as plain ones and powers of two. The product's powers come last."""
+    rng, lengths = np.random.default_rng(0), {"n": 256, "i": 128, "j": 192, "k": 8}
+    *axes, kept = spec.replace("->", ",").split(",")
+    most = np.finfo(dtype).maxexp * 3 // 8
+    units = {name: rng.choice([-most, 0, most], length) for name, length in lengths.items()}
+    plain = normal(*[[lengths[name] for name in own] for own in axes], dtype=dtype)
+    powers = [np.zeros(x.shape, int) for x in (*plain, np.einsum(spec, *plain, optimize=True))]
+    for name, unit in units.items():
+        holders = [at for at, own in enumerate([*axes, kept]) if name in own]
+        for at, sign in zip([holders[0], holders[-1]], (1, 1 if name in kept else -1)) if holders else ():
+            powers[at] += sign * unit.reshape([-1 if own == name else 1 for own in [*axes, kept][at]])
+    return plain, powers
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", WIDE)
+def test_sizes_may_vary_widely_within_a_factor(name, dtype):
+    f, spec = WIDE[name]
+    plain, powers = in_units(spec, dtype)
+    args, expected = list(map(np.ldexp, plain, powers)), np.einsum(spec, *plain, optimize=True)
+    assert saving(f, *args) > 1.2
+    for got in (result(f, *args), ad.jit(f)(*args)):
+        np.testing.assert_allclose(np.ldexp(got, -powers[-1]), expected, atol=1e-5 * abs(expected).max())
+
+
+def test_large_entries_that_never_meet():
+    a, b, v = normal((192, 192), (192, 192), (192,), dtype=np.float32)
+    a[:, 0], b[0], b[:, 1], v[1] = a[:, 0] * 1e30, b[0] * 1e-30, 0, 1e30
+    b[2, 3], a[:, 2] = 1e35, 0
+    expected = a.astype(float) @ b @ v
+    np.testing.assert_allclose(ad.jit(lambda a, b, v: a @ b @ v)(a, b, v), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
