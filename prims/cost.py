@@ -15,6 +15,8 @@ from prims.primitives.parallel import parallel
 
 # Reading and writing an entry takes about as long as this many operations inside a matrix product.
 _PER_ENTRY = 8
+# One more equation, however small, is worth about this much work. It takes time to plan, to compile and to launch.
+WORK_PER_EQUATION = 2**14
 _VIEWS = (PICK, shape.broadcast, shape.reshape)
 
 

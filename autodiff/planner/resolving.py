@@ -7,6 +7,7 @@ A batch of unit directions is built both with local tangents and densely, and th
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -70,8 +71,10 @@ def resolve_named_axes(
         if axis_name not in units or axis_name.size < _LEAST_DIRECTIONS:
             results = dense
             continue
-        local = _resolve(results, axis_name, batch := Batch(axis_name.size))
-        pays = work(topological(local)).total <= _WORTH_KEEPING_LOCAL * work(topological(dense)).total
+        local, batch, dense_work = dense, Batch(axis_name.size), work(topological(dense)).total
+        with suppress(_TooMuchWork):
+            local = _resolve(results, axis_name, batch, most_work=dense_work)
+        pays = local is not dense and work(topological(local)).total <= _WORTH_KEEPING_LOCAL * dense_work
         results = local if pays else dense
         if report is not None:
             report.append(Locality(axis_name.size, batch.widest if pays else None, tuple(batch.mixers)))
@@ -98,7 +101,23 @@ def _with_dense_units(outputs: Sequence[Node], axis_names: set[AxisName]) -> lis
     return fold(outputs, {}, visit)
 
 
-def _resolve(outputs: Sequence[Node], axis_name: AxisName, batch: Batch) -> list[Node]:
+class _TooMuchWork(Exception):
+    pass
+
+
+def _resolve(outputs: Sequence[Node], axis_name: AxisName, batch: Batch, most_work: int | None = None) -> list[Node]:
+    built: set[Node] = set()
+    left = most_work or 0
+
+    def counted(node: Node, operands: list[Value]) -> Sequence[Value]:
+        nonlocal left
+        values = visit(node, operands)
+        parts = [part[0] for value in values for part in (value if isinstance(value, list) else [value])]
+        built.update(new := topological(parts, built))
+        if (left := left - work(new).total) < 0:
+            raise _TooMuchWork
+        return values
+
     def visit(node: Node, operands: list[Value]) -> Sequence[Value]:
         if node.op is INPUT:
             return [(node, False)]
@@ -122,7 +141,7 @@ def _resolve(outputs: Sequence[Node], axis_name: AxisName, batch: Batch) -> list
             return [(build.sum_over(x, (0,)) if axis_name.kind == ROWS else _sum_of_batch(x), False)]
         return [(build.move_axis(x, 0, axis), False)]
 
-    results = fold(outputs, {}, visit)
+    results = fold(outputs, {}, visit if most_work is None else counted)
     assert not any(isinstance(value, list) or value[1] for value in results), f"{axis_name} is never unbound"
     return [value[0] for value in results]  # type: ignore[misc]
 

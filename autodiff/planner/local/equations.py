@@ -25,6 +25,7 @@ from autodiff.planner.local.marks import Marks
 from autodiff.planner.local.terms import FEW_SLOTS, Term
 from autodiff.planner.named_axes import NAMING
 from autodiff.planner.shortcuts import WITH_PARTIALS
+from prims.ir.effort import spend
 from prims.ir.graph import Node, placeholder
 from prims.ir.operators import Composite, decomposition
 from prims.ir.program import Program
@@ -102,6 +103,7 @@ def _on_core(node: Node, inputs: Sequence[Node], at: int, core: Node) -> Node:
 
 def _linear(batch: Batch, node: Node, inputs: list[Node], at: int, term: Term) -> list[Term]:
     """An equation on one term, with zeros in `inputs` for the other operands that it is linear in."""
+    spend()
     op, (core, marks) = node.op, term
     if op in (ew.add, ew.or_) or (op in (ew.sub, indexing.scatter) and at == 0):
         return [term]

@@ -16,6 +16,7 @@ import numpy as np
 
 from autodiff.planner.known import KnownValues
 from prims.ir.axes import axis_map, resized
+from prims.ir.effort import spend
 from prims.ir.graph import Node, behind, fold, placeholder
 from prims.ir.interpreter import run_equation
 from prims.ir.types import INT32, ArrayType, Shape, is_integer
@@ -26,6 +27,8 @@ from prims.primitives.constants import literal
 Marks = np.ndarray | Node
 # Marks that would have to be broadcast past these sizes, as for all pairs of many particles, are left to the program.
 _MOST_COMPARED, _MOST_MOVED = 2**16, 2**22
+# For the budget: as many equations could be built in the time that this takes on small marks.
+_STEPS_TO_COMPARE, _STEPS_TO_SORT = 4, 10
 
 
 def stay_known(*sources: Any, shape: Shape = (), limit: int = _MOST_COMPARED) -> bool:
@@ -38,10 +41,11 @@ def stay_known(*sources: Any, shape: Shape = (), limit: int = _MOST_COMPARED) ->
 
 def compact(marks: np.ndarray) -> np.ndarray:
     """With size 1 along each of the value's axes on which they repeat."""
-    for axis in range(1, marks.ndim):
-        along = np.moveaxis(marks, axis, 0)
-        if len(along) > 1 and np.array_equal(along[0], along[-1]) and (along == along[0]).all():
-            marks = np.moveaxis(along[:1], 0, axis)
+    for axis in varying_axes(marks):
+        spend()
+        along = marks.swapaxes(axis + 1, 0)
+        if len(along) and (along[0] == along[-1]).all() and (along == along[0]).all():
+            marks = along[:1].swapaxes(0, axis + 1)
     return marks
 
 
@@ -101,6 +105,7 @@ def moved(marks: Marks, node: Node, operand: int, known: KnownValues) -> Marks:
 
 def distinct(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each entry, its different directions in order, and the slot among those of each mark, counted from 1."""
+    spend(_STEPS_TO_SORT)
     order = np.argsort(marks, axis=0, kind="stable")
     ascending = np.take_along_axis(marks, order, 0)
     ranks = np.cumsum(np.diff(ascending, axis=0, prepend=0) != 0, axis=0, dtype=np.int32)
@@ -120,6 +125,7 @@ def agreement(first: Marks, second: Marks) -> int | None:
     """In how many places both have the same direction, if they have different ones nowhere and can be one term."""
     if first is second or first.shape[0] != second.shape[0] or not stay_known(first, second):
         return first.size if first is second else None
+    spend(_STEPS_TO_COMPARE)
     a, b = np.broadcast_arrays(first, second)  # type: ignore[arg-type]
     # Most pairs differ all over, which a few entries show.
     for part in (tuple(slice(None, None, size // 8 + 1) for size in a.shape), ...):

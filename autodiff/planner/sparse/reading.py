@@ -24,7 +24,7 @@ from autodiff.planner.sparse.coordinates import Coordinates, common_shape, gathe
 from autodiff.planner.sparse.jacobians import FOUND, most_entries, sparse_entries
 from autodiff.planner.sparse.linear_maps import pinned_modes
 from autodiff.planner.sparse.pattern import TooDense
-from prims.cost import work
+from prims.cost import WORK_PER_EQUATION, work
 from prims.ir.graph import PICK, Node, copy_equation, fold, topological
 from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType, Shape, is_float, replaced, without
@@ -34,6 +34,8 @@ from prims.primitives import build, elementwise, shape
 _LEAST_ENTRIES = 64
 # For up to this many directions, no time is spent on looking for a pattern.
 _FEW_PASSES = 16
+# A sparse matrix may take this many more equations than the passes. Any further ones must save work.
+_FREE_EQUATIONS = 300
 _VIEWS = (shape.transpose, shape.broadcast, shape.reshape, shape.slice_, slicing.strided_slice, slicing.diagonal)
 
 
@@ -187,8 +189,9 @@ class _Reader:
             flat = build.broadcast_to(placing.raveled(side, like.shape, len(target)), target)
             value = self.known(flat)
             places.append(build.reshape(flat, (flat.size,)) if value is None else value.ravel())
-        own = work(topological([assembly.values], set(arguments))).total
-        if own > passes * work(planned(function).nodes).total * 2:
+        own, one_pass = topological([assembly.values], set(arguments)), planned(function).nodes
+        further = max(0, len(own) - 2 * len(one_pass) - _FREE_EQUATIONS)
+        if work(own).total + WORK_PER_EQUATION * further > passes * work(one_pass).total * 2:
             return None
         return build.reshape(FOUND(assembly.at((places[0], places[1])), structure=f"entries of {found}"), target)
 
