@@ -43,7 +43,8 @@ def mixed(w, x):
 def within_rows(w, x):
     forms = ["{x} + xp.mean({x}, -1, keepdims=True)", "xp.softmax({x}, -1) + {x}", "xp.cumsum({x}, -1) / 2"]
     forms += ["{x} / xp.sqrt(1 + xp.sum({x}**2, -1, keepdims=True))", "{x} * xp.logsumexp({x}, -1, keepdims=True) / 2"]
-    forms += ["xp.flip({x}, -1)", "{x} * xp.prod(xp.cos({x}), -1, keepdims=True)", "{x}.at[..., 0].multiply(b[1])"]
+    forms += ["xp.flip({x}, -1)", "{x} * xp.prod(xp.cos({x}), -1, keepdims=True)"]
+    forms += ["xp.asarray({x}).at[..., 0].multiply(b[1])"]
     return w.let(w.pick(*forms).format(x=x), x.shape)
 
 

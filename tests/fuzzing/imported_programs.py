@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tests.fuzzing import array_steps, nesting_steps
+from tests.fuzzing.source import clipped
 from tests.fuzzing.writer import Value, Writer
 
 _ENTRY_BY_ENTRY = [
@@ -22,7 +23,7 @@ _ALONG_AN_AXIS = [
     *["lax.top_k({x}, {size})[0]", "lax.associative_scan(jnp.add, {x}, {flag}, {last})"],
     "jax.nn.logsumexp({shares}, b=jnp.sin({x}) ** 2 * ({shares} > 0) + {shares}, axis=-1, keepdims=True) + {y}",
     *["jnp.take({x}, {indices}, -1, mode='{mode}', fill_value={fill})", "{x}.at[..., {indices}].add({y}, mode='drop')"],
-    "{x}.at[..., {indices}].max({y} + 0.123, mode='clip')",
+    "{x}.at[..., left_to_clip({indices}, {size})].max({y} + 0.123, mode='clip')",
     "lax.dynamic_update_slice_in_dim({x}, {y}[..., :1], {indices}[0], {last})",
     "lax.pad({x}, {y}.sum(), [(0, 0, 0)] * {last} + [(1, 0, 1)])[..., :{size}]",
 ]
@@ -92,6 +93,9 @@ def draw_imported(seed):
         w.scope = [x, y]
         z = w.body(w.chain(Value("x", x.shape), w.simple_steps, 1))
         w.write(f"return jnp.asarray({z})")
+    if w.source.mentions("ad.grad(", "ad.value_and_grad(", "ad.jvp(", "ad.linearize("):
+        # JAX's rule is then part of what is imported.
+        w.source.overrides["left_to_clip"] = clipped
     w.write("f = ad.from_jax(written_for_jax)")
     w.write("loss = lambda x, y: xp.mean(xp.sin(xp.append(f(x, y), y)))")
     first = ["ad.value_and_grad(loss, (0, 1))", "lambda x, y: ad.jvp(f, (x, y), (x * x, y))"]

@@ -50,12 +50,18 @@ def _on_grid(engine):
     return rounded
 
 
+def clipped(indices, size):
+    """JAX's derivative of a scattered maximum ignores `mode="clip"`, so it is right only for indices in range."""
+    return np.clip(indices, -size, size - 1)
+
+
 # The names that mean one thing in a program, and something that cannot go wrong in its harmless twin.
 _HAZARDS = {
     "only_where": lambda _, x: x,
     "zero_unless": lambda _, x: x,
     "across": lambda transform, f: transform(f),
     "deep_copy": copy.deepcopy,
+    "left_to_clip": lambda indices, _: indices,
     "fixed_point": ad.custom_root,
     "sparse_jacobian": lambda f: ad.sparse_jacobian(f),
     "sparse_hessian": lambda f: ad.sparse_hessian(f),
@@ -69,6 +75,7 @@ def _harmless_names(numpy):
         "zero_unless": lambda kept, x: numpy.where(kept, x, 0.0),
         "across": lambda _, f: f,
         "deep_copy": lambda x: x,
+        "left_to_clip": clipped,
         "sparse_jacobian": lambda f: lambda x: ad.jacfwd(f)(x).reshape(-1, x.size),
         "sparse_hessian": lambda f: lambda x: ad.hessian(f)(x).reshape(-1, x.size),
         "filled": lambda matrix: matrix,
