@@ -7,6 +7,7 @@ from autodiff.jax_import import (  # noqa: F401
     custom_rules,
     draws,
     exact,
+    hermitian_solves,
     indexing,
     lending,
     linalg,

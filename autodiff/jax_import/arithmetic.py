@@ -8,7 +8,6 @@ import numpy as np
 from jax import lax
 
 from autodiff import numpy as xp
-from autodiff.jax_import.conventions import imitated_mode
 from autodiff.jax_import.inlined import as_one_operator, steady_if_empty
 from autodiff.jax_import.translation import Site, translates, widened
 from autodiff.jax_import.weights import revived
@@ -16,6 +15,7 @@ from autodiff.numpy.complex_numbers import from_parts
 from autodiff.numpy.declare import General, pointwise
 from autodiff.numpy.families import horner
 from autodiff.numpy.incomplete import gammainc_slope_in_shape
+from autodiff.numpy.logic import by_cases
 from autodiff.numpy.powers import one_minus_square
 from autodiff.tracing.promotion import apply_pointwise
 from autodiff.tracing.tensor import Tensor
@@ -52,8 +52,8 @@ def _remainder(x: Tensor, y: Tensor) -> Any:
 
 
 def _sign(x: Tensor) -> Any:
-    """JAX gives the phase of a complex number no derivative."""
-    return stop_gradient(xp.sign(x)) if is_complex(x.dtype) and imitated_mode() else xp.sign(x)
+    """The phase of a complex number has a derivative, which JAX drops. At the jump it is 0, as in JAX."""
+    return by_cases(x == 0, stop_gradient(x), xp.sign(x)) if is_complex(x.dtype) else xp.sign(x)
 
 
 def _clamp(low: Tensor, x: Tensor, high: Tensor) -> Any:

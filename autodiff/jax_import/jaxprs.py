@@ -263,6 +263,12 @@ def has_rule_of_jax(equation: Equation, name: str) -> bool:
     return bool(rule.func_name == name and (rule.func_filename or "").startswith(_JAX))
 
 
+def calls_jax(equation: Equation, file: str, name: str) -> bool:
+    """Whether the equation calls the function of that name in that file of JAX's own source."""
+    info = body.jaxpr.debug_info if (body := callee(equation)) else None
+    return info is not None and (info.func_filename, info.func_name) == (f"{_JAX}_src/{file}", name)
+
+
 def has_trusted_rule(equation: Equation) -> bool:
     """Whether a `custom_jvp` call's rule is in JAX's own source, or in ours."""
     return (equation.params["jvp_jaxpr_fun"].debug_info.func_filename or "").startswith((_JAX, _OURS))

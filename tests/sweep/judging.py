@@ -30,14 +30,12 @@ _WRONG_IN_JAX = (
     "scipy.special.expn",
     "scipy.stats.poisson.entropy",
 )
-# On complex arguments, JAX's acosh has the wrong slope left of the imaginary axis, and the transpose of a
-# product with a real result loses an imaginary part.
-_WRONG_ON_COMPLEX = ("numpy.acosh", "numpy.arccosh", "lax.acosh", "nn.scaled_dot_general")
-_EXCUSED_ON_COMPLEX = {
-    "lax.reduce_window": "has no derivative of a complex maximum in JAX",
-    "scipy.spatial.transform.Slerp": "has modes that disagree in JAX beyond its last time",
-    "scipy.linalg.solve": "lends JAX's reverse rule, which for assume_a='pos' differs from its forward one",
-}
+# On complex arguments, JAX's acosh has the wrong slope left of the imaginary axis, the transpose of a product with a
+# real result loses an imaginary part, a sign has no derivative, and a Hermitian matrix is taken for symmetric.
+_WRONG_ON_COMPLEX = (
+    *("numpy.acosh", "numpy.arccosh", "lax.acosh", "nn.scaled_dot_general"),
+    *("numpy.sign", "lax.sign", "scipy.linalg.solve"),
+)
 # Attention takes its softmax in float32, whatever it is given.
 _TOLERANCES = {"nn.dot_product_attention": 1e-5, **dict.fromkeys(_WRONG_IN_JAX, 1e-6)}
 
@@ -140,8 +138,6 @@ def verdict(name, mapped=False, on_complex=False):
     """What became of the function, alone or under `jax.vmap`, on real or complex arguments. A disagreement raises."""
     if name in EXCUSED:
         return EXCUSED[name]
-    if on_complex and name in _EXCUSED_ON_COMPLEX:
-        return _EXCUSED_ON_COMPLEX[name]
     found = way_to_call(name)
     assert found, f"jax.{name} needs a recipe or an excuse"
     call, names = found
@@ -152,9 +148,7 @@ def verdict(name, mapped=False, on_complex=False):
         return ONLY_REALS
     if not _inexact(jax.eval_shape(call, *example)):
         return NO_FLOATS
-    # The sign of a complex logsumexp has JAX's derivative.
-    has_sign = on_complex and name == "scipy.special.logsumexp"
-    if name in _WRONG_IN_JAX + _WRONG_ON_COMPLEX * on_complex and not has_sign:
+    if name in _WRONG_IN_JAX + _WRONG_ON_COMPLEX * on_complex:
         modes, oracle = [_in_reverse, _forward], _by_differences(f, vs)
     else:
         for modes in ([_in_reverse, _forward], [_forward], [_first_order]):

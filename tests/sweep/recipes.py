@@ -175,7 +175,8 @@ _LAX = {
     "reduce": lambda f, m: f(m, 0.0, lambda p, q: p + q + p * q, (0,)),
     "reduce_precision": lambda f, x: f(x, 11, 50),
     "reduce_window": lambda f, m: [
-        f(m, start, combine, (2, 2), (1, 1), "SAME") for start, combine in ((0.0, lax.add), (-np.inf, lax.max))
+        f(x, start, combine, (2, 2), (1, 1), "SAME")
+        for x, start, combine in ((m, 0.0, lax.add), (m.real, -np.inf, lax.max))
     ],
     "scan": lambda f, m, v: f(lambda carry, row: (jnp.sin(carry * row), carry), v, m),
     "scatter scatter_add scatter_sub scatter_mul scatter_min scatter_max": lambda f, x, v: f(
@@ -222,7 +223,10 @@ _SCIPY = {
     "sparse.linalg.bicgstab sparse.linalg.gmres": lambda f, a, v: f(a, v, tol=1e-13)[0],
     "sparse.linalg.cg": lambda f, s, v: f(s + s.T.conj(), v, tol=1e-13)[0],
     "spatial.transform.Rotation": rotations,
-    "spatial.transform.Slerp": lambda f, r, x: f.init(GRID, jax.scipy.spatial.transform.Rotation.from_rotvec(r))(x),
+    # It is defined only up to the last time.
+    "spatial.transform.Slerp": lambda f, r, x: f.init(GRID, jax.scipy.spatial.transform.Rotation.from_rotvec(r))(
+        0.9 * x
+    ),
     "special.bessel_jn": lambda f, x: f(x + 5, v=2, n_iter=20),
     "special.betainc special.betaincinv": lambda f, x: f(2.5, 1.5, x),
     "special.gammainc special.gammaincc special.gammaincinv special.gammainccinv": lambda f, x: f(2.5, x),

@@ -85,3 +85,17 @@ def test_logsumexp_of_a_masked_row(name):
 def test_mapped_determinants_of_singular_matrices():
     f = lambda t: jax.vmap(jnp.linalg.det, 2)(jnp.diag(jnp.array([t, t, 2, 3]))[..., None] * np.ones(2)).sum()
     np.testing.assert_allclose(second(f)(0.0), 24)
+
+
+def test_a_hermitian_matrix_is_not_symmetric():
+    def f(solve, x):
+        a = A + x[0] * np.array([[0, 1j], [-1j, 0]])
+        return jnp.abs(jax.vmap(partial(solve, a))(jnp.exp(1j * jnp.outer(x, x[1:])))[:, 0] + 1j).sum()
+
+    found = interpreted(ad.from_jax(aj.jacrev(aj.grad(partial(f, partial(linalg.solve, assume_a="pos"))))), X)
+    assert_trees_close(found, jax.jit(jax.hessian(partial(f, jnp.linalg.solve)))(X))
+
+
+def test_the_phase_of_a_complex_number_moves():
+    phase = lambda t: jax.nn.logsumexp(1j * t + X, return_sign=True)[1].imag + jnp.sign(0j + t - 1).real
+    np.testing.assert_allclose(interpreted(ad.from_jax(aj.grad(phase)), np.ones(())), np.cos(1))
