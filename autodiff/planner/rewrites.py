@@ -42,6 +42,11 @@ def for_export(program: Program) -> Program:
     return reduce(lambda changed, step: step(changed), BEFORE_EXPORT, _rewritten(program, in_all_inputs=True))
 
 
+def in_all_bodies(program: Program) -> Program:
+    """For equations that a rewrite has built, and that a derivative reaches."""
+    return _rewritten(program, in_all_inputs=True)
+
+
 def rewritten(program: Program, linear: int = 0) -> Program:
     """A derivative rule, which is `linear` in that many of its last inputs, may yet be differentiated in the others."""
     changed = _rewritten(program, in_all_inputs=False)
