@@ -16,9 +16,10 @@ from autodiff.derivatives.support import has_steep_part
 from autodiff.planner.descending import in_every_body
 from autodiff.planner.known import KnownValues
 from prims.ir.graph import Node, behind, topological
-from prims.ir.program import Program, bodies
+from prims.ir.program import Program, bodies, with_bodies
 from prims.ir.types import INT32, has_tangent
 from prims.primitives import build, elementwise as ew, shape
+from prims.primitives.batching import batch_all
 from prims.primitives.constants import iota
 
 _COPYING = (*masks.VIEWS, shape.reverse, slicing.strided_slice, gathering.gather, requests.identity)
@@ -52,16 +53,52 @@ def _positions(view: Node) -> Node:
 
 
 def hold_coincidences(program: Program) -> Program:
-    return in_every_body(program, _is_difference_of_views, _held)
+    return in_every_body(program, lambda node: _is_difference_of_views(node) or _maps_pairs(node), _held_across_maps)
 
 
-def _held(body: Program) -> Program:
+def _maps_pairs(node: Node) -> bool:
+    """Whether a map reads an array twice, so that a row may meet itself in a difference inside."""
+    if node.op is not requests.vmap:
+        return False
+    sources = [behind(x, *_COPYING) for x in node.inputs if has_tangent(x.dtype) and x.level]
+    ops = {part.op for part in node.params["body"].walk()} if len(set(sources)) < len(sources) else set()
+    return ew.sub in ops and ops.isdisjoint(requests.DERIVATIVES)
+
+
+def _batched(node: Node, inputs: Sequence[Node]) -> Sequence[Node]:
+    """The results of a map, with broadcasts in place of it and of the maps inside."""
+    operands = [(x, at < node.params["mapped"]) for at, x in enumerate(inputs)]
+    return batch_all(_without_maps(node.params["body"]), operands, node.params["size"])
+
+
+def _without_maps(body: Program) -> Program:
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        return _batched(node, inputs) if node.op is requests.vmap else with_bodies(node, inputs, _without_maps)
+
+    return body.rewrite(visit)
+
+
+def _held_across_maps(body: Program) -> Program:
+    if any(map(_maps_pairs, body.nodes)):
+        flat = body.rewrite(lambda node, xs: _batched(node, xs) if _maps_pairs(node) else node.rebuild(xs))
+        if len(_coinciding(flat)) > len(_coinciding(body)):
+            return _held(flat)
+    return _held(body)
+
+
+def _coinciding(body: Program) -> set[Node]:
+    """The differences that reach a steep operator, and subtract some entry from itself."""
     steep, known = list(filter(_is_steep, body.nodes)), KnownValues()
     coinciding = set()
     for node in filter(_is_difference_of_views, topological(steep)):
         same = ew.eq(*map(_positions, node.inputs))
         if not same.level and (same.size > _MOST_ENTRIES or np.any(known(same))):
             coinciding.add(node)
+    return coinciding
+
+
+def _held(body: Program) -> Program:
+    coinciding = _coinciding(body)
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         results = node.rebuild(inputs)

@@ -10,15 +10,20 @@ from typing import NamedTuple
 from autodiff.derivatives import requests
 from autodiff.planner.choice import Planner
 from autodiff.planner.mapped_rows import jacobians_by_row
+from autodiff.planner.opening import CLOSED, with_open_functions
 from autodiff.planner.pooled_products import split_pooled_products
+from autodiff.planner.resolving import Locality
 from autodiff.planner.reuse import reuse_values
 from autodiff.planner.sparse.reading import is_matrix, read_entries
-from prims.cost import work
+from prims.cost import peak_bytes, work
 from prims.ir.options import LimitError
 from prims.ir.program import Program
 
 # A plan that holds a whole matrix of this many entries is worth another try.
 _LARGE = 2**18
+# A loop or a checkpoint is there to save code and memory. It is opened if that leaves at most this share of the work,
+# and takes at most this many times the memory, or few bytes.
+_WORTH_OPENING, _MOST_GROWTH, _FEW_BYTES = 0.75, 2, 2**28
 
 
 class Outcome(NamedTuple):
@@ -42,9 +47,29 @@ def _holds_a_matrix(program: Program, planned: Program) -> bool:
     return bool(sizes) and any(type_.size >= min(sizes) // 2 for node in planned.walk() for type_ in node.types)
 
 
+def _localities(outcome: Outcome) -> list[Locality]:
+    """Of each batch of unit directions that is wide enough for local tangents."""
+    return [found for plan in outcome.planner.plans.values() for found in plan.localities]
+
+
 def best_plan(program: Program) -> Outcome:
     if not any(node.op in requests.DERIVATIVES for node in program.walk()):
         return _planned(program)
+    best = _best_restated(program)
+    has_bodies = any(node.op in CLOSED for node in program.walk())
+    if has_bodies and _localities(best) and (opened := with_open_functions(program)) != program:
+        with suppress(LimitError):
+            other = _best_restated(opened)
+            ours, theirs = other.program.nodes, best.program.nodes
+            fits = peak_bytes(ours) <= max(_MOST_GROWTH * peak_bytes(theirs), _FEW_BYTES)
+            is_local = any(found.widest for found in _localities(other))
+            if is_local and fits and work(ours).total <= _WORTH_OPENING * work(theirs).total:
+                note = "Checkpoints, maps and short loops are written out, so that tangents stay local in them."
+                return other._replace(notes=(note, *other.notes))
+    return best
+
+
+def _best_restated(program: Program) -> Outcome:
     read = reuse_values(read_entries(split_pooled_products(program), _plan_of, diagonals=False))
     outcomes = []
     if (by_row := jacobians_by_row(read)) is not read:

@@ -39,6 +39,8 @@ _FILLING = (shape.pad, shape.concatenate)
 COPYING = (*_FILLING, shape.reshape, shape.slice_, shape.reverse, indexing.gather)
 # Marks up to this size follow the zeros that an operator fills in, even along an axis on which they repeated.
 _SMALL_MARKS = 2**16
+# A dense batch of masks is computed while planning only up to this size.
+_SMALL_MASK = 2**18
 
 
 def batch_locally(batch: Batch, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
@@ -179,7 +181,10 @@ def _entrywise(batch: Batch, node: Node, operands: Sequence[Value]) -> list[Term
     for core, marks in local[at]:
         if (other := batch.at(operands[1 - at], marks, node.shape)) is None:
             continue
-        holds = batch.known(other) if node.op is ew.select and marking.stay_known(marks, shape=core.shape) else None
+        is_cheap = marking.stay_known(marks, shape=core.shape) and (
+            isinstance(operands[1 - at], list) or batch.size * node.size <= _SMALL_MASK
+        )
+        holds = batch.known(other) if node.op is ew.select and is_cheap else None
         chosen = ((other, core) if at else (core, other)) + (build.zeros(core.type),) * (node.op is ew.select)
         terms.append(Term(node.op(*chosen) if holds is None else summing.keep(holds, core), marks))
     return terms

@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from autodiff.planner.local.batch import Mixed
+from autodiff.planner.opening import opened
 from autodiff.planner.sparse import colouring
 from autodiff.planner.sparse.assembly import Assembly
 from autodiff.planner.sparse.linear_maps import LinearMap, linear_maps
-from autodiff.planner.sparse.opening import opened
 from autodiff.planner.sparse.pattern import TooDense, pattern_of
 from autodiff.planner.sparse.waist import entries_by_local_tangents
 from prims.ir.graph import Node

@@ -101,7 +101,10 @@ def test_the_distance_of_a_point_to_itself_is_a_constant(planner):
     x, (i, j) = RNG.normal(size=(6, 2)), np.triu_indices(6, 1)
     every = lambda x: xp.sum(xp.exp(-xp.linalg.norm(x[:, None] - x, axis=-1)))
     listed = lambda x: xp.sum(xp.exp(-xp.sqrt(xp.sum((x[np.r_[i, j, 0]] - x[np.r_[j, i, 0]]) ** 2, -1))))
+    pair = lambda a, b: xp.exp(-xp.linalg.norm(a - b))
+    mapped = lambda x: xp.sum(ad.vmap(ad.vmap(pair, (None, 0)), (0, None))(x, x))
+    closed_over = lambda x: xp.sum(ad.vmap(lambda a: ad.vmap(lambda b: pair(a, b))(x[::-1]))(x))
     distinct = lambda x: 2 * xp.sum(xp.exp(-xp.linalg.norm(x[i] - x[j], axis=-1)))
     for derivative in (ad.grad, ad.hessian, ad.laplacian):
-        for f in (every, listed):
+        for f in (every, listed, mapped, closed_over):
             assert_same(interpreted(derivative(f), x, planner=planner), interpreted(derivative(distinct), x))

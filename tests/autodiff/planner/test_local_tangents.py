@@ -64,6 +64,34 @@ def test_laplacians_agree_with_jax(some, monkeypatch):
         )
 
 
+STACKED = RNG.normal(size=(3, 32, 32)) / 6
+BODIES = {
+    "checkpoint": lambda r: jax.checkpoint(lambda r: layers(jnp, r))(r),
+    "lax.map": lambda r: jax.lax.map(lambda row: layers(jnp, row), r),
+    "a scan over layers": lambda r: jax.lax.scan(
+        jax.checkpoint(lambda h, w: (jnp.tanh(h @ w), h[:, 0])), r @ W[0], STACKED, reverse=True
+    )[1][:2],
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_tangents_stay_local_in_a_body(name):
+    f = lambda x: jnp.sum(BODIES[name](x.reshape(-1, 3)) ** 2)
+    ours, x = ad.laplacian(ad.from_jax(f)), RNG.normal(size=36)
+    assert_same(interpreted(ours, x), jnp.trace(jax.jit(jax.hessian(f))(x)), 1e-9)
+    small, large = (work(planned(ours, np.ones(3 * n)).nodes).total for n in (64, 128))
+    assert large < 2.4 * small
+
+
+def test_a_loop_around_a_laplacian_and_a_checkpoint_that_mixes_are_kept():
+    names = lambda f, x: {node.op.name for node in planned(f, x).walk()}
+    energy = ad.laplacian(ad.checkpoint(lambda r: xp.sum(layers(xp, r))))
+    walkers = lambda rs: ad.scan(lambda _, r: (None, energy(r)), None, rs)[1]
+    assert names(walkers, np.ones((5, 20, 3))) & {"scan", "checkpoint"} == {"scan"}
+    mixing = ad.laplacian(ad.checkpoint(lambda x: xp.sum(xp.tanh(xp.tanh(x @ W[1]) @ W[1]))))
+    assert "checkpoint" in names(mixing, np.ones(32))
+
+
 def test_a_traced_neighbour_list_keeps_an_edge_local():
     f = lambda r, i, j: xp.sum(layers(xp, r[i] - r[j]))
     small, large = (work(planned(ad.laplacian(f), np.ones((n, 3)), *edges(n)).nodes).total for n in (64, 128))

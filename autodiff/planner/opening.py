@@ -3,7 +3,7 @@
     in:  checkpoint(f)(x), and a loop over the elements of a mesh that adds up their forces
     out: f(x), and one scatter of the forces of all elements
 
-Both save memory, but a sparse matrix holds as much as the values of all the steps.
+Both save memory, but a sparse matrix holds as much as the values of all the steps, and a dense batch of directions more.
 """
 
 from collections.abc import Container, Sequence
@@ -18,17 +18,50 @@ from prims.primitives.constants import iota
 from prims.primitives.control import scan, split
 from prims.primitives.uniform import uniform_value
 
+# The operators whose bodies may be opened.
+CLOSED = (checkpoint, scan)
+# A loop over layers is unrolled up to this many steps, and this many equations in all.
+_MOST_STEPS, _MOST_UNROLLED = 16, 2000
 
-def opened(program: Program) -> Program:
+
+def with_open_functions(program: Program, differentiated: bool = False) -> Program:
+    """Opens the innermost function of each nest of derivatives. A loop around a request, as over walkers, stays."""
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        if "rule" in node.params:
+            return node.rebuild(inputs)
+        is_request = node.op in requests.DERIVATIVES
+        if is_request and not any(inner.op in requests.DERIVATIVES for inner in node.params["body"].walk()):
+            has_directions = differentiated or node.op is not requests.gradient
+            return with_bodies(node, inputs, lambda body: opened(body, unroll=True) if has_directions else body)
+        return with_bodies(node, inputs, lambda body: with_open_functions(body, differentiated or is_request))
+
+    return program.rewrite(visit)
+
+
+def opened(program: Program, *, unroll: bool = False) -> Program:
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         if node.op is checkpoint:
             return node.params["body"].fold(inputs, visit)  # type: ignore[no-any-return]
         if "rule" in node.params:
             return node.rebuild(inputs)
-        results = with_bodies(node, inputs, opened)
-        return (node.op is scan and results and _as_map(results[0].inputs[0])) or results
+        results = with_bodies(node, inputs, lambda body: opened(body, unroll=unroll))
+        if node.op is not scan or not results:
+            return results
+        loop = results[0].inputs[0]
+        return _as_map(loop) or (unroll and _unrolled(loop)) or results
 
-    return program.rewrite(visit) if any(node.op in (checkpoint, scan) for node in program.walk()) else program
+    return program.rewrite(visit) if any(node.op in CLOSED for node in program.walk()) else program
+
+
+def _unrolled(loop: Node) -> list[Node] | None:
+    body, length, count = loop.params["body"], loop.params["length"], loop.params["carries"]
+    if not 0 < length <= _MOST_STEPS or length * len(list(body.walk())) > _MOST_UNROLLED:
+        return None
+    (fixed, carry, xs), steps = split(loop.inputs, loop.params["consts"], count), {}
+    for at in reversed(range(length)) if loop.params["reverse"] else range(length):
+        carry, steps[at] = split(body.inline(*fixed, *carry, *[build.take_one(x, 0, at) for x in xs]), count)
+    return [*carry, *[build.stack(ys, 0) for ys in zip(*[steps[at] for at in range(length)])]]
 
 
 def _stride(before: Node, after: Node) -> int | None:
