@@ -18,7 +18,7 @@ from autodiff.planner.jets import Facts
 from autodiff.planner.preparing import prepared
 from autodiff.planner.request_analysis import specialized
 from autodiff.planner.sparse.jacobians import FOUND, most_entries, sparse_entries
-from autodiff.planner.sparse.pattern import TooDense
+from autodiff.planner.sparse.pattern import AT_TRACED_INDICES, TooDense
 from autodiff.runtime.caching import BoundedCache, Describer, settings
 from autodiff.runtime.executable import footprint
 from autodiff.tracing.errors import user_facing
@@ -38,6 +38,8 @@ from prims.primitives.convolution import conv
 _KEEPING_ZEROS = (*masks.VIEWS, shape.reverse, elementwise.convert, elementwise.neg, requests.identity)
 # A larger kernel is taken for weights, and not read at each call.
 _LARGEST_STENCIL = 1024
+_FOR_MIXING = "Differentiate the parts before and after that operator on their own"
+_FOR_TRACED_INDICES = "Close over the indices so that they are known, list each point's neighbours in a row of a table"
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,10 +185,11 @@ def _assemble(name: str, body: Program, count: int) -> _Assembled:
             with as_written(False):
                 assembly, found = sparse_entries(function, arguments, count, planner.plan_prepared, most_entries())
         except TooDense as error:
+            remedy = _FOR_TRACED_INDICES if AT_TRACED_INDICES in str(error) else _FOR_MIXING
             raise LimitError(
                 f"{name}: {error} mixes the entries, so the matrix is dense and has over {most_entries():,} of them. "
-                "Use ad.jvp or ad.hvp with a matrix-free solver, differentiate the parts before and after that "
-                "operator on their own, or raise the limit with ad.options(max_jacobian_bytes=...)"
+                f"{remedy}, use ad.jvp or ad.hvp with a matrix-free solver, or raise the limit with "
+                "ad.options(max_jacobian_bytes=...)"
             ) from None
         data, (rows, columns) = assembly.listed()
         if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray):

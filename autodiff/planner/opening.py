@@ -3,10 +3,10 @@
     in:  checkpoint(f)(x), and a loop over the elements of a mesh that adds up their forces
     out: f(x), and one scatter of the forces of all elements
 
-Both save memory, but a sparse matrix holds as much as the values of all the steps, and a dense batch of directions more.
+Both save memory, but a sparse matrix holds as much as all the steps, and a dense batch of directions more.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from autodiff.derivatives import gathering, requests
 from autodiff.derivatives.checkpointing import checkpoint
@@ -49,7 +49,7 @@ def opened(program: Program, *, unroll: bool = False) -> Program:
         if node.op is not scan or not results:
             return results
         loop = results[0].inputs[0]
-        return _as_map(loop) or (unroll and _unrolled(loop)) or results
+        return _as_map(loop) or _without_delays(loop) or (unroll and _unrolled(loop)) or results
 
     return program.rewrite(visit) if any(node.op in CLOSED for node in program.walk()) else program
 
@@ -105,6 +105,38 @@ def _cuts_off_spare(node: Node) -> bool:
     )
 
 
+def _without_delays(loop: Node) -> list[Node] | None:
+    """The results of a scan that is a map, once the carries that hold only the step before are shifted arrays."""
+    body, length, reverse = loop.params["body"], loop.params["length"], loop.params["reverse"]
+    counts = loop.params["consts"], loop.params["carries"]
+    (fixed, starts, xs), (own_fixed, before, own_xs) = split(loop.inputs, *counts), split(body.inputs, *counts)
+    carried = _reached(body, before)
+    at = next((at for at, y in enumerate(body.outputs[: counts[1]]) if y not in carried), None)
+    if at is None or not length:
+        return None
+    step = Program([*own_xs, *own_fixed], [body.outputs[at]])
+    (after,) = requests.vmap.bind([*xs, *fixed], {"body": step, "mapped": len(xs), "size": length})
+    every = build.concatenate([build.new_axis(starts[at], 0), after][:: -1 if reverse else 1], 0)
+    delayed = build.slice_axis(every, 0, int(reverse), length + reverse)
+    rest = Program([*own_fixed, *_but(before, at), before[at], *own_xs], _but(body.outputs, at))
+    params = {**loop.params, "body": rest, "carries": counts[1] - 1}
+    results = scan.bind([*fixed, *_but(starts, at), delayed, *xs], params)
+    found = results and (_as_map(results[0].inputs[0]) or _without_delays(results[0].inputs[0]))
+    return None if found is None else [*found[:at], build.take_one(every, 0, 0 if reverse else length), *found[at:]]
+
+
+def _but(nodes: Sequence[Node], at: int) -> list[Node]:
+    return [*nodes[:at], *nodes[at + 1 :]]
+
+
+def _reached(body: Program, sources: Iterable[Node]) -> set[Node]:
+    found = set(sources)
+    for node in body.nodes:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
 def _as_map(loop: Node) -> list[Node] | None:
     """The results of a scan in which no step reads what another has computed."""
     body, length, counts = loop.params["body"], loop.params["length"], (loop.params["consts"], loop.params["carries"])
@@ -114,10 +146,7 @@ def _as_map(loop: Node) -> list[Node] | None:
     own_fixed, before, own_xs = split(body.inputs, *counts)
     after, ys = split(body.outputs, counts[1])
     strides = {x: stride for x, y in zip(before, after) if (stride := _stride(x, y)) is not None}
-    carried = set(before).difference(strides)
-    for node in body.nodes:
-        if not carried.isdisjoint(node.inputs):
-            carried.add(node)
+    carried = _reached(body, set(before).difference(strides))
     chains = [[] if x in strides else _updates(x, y, carried) for x, y in zip(before, after)]
     if None in chains or not carried.isdisjoint(ys):
         return None

@@ -77,6 +77,13 @@ STENCILS = cases(
         "a kernel with zeros": lambda u: jax.scipy.signal.convolve2d(u.reshape(-1, 4) ** 2, CROSS, "same"),
         "a loop that writes rows": lambda u: lax.fori_loop(1, len(u), lambda i, r: r.at[i].set(u[i - 1] * u[i]), u),
         "a loop with a border": lambda u: jnp.append(lax.fori_loop(0, 2, lambda _, v: euler(v) * u[0], u[1:]), u @ u),
+        "a loop that keeps two steps": lambda u: lax.scan(
+            lambda c, x: ((c[1], x**2), c[0] * x), (u[0], u[1]), u, reverse=True
+        )[1],
+        "a sum along a loop": lambda u: lax.scan(lambda c, x: ((x, c[1] + jnp.sin(x * c[0])), None), (1.0, 0.0), u)[0][
+            1
+        ],
+        "a mean in one row": lambda u: (u**2).at[0].set((u - u.mean())[1]),
         "BCOO": lambda u: (u**2).reshape(2, -1) @ banded(sparse.BCOO, len(u) // 2),
         "BCSR": lambda u: banded(sparse.BCSR, len(u)) @ u**2,
     },
@@ -279,8 +286,29 @@ def test_a_large_dense_matrix_is_refused(engine, m):
 
 def test_the_refusal_names_traced_indices():
     smoothed = lambda u, i, j: xp.segment_sum(u[j] ** 2, i, len(u))[j]
-    with pytest.raises(ad.LimitError, match="at traced indices mixes the entries"):
+    with pytest.raises(ad.LimitError, match=r"at traced indices mixes the entries.*Close over the indices"):
         ad.jit(ad.sparse_jacobian(smoothed))(np.ones(100_000), *band(100_000))
+
+
+def test_a_value_may_be_dense_if_the_matrix_is_not():
+    n = 100_000
+    matrix = interpreted(ad.sparse_jacobian(lambda u: xp.append((u - u.mean())[:2], u[2:])), np.ones(n))
+    assert_same(matrix.data, np.r_[(np.eye(2, n) - 1 / n).ravel(), np.ones(n - 2)])
+    with pytest.raises(ad.LimitError, match="a sum or a mean"):
+        ad.sparse_jacobian(lambda u: u - u.mean())(np.ones(n))
+
+
+def test_a_full_row_adds_no_directions_to_the_others():
+    pinned = ad.sparse_jacobian(lambda u: (u**2).at[0].set(u.mean()))
+    assert cost(pinned, uniform(400)) < 2.2 * cost(pinned, uniform(200))
+
+
+def test_a_long_loop_is_followed_until_it_reads_nothing_new():
+    f = lambda u: lax.scan(lambda v, _: (jnp.cos(v * v[::-1]), v[:2]), u, length=5000)[1]
+    ours, theirs = sparse_and_dense(f, u := uniform(6))
+    matrix = ad.jit(ours)(u)
+    assert_same(dense(matrix), theirs(u))
+    assert matrix.data.size == 2 + 4 * 4999
 
 
 # Entries on demand

@@ -16,10 +16,11 @@ from autodiff.planner.local.batch import Mixed
 from autodiff.planner.opening import opened
 from autodiff.planner.sparse import colouring
 from autodiff.planner.sparse.assembly import Assembly
-from autodiff.planner.sparse.linear_maps import LinearMap, linear_maps
+from autodiff.planner.sparse.linear_maps import Entries, LinearMap, linear_maps
 from autodiff.planner.sparse.pattern import TooDense, pattern_of
 from autodiff.planner.sparse.waist import entries_by_local_tangents
-from prims.ir.graph import Node
+from prims.cost import work
+from prims.ir.graph import Node, topological
 from prims.ir.operators import composite
 from prims.ir.options import current_options
 from prims.ir.program import Program
@@ -30,6 +31,8 @@ FOUND = composite("sparse", lambda x, *, structure: x, pointwise=True)
 _BYTES_PER_ENTRY = 64
 # Colouring the rows takes a reverse pass for each colour, so it must need this many times fewer.
 _WORTH_REVERSING = 2
+# One full row gives its slots to all the rows of an array. With this many for each entry, colouring is tried as well.
+_MOST_PADDING = 8
 
 
 def most_entries() -> int:
@@ -45,10 +48,21 @@ def sparse_entries(
     name = "a sparse {:,} × {:,} matrix".format(*maps[0].shape[:: -1 if maps[0].transposed else 1])
     if not all(maps[0].shape):
         return Assembly([], dtype), f"{name}: it is empty"
-    with suppress(Mixed):
+    try:
         parts, found = entries_by_local_tangents(maps[0], limit)
-        return Assembly(list(map(maps[0].of_jacobian, parts)), dtype), f"{name}: {found}"
-    return _by_colouring(maps, limit, name, dtype)
+    except Mixed:
+        return _by_colouring(maps, limit, name, dtype)
+    ways = [(Assembly(list(map(maps[0].of_jacobian, parts)), dtype), f"{name}: {found}")]
+    if ways[0][0].is_known and ways[0][0].values.size > _MOST_PADDING * sum(map(_placed, parts)):
+        with suppress(TooDense):
+            ways.append(_by_colouring(maps, limit, name, dtype))
+    return min(ways, key=lambda way: work(topological([way[0].values], set(arguments))).total)
+
+
+def _placed(entries: Entries) -> float:
+    """About how many of the numbers have both a row and a column."""
+    shares = [np.count_nonzero(np.asarray(marks)) / max(marks.size, 1) for marks in entries[1:]]
+    return entries.values.size * min(shares)
 
 
 def _by_colouring(maps: Sequence[LinearMap], limit: int, name: str, dtype: object) -> tuple[Assembly, str]:

@@ -17,18 +17,22 @@ from scipy import sparse
 from autodiff.derivatives.products import PRODUCTS
 from autodiff.planner.known import run_if_known
 from autodiff.planner.local.equations import COPYING
+from autodiff.planner.sparse.hubs import Hubs
 from autodiff.planner.sparse.linear_maps import LinearMap
 from prims.ir.axes import axis_map
 from prims.ir.graph import Node, fold, placeholder
 from prims.ir.operators import Composite, decomposition
 from prims.ir.program import Program
 from prims.ir.types import Shape, is_integer
-from prims.primitives import elementwise, indexing
+from prims.primitives import elementwise, indexing, reduction
 from prims.primitives.control import barrier, cond, scan, split, while_
 from prims.primitives.convolution import conv, layout_of
 
+AT_TRACED_INDICES = "at traced indices"
 # A convolution with more weights than this for each result counts as mixing all that it reads.
 _MOST_TAPS = 1024
+# Long rows that are each copied more often than this become hubs.
+_MANY_READERS = 8
 
 
 class Reads(NamedTuple):
@@ -49,17 +53,20 @@ Links = tuple[np.ndarray, np.ndarray]
 
 
 def pattern_of(linear: LinearMap, most_entries: int) -> Reads:
-    width, tangents = linear.shape[1], [placeholder(type_) for type_ in linear.inputs]
-    outputs, patterns = linear.apply(tangents), _Patterns(width, most_entries)
+    hubs, tangents = Hubs(linear.shape[1]), [placeholder(type_) for type_ in linear.inputs]
+    outputs, patterns = linear.apply(tangents), _Patterns(hubs, most_entries)
     starts = itertools.accumulate([x.size for x in tangents], initial=0)
     given = {
-        x: Reads(sparse.eye_array(x.size, width, k=k, dtype=bool, format="csr"))
+        x: Reads(sparse.eye_array(x.size, hubs.width, k=k, dtype=bool, format="csr"))
         for x, k in zip(tangents, starts)
         if x.size
     }
     found = iter(fold([y for y in outputs if y], dict(given), patterns.equation))
     parts = [patterns.joined([next(found)] if y else [], type_.size) for y, type_ in zip(outputs, linear.outputs)]
-    return Reads(sparse.vstack([part.matrix for part in parts], format="csr"), max(parts, key=_longest_row).mixer)
+    matrix = sparse.vstack([part.matrix for part in parts], format="csr")
+    mixer = hubs.mixer_of(matrix) or max(parts, key=_longest_row).mixer
+    patterns.allow(hubs.entries_of(matrix), mixer)
+    return Reads(hubs.written_out(matrix), mixer)
 
 
 def _longest_row(reads: Reads) -> int:
@@ -67,8 +74,8 @@ def _longest_row(reads: Reads) -> int:
 
 
 class _Patterns:
-    def __init__(self, width: int, most_entries: int) -> None:
-        self.width, self.most_entries = width, most_entries
+    def __init__(self, hubs: Hubs, most_entries: int) -> None:
+        self.hubs, self.width, self.most_entries = hubs, hubs.width, most_entries
 
     def joined(self, parts: Sequence[Found], size: int) -> Reads:
         present = [part for part in parts if isinstance(part, Reads)]
@@ -113,13 +120,17 @@ class _Patterns:
         # A carry changes from step to step, so its first value says nothing.
         carry, steps = [x if isinstance(x, Reads) else None for x in carry], list[list[Found]]()
         order = range(length)[:: -1 if node.params.get("reverse") else 1]
+        listed, is_driven = 0, any(isinstance(x, Reads) for x in xs)
         for step in order if node.op is scan else itertools.count():
             slices = [_step_of(x, step, length) for x in xs]
             after, ys = split(run(body, *fixed, *carry, *slices), count)
             steps.append(ys)
+            self.allow(listed := listed + sum(map(_count, ys)), "scan")
             grown = [self._either(pair, size) for pair, size in zip(zip(carry, after), sizes)]
-            settled = list(map(_count, grown)) == list(map(_count, carry))
-            if settled and not ys and not any(isinstance(x, Reads) for x in xs):
+            # Once a step reads nothing new, no later one does, so its pattern serves for them all.
+            if not is_driven and list(map(_count, grown)) == list(map(_count, carry)):
+                self.allow(listed + (length - len(steps)) * sum(map(_count, ys)), "scan")
+                steps += [ys] * (length - len(steps))
                 break
             carry = grown if node.op is while_ else [x if isinstance(x, Reads) else None for x in after]
         stacked = [self._stacked(parts[:: order.step], size) for parts, size in zip(zip(*steps), sizes[count:])]
@@ -132,16 +143,17 @@ class _Patterns:
         if not any(isinstance(part, Reads) for part in parts):
             return None
         rows = [self.joined([part], size) for part in parts]
-        self._allow(sum(map(_count, rows)), "scan")
         return Reads(sparse.vstack([row.matrix for row in rows], format="csr"), max(rows, key=_longest_row).mixer)
 
-    def _allow(self, entries: int, mixer: str) -> None:
+    def allow(self, entries: int, mixer: str) -> None:
         if entries > self.most_entries:
             raise TooDense(mixer)
 
     def _linked(self, links: Links, size: int, reads: Reads, name: str) -> Reads:
         targets, sources = links
-        self._allow(
+        if len(sources) > _MANY_READERS * reads.matrix.shape[0]:
+            reads = reads._replace(matrix=self.hubs.standing_for(reads.matrix, reads.mixer or name))
+        self.allow(
             min(int(np.diff(reads.matrix.indptr)[sources].sum(dtype=np.int64)), size * self.width), reads.mixer or name
         )
         matrix = sparse.csr_array((np.ones(len(targets), bool), (targets, sources)), (size, reads.matrix.shape[0]))
@@ -168,7 +180,8 @@ class _Patterns:
 
 def _name(node: Node, operands: Sequence[Found]) -> str:
     is_traced = "batch" in node.params and "axis" in node.params and operands[1] is None
-    return f"{node.op.name} at traced indices" if is_traced else node.op.name
+    name = "a sum or a mean (reduce_sum)" if node.op is reduction.reduce_sum else node.op.name
+    return f"{name} {AT_TRACED_INDICES}" if is_traced else name
 
 
 def _count(found: Found) -> int:
