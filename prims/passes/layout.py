@@ -4,10 +4,8 @@ A weight gradient sums over the rows, so in the usual layout it takes twice as l
 with the features first and the rows last, all three products of a layer are fast.
 """
 
-import functools
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jax import lax
@@ -15,22 +13,17 @@ from jax import lax
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.program import Program
-from prims.ir.types import is_float
 from prims.passes.products import halve_symmetric_products, merge_products
 from prims.passes.rows import find_rows
+from prims.passes.short_sums import write_out_short_sums
 from prims.passes.simplify import simplify
-from prims.primitives import build, elementwise, reduction
-from prims.primitives.accumulation import is_narrow
+from prims.primitives import build
 from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
 from prims.target import Target
 
 # A product with a shorter side, or fewer multiplications, does not get the fast kernel anyway.
 _LEAST_SIDE, _LEAST_PRODUCT = 16, 2**14
 _FEW_ROWS = 1.5
-_MOST_SLABS, _LEAST_SLAB = 64, 512
-_MOST_FEATURES, _LEAST_ROWS = 16, 128
-# Those of a 3 × 3 tensor.
-_MOST_COMPONENTS = 9
 
 # Keeps XLA from folding a transpose back into the product that reads it.
 stored = Primitive("stored", lambda x: x, pointwise=True, kernel=lambda x: x, lower=lax.optimization_barrier)
@@ -42,11 +35,8 @@ def lay_out(program: Program, target: Target) -> Program:
     # Joining operands could cut across a sharded axis.
     program = halve_symmetric_products(merge_products(program)) if target.devices == 1 else program
 
-    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
-        rewritten = _as_matrices(node, inputs, target) or _unrolled(node, inputs) or _written_out(node, inputs)
-        return rewritten or node.rebuild(inputs)
-
-    return program.rewrite(visit)
+    program = program.rewrite(lambda node, inputs: _as_matrices(node, inputs, target) or node.rebuild(inputs))
+    return write_out_short_sums(program)
 
 
 class _Groups(NamedTuple):
@@ -129,51 +119,3 @@ def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] |
     produced = batch + rows + columns
     unfolded = build.reshape(product, [sizes[name] for name in produced])
     return [build.transpose(unfolded, [produced.index(name) for name in result])]
-
-
-def _unrolled(node: Node, inputs: list[Node]) -> list[Node] | None:
-    """A sum over a batch of directions or a few features, as additions. They fuse with what computes the terms."""
-    if node.op is not reduction.reduce_sum or not node.params["axes"] or is_narrow(node.dtype):
-        return None
-    (x,), axes = inputs, node.params["axes"]
-    count, run = math.prod(x.shape[axis] for axis in axes), math.prod(x.shape[axes[-1] + 1 :])
-    slabs = x.op is elementwise.mul and len(axes) == 1 and count <= _MOST_SLABS and run >= _LEAST_SLAB
-    features = axes == (x.ndim - 1,) and count <= _MOST_FEATURES
-    components = axes[0] > 0 and count <= _MOST_COMPONENTS and run >= _LEAST_SIDE
-    if count < 2 or not (slabs or (x.op.pointwise and node.size >= _LEAST_ROWS and (features or components))):
-        return None
-    terms = [x]
-    for axis in reversed(axes):
-        terms = [build.take_one(term, axis, at) for term in terms for at in range(x.shape[axis])]
-    return [build.plus_zero(functools.reduce(elementwise.add, terms))]
-
-
-def _written_out(node: Node, inputs: list[Node]) -> list[Node] | None:
-    """A product of a few components in each row, as pointwise work. The library would be called once for each row."""
-    if node.op is not dot or not is_float(node.dtype) or is_narrow(node.dtype) or not node.size:
-        return None
-    left, right, result = split_spec(node.params["spec"])
-    sizes = dot_sizes(node.params["spec"], *[x.shape for x in inputs])
-
-    def size_of(names: Iterable[str]) -> int:
-        return math.prod(sizes[name] for name in names)
-
-    summed, batch = [name for name in left if name not in result], set(left) & set(right) & set(result)
-    narrowest = min(size_of(set(side) & set(result) - batch) for side in (left, right))
-    short = [name for name in summed if sizes[name] <= _MOST_COMPONENTS]
-    long = [name for name in summed if name not in short]
-    if size_of(batch) < _LEAST_ROWS or not 0 < size_of(short) <= _MOST_COMPONENTS or narrowest > _MOST_COMPONENTS:
-        return None
-    if long and not (short and narrowest == 1 and size_of(set(result) - batch) <= _MOST_COMPONENTS):
-        return None
-    kept = [*result, *long]
-
-    def factor(x: Node, names: str, position: dict[str, int]) -> Node:
-        for axis in reversed([axis for axis, name in enumerate(names) if name in short]):
-            x = build.take_one(x, axis, position[names[axis]])
-        return build.broadcast_along(x, [sizes[n] for n in kept], [kept.index(n) for n in names if n not in short])
-
-    positions = [dict(zip(short, at)) for at in itertools.product(*[range(sizes[name]) for name in short])]
-    terms = [elementwise.mul(factor(inputs[0], left, at), factor(inputs[1], right, at)) for at in positions]
-    total = functools.reduce(elementwise.add, terms)
-    return [build.sum_over(total, range(node.ndim, len(kept))) if long else build.plus_zero(total) if short else total]
