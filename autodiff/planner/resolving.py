@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.derivatives import slicing
-from autodiff.derivatives.products import PRODUCTS
+from autodiff.planner.batch_sums import sum_of_batch
 from autodiff.planner.local import terms as summing
 from autodiff.planner.local.batch import Batch, Value
 from autodiff.planner.local.equations import batch_locally
@@ -25,15 +25,11 @@ from prims.ir.graph import INPUT, Node, fold, rebuild_if_changed, topological
 from prims.ir.types import INT32, replaced, without
 from prims.primitives import build, elementwise, shape
 from prims.primitives.constants import iota
-from prims.primitives.contraction import make_spec, split_spec
-from prims.primitives.uniform import uniform_value
 
 # Local tangents take more equations, so they must save this much of the work.
 _WORTH_KEEPING_LOCAL = 0.9
 # With fewer directions they save too little to be tried.
 _LEAST_DIRECTIONS = 8
-# How far a sum over a batch looks back, through sums and constant factors, for a product.
-_MOST_STEPS = 4
 
 
 class Locality(NamedTuple):
@@ -125,7 +121,7 @@ def _resolve(outputs: Sequence[Node], axis_name: AxisName, batch: Batch, most_wo
             return batch_locally(batch, node, operands)
         (value,), axis, type_ = operands, node.params.get("axis", 0), node.inputs[0].type
         if isinstance(value, list) and node.op is PSUM:
-            return [(build.or_zeros(summing.plus(_sum_of_batch(core) for core, _ in value), type_), False)]
+            return [(build.or_zeros(summing.plus(sum_of_batch(core) for core, _ in value), type_), False)]
         if isinstance(value, list) and node.op is BIND_AXIS:
             own = batch.at(value, _in_turn(type_.ndim, axis, axis_name.size), type_.shape)
             return [(build.move_axis(build.reshape(own, type_.shape) if own else build.zeros(type_), axis, 0), True)]
@@ -138,36 +134,12 @@ def _resolve(outputs: Sequence[Node], axis_name: AxisName, batch: Batch, most_wo
             return [[Term(core, _in_turn(node.ndim, axis, axis_name.size))]]
         x = build.with_batch(x, batched, axis_name.size)
         if node.op is PSUM:
-            return [(build.sum_over(x, (0,)) if axis_name.kind == ROWS else _sum_of_batch(x), False)]
+            return [(build.sum_over(x, (0,)) if axis_name.kind == ROWS else sum_of_batch(x), False)]
         return [(build.move_axis(x, 0, axis), False)]
 
     results = fold(outputs, {}, visit if most_work is None else counted)
     assert not any(isinstance(value, list) or value[1] for value in results), f"{axis_name} is never unbound"
     return [value[0] for value in results]  # type: ignore[misc]
-
-
-def _sum_of_batch(x: Node) -> Node:
-    """Over the first axis. For a matrix product of two batches, as in attention, that is one longer contraction."""
-    return _contracted(x, _MOST_STEPS) or summing.total(x, [0])
-
-
-def _contracted(x: Node, steps: int) -> Node | None:
-    if x.op is elementwise.mul and steps and (factor := uniform_value(x.inputs[0])) is not None:
-        inner = _contracted(x.inputs[1], steps - 1)
-        return inner and elementwise.mul(build.full(inner.type, factor), inner)
-    if x.op is elementwise.add and steps:
-        parts = [_contracted(part, steps - 1) for part in x.inputs]
-        return (
-            elementwise.add(*[y or summing.total(part, [0]) for y, part in zip(parts, x.inputs)])
-            if any(parts)
-            else None
-        )
-    product = x.inputs[0] if x.op is shape.reshape else x
-    if product.op not in PRODUCTS or (count := product.ndim - x.ndim + 1) < 1 or product.shape[count:] != x.shape[1:]:
-        return None
-    left, right, result = split_spec(product.params["spec"])
-    shared = set(result[:count]) <= set(left).intersection(right)
-    return product.op(*product.inputs, spec=make_spec(left, right, result[count:])) if shared else None
 
 
 def _in_turn(ndim: int, axis: int, size: int) -> np.ndarray:
