@@ -34,7 +34,6 @@ def lay_out(program: Program, target: Target) -> Program:
         program = simplify(program.rewrite(lambda node, inputs: _turn_within(region, node, inputs)))
     # Joining operands could cut across a sharded axis.
     program = halve_symmetric_products(merge_products(program)) if target.devices == 1 else program
-
     program = program.rewrite(lambda node, inputs: _as_matrices(node, inputs, target) or node.rebuild(inputs))
     return write_out_short_sums(program)
 
@@ -48,8 +47,8 @@ class _Groups(NamedTuple):
     columns: str
 
 
-def _groups(node: Node) -> _Groups | None:
-    """The groups of a product that is large enough to be worth laying out."""
+def _groups(node: Node, *, thin_too: bool = False) -> _Groups | None:
+    """The groups of a product that is large enough to be worth laying out. A thin one has a few rows or columns."""
     if node.op is not dot:
         return None
     left, right, result = split_spec(node.params["spec"])
@@ -61,7 +60,8 @@ def _groups(node: Node) -> _Groups | None:
         "".join(name for name in result if name not in left),
     )
     sides = [math.prod(sizes[name] for name in group) for group in groups[1:]]
-    return groups if all(groups[1:]) and min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_PRODUCT else None
+    long = [sides[1], max(sides[::2])] if thin_too and not groups.batch else sides
+    return groups if all(groups[1:]) and min(long) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_PRODUCT else None
 
 
 def _region_to_turn(program: Program) -> set[Node]:
@@ -97,12 +97,13 @@ def _turn_within(region: set[Node], node: Node, inputs: list[Node]) -> Sequence[
 def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] | None:
     """The product in the fast form. Left to itself, XLA would take the slow one, or transpose the larger operand."""
     # Merging axes could merge one that is sharded.
-    if (groups := _groups(node)) is None or (target.devices > 1 and max(map(len, groups)) > 1):
+    if (groups := _groups(node, thin_too=True)) is None or (target.devices > 1 and max(map(len, groups)) > 1):
         return None
     (batch, rows, summed, columns), (x, y) = groups, inputs
     left, right, result = split_spec(node.params["spec"])
     sizes = dot_sizes(node.params["spec"], x.shape, y.shape)
-    if result == batch + columns + rows:
+    # Of a thin product, it is the small operand that is transposed.
+    if y.size < x.size if _groups(node) is None else result == batch + columns + rows:
         x, y, left, right, rows, columns = y, x, right, left, columns, rows
 
     def matrix(operand: Node, names: str, order: list[str]) -> Node:

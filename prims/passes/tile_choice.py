@@ -30,6 +30,8 @@ _MOST_WORK = 4
 MOST_PARTS = 32
 # The largest values whose axes are tried.
 _MOST_SEEDS = 3
+# A thread's tile may take half of its budget, if its largest value still has this many bytes to repay a kernel's launch.
+_LARGE_VALUE = 2**16
 # Launching one more thread and joining its results takes as long as this much `work`.
 _WORK_PER_LAUNCH = 2**24
 # Where tiles cannot be made small, memory must not grow with the number of cores.
@@ -144,6 +146,9 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, peak: int) ->
     shards = math.gcd(rows.count, target.devices)
     budget = max(target.memory_budget(threads), least)
     wanted = budget * rows.count / max(tiled, 1)
+    if threads > 1:
+        largest = max(1, *map(_bytes_of_own, rows.axis))
+        wanted = min(wanted, rows.count * max(max(budget / 2, least) / max(tiled, 1), _LARGE_VALUE / largest))
     size = _tile_size(rows.count // (shards * threads), wanted / shards)
     left = peak_bytes([node for node in program.nodes if node not in rows.reads or node in results])
     scratch = left + tiled * size * shards // rows.count
