@@ -17,6 +17,8 @@ from prims.primitives.parallel import parallel
 _PER_ENTRY = 8
 # One more equation, however small, is worth about this much work. It takes time to plan, to compile and to launch.
 WORK_PER_EQUATION = 2**14
+# A byte of scratch memory that need not be mapped on every call pays for this much work.
+WORK_PER_BYTE = 12
 _VIEWS = (PICK, shape.broadcast, shape.reshape)
 
 

@@ -13,17 +13,20 @@ from jax import lax
 from prims.ir.graph import Node
 from prims.ir.operators import Primitive
 from prims.ir.program import Program
+from prims.passes.loops import Loop, hoisted
 from prims.passes.products import halve_symmetric_products, merge_products
 from prims.passes.rows import find_rows
 from prims.passes.short_sums import write_out_short_sums
 from prims.passes.simplify import simplify
 from prims.primitives import build
 from prims.primitives.contraction import dot, dot_sizes, make_spec, split_spec
+from prims.primitives.control import scan
 from prims.target import Target
 
 # A product with a shorter side, or fewer multiplications, does not get the fast kernel anyway.
 _LEAST_SIDE, _LEAST_PRODUCT = 16, 2**14
 _FEW_ROWS = 1.5
+_LEAST_STEPS = 4
 
 # Keeps XLA from folding a transpose back into the product that reads it.
 stored = Primitive("stored", lambda x: x, pointwise=True, kernel=lambda x: x, lower=lax.optimization_barrier)
@@ -34,8 +37,11 @@ def lay_out(program: Program, target: Target) -> Program:
         program = simplify(program.rewrite(lambda node, inputs: _turn_within(region, node, inputs)))
     # Joining operands could cut across a sharded axis.
     program = halve_symmetric_products(merge_products(program)) if target.devices == 1 else program
-    program = program.rewrite(lambda node, inputs: _as_matrices(node, inputs, target) or node.rebuild(inputs))
-    return write_out_short_sums(program)
+
+    def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
+        return _as_matrices(node, inputs, target) or _transposed_ahead(node, inputs) or node.rebuild(inputs)
+
+    return write_out_short_sums(program.rewrite(visit))
 
 
 class _Groups(NamedTuple):
@@ -120,3 +126,18 @@ def _as_matrices(node: Node, inputs: list[Node], target: Target) -> list[Node] |
     produced = batch + rows + columns
     unfolded = build.reshape(product, [sizes[name] for name in produced])
     return [build.transpose(unfolded, [produced.index(name) for name in result])]
+
+
+def _transposed_ahead(node: Node, inputs: list[Node]) -> list[Node] | None:
+    """A scan whose weights are transposed before the first step. The library would do it in every one."""
+    if node.op is not scan or node.params["length"] < _LEAST_STEPS:
+        return None
+    loop = Loop.of(node)
+    (consts, carry, xs), weights = loop.split(inputs), set(loop.body.inputs[: len(loop.consts)])
+
+    def visit(step: Node, operands: list[Node]) -> Sequence[Node]:
+        if _groups(step) and step.params["spec"] == "ab,cb->ac" and step.inputs[1] in weights:
+            return [dot(operands[0], stored(build.transpose(operands[1], (1, 0))), spec="ab,bc->ac")]
+        return step.rebuild(operands)
+
+    return hoisted(Loop(loop.steps, consts, carry, xs, loop.body.rewrite(visit))).bind()

@@ -85,10 +85,11 @@ def _tidy_body(node: Node, inputs: list[Node]) -> Sequence[Node]:
     if node.op not in (scan, while_, cond):
         return node.rebuild(inputs)
     results = with_bodies(node, inputs, tidy_loops)
-    return _hoisted(Loop.of(results[0].inputs[0])).bind() if node.op is scan and node.params["length"] else results
+    return hoisted(Loop.of(results[0].inputs[0])).bind() if node.op is scan and node.params["length"] else results
 
 
-def _hoisted(loop: Loop) -> Loop:
+def hoisted(loop: Loop) -> Loop:
+    """With the work that no step changes done ahead."""
     body, count = loop.body, len(loop.consts)
     varying = set(body.inputs[count:])
     for node in body.nodes:

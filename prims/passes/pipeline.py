@@ -11,6 +11,7 @@ from prims.passes.loops import tidy_loops
 from prims.passes.once import compute_once
 from prims.passes.pieces import join_pieces
 from prims.passes.reordering.choice import reorder_products
+from prims.passes.residuals import keep_residuals
 from prims.passes.simplify import simplify
 from prims.passes.tiling import tile
 from prims.target import Target
@@ -24,7 +25,7 @@ def optimize(program: Program, target: Target) -> Program:
         # A sum of products may become a matrix product, which a lower precision would round more coarsely.
         if options.reorder and options.matmul_precision == "highest":
             program = _reordered(program)
-        program = _everywhere(program, join_pieces)
+        program = _everywhere(program, lambda body: keep_residuals(join_pieces(body), target))
     if options.tiling:
         program = tile(program, target)
     program = _everywhere(program, lambda body: fuse_reductions(body, target))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prims.cost import peak_bytes, stored_bytes, work
+from prims.cost import WORK_PER_BYTE, peak_bytes, stored_bytes, work
 from prims.ir.graph import PICK, Node
 from prims.ir.program import Program
 from prims.passes.regions import TiledRegion, leave_out_light_work, loop_results, tile_nodes
@@ -22,8 +22,6 @@ _LEAST_GAIN = 1.5
 _SLACK = 1.25
 # Every tile reads the constants and updates the sums. Its own values must outweigh that traffic by this factor.
 _LEAST_SHARE = 4
-# Each further loop recomputes. A byte of scratch memory that need not be mapped on every call pays for this much work.
-_WORK_PER_BYTE = 12
 # A program that passes the memory limit may take this many times the work.
 _MOST_WORK = 4
 # The most parts of one program that get loops of their own: batches, say, or the leaves of a Jacobian.
@@ -126,7 +124,8 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, peak: int) ->
     bodies, outside = zip(*[tile_nodes(program, rows, loop) for loop in loops])
     untiled, tiled = _held(rows, program.nodes), max(_held(rows, body) for body in bodies)
     once, again = work(set().union(*bodies)).total, sum(work(body).total for body in bodies)
-    if again > max(once + _WORK_PER_BYTE * untiled, _MOST_WORK * once * (peak > target.memory_limit())):
+    # Each further loop recomputes.
+    if again > max(once + WORK_PER_BYTE * untiled, _MOST_WORK * once * (peak > target.memory_limit())):
         return None
     # A carry must start from something, which a random key cannot.
     if not all(isinstance(node.dtype, np.dtype) for node in results - rows.axis.keys()):
@@ -147,8 +146,8 @@ def _appraise(program: Program, rows: TiledRegion, target: Target, peak: int) ->
     budget = max(target.memory_budget(threads), least)
     wanted = budget * rows.count / max(tiled, 1)
     if threads > 1:
-        largest = max(1, *map(_bytes_of_own, rows.axis))
-        wanted = min(wanted, rows.count * max(max(budget / 2, least) / max(tiled, 1), _LARGE_VALUE / largest))
+        smaller, largest = max(budget / 2, _LEAST_SHARE * least), max(1, *map(_bytes_of_own, rows.axis))
+        wanted = min(wanted, rows.count * max(smaller / max(tiled, 1), _LARGE_VALUE / largest))
     size = _tile_size(rows.count // (shards * threads), wanted / shards)
     left = peak_bytes([node for node in program.nodes if node not in rows.reads or node in results])
     scratch = left + tiled * size * shards // rows.count
