@@ -9,6 +9,7 @@ from typing import Any
 from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangent, Cotangents, already_selected, selected, unmasked
 from autodiff.derivatives.rule import Rule, Tangents
+from prims.ir.axes import axis_map
 from prims.ir.graph import Node
 from prims.ir.types import has_tangent
 from prims.primitives import build, elementwise
@@ -21,7 +22,7 @@ class Linear(Rule):
     `transpose(node, *cotangents)` gives a node or `None` per operand.
 
     With `moves`, each result entry is a plain sum of operand entries, so a mask can be transposed as well. With
-    `fills`, some of those sums are empty.
+    `fills`, some of those sums are empty. Any other operator keeps a mask along its batch axes.
     """
 
     kind = "linear"
@@ -37,8 +38,12 @@ class Linear(Rule):
         if node.op.pointwise and (only := cotangents[0]):
             return [None if g is None else Cotangent(g, only.mask) for g in self.transpose(node, only.value)]
         values = self.transpose(node, *selected(cotangents))
-        if not self.moves or not any(cotangent and cotangent.mask for cotangent in cotangents):
+        if not any(cotangent and cotangent.mask for cotangent in cotangents):
             return unmasked(values)
+        if not self.moves:
+            mask = None if node.op.multiple or axis_map(node) is None else _through(node, cotangents).mask
+            read = lambda at, x: mask and masks.projected(mask, masks.axes_in_step(node, at), x.shape)
+            return [value and already_selected(value, read(at, value)) for at, value in enumerate(values)]
 
         def transposed(given: Sequence[masks.Mask]) -> list[masks.Mask]:
             counts = [g and masks.as_counts(mask, g.value) for g, mask in zip(cotangents, given)]

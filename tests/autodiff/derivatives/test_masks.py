@@ -72,6 +72,11 @@ def batch_of_solves(E, w, x):
     return by_rows(E, E.numpy.linalg.solve(matrices, (x @ w)[..., None])[..., 0])
 
 
+def fourier_layers(E, w, x):
+    fft = E.numpy.fft
+    return by_rows(E, fft.ifft(fft.fft(fft.irfft(fft.rfft(E.numpy.sin(x @ w)) ** 2, 3)) ** 2).real)
+
+
 def end_of_a_convolution(E, w, x):
     signal = x[np.argsort(~KEPT, kind="stable"), 0] * w[0, 0]
     return E.numpy.sum(E.numpy.where(np.arange(4) < 2, E.numpy.convolve(signal, w[1, :2], "valid"), 0) ** 2)
@@ -105,6 +110,7 @@ PROGRAMS = [
     steps_skipped_in_a_scan,
     end_of_a_recurrence,
     batch_of_solves,
+    fourier_layers,
     end_of_a_convolution,
     checkpointed,
     backward_rule,
