@@ -63,20 +63,25 @@ def stored_bytes(node: Node) -> int:
     return 0 if node.op in _VIEWS else sum(type_.nbytes for type_ in node.types)
 
 
+def last_uses(order: Sequence[Node]) -> dict[Node, int]:
+    """The position until which each value is needed."""
+    last_use = {node: at for at, node in enumerate(order)}
+    for at, node in reversed(list(enumerate(order))):
+        for operand in node.inputs:
+            # A view keeps what it looks at alive.
+            last_use[operand] = max(last_use.get(operand, 0), last_use[node] if node.op in _VIEWS else at)
+    return last_use
+
+
 def peak_bytes(order: Sequence[Node]) -> int:
     """The most bytes that the nodes hold at once, when they run in this order without fusion.
 
     What a body holds counts, unless it has been tiled already.
     """
-    position = {node: at for at, node in enumerate(order)}
-    last_use, changes = dict(position), [0] * (len(order) + 1)
-    for node in reversed(order):
-        for operand in node.inputs:
-            # A view keeps what it looks at alive.
-            until = last_use[node] if node.op in _VIEWS else position[node]
-            last_use[operand] = max(last_use.get(operand, 0), until)
+    last_use, changes = last_uses(order), [0] * (len(order) + 1)
+    for at, node in enumerate(order):
         inside = 0 if node.op is parallel else max((peak_bytes(body.nodes) for body in bodies(node.params)), default=0)
-        changes[position[node]] += stored_bytes(node) + inside
-        changes[position[node] + 1] -= inside
+        changes[at] += stored_bytes(node) + inside
+        changes[at + 1] -= inside
         changes[last_use[node] + 1] -= stored_bytes(node)
     return max(itertools.accumulate(changes))

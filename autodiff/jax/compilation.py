@@ -10,13 +10,14 @@ import jax
 from jax import jit as jax_jit
 from jax.extend.core import Literal
 
-from autodiff.jax import eager, fallback, importing
+from autodiff.jax import fallback, importing
 from autodiff.jax.request import Nest, request
-from autodiff.jax_import.jaxprs import Body, body_of
+from autodiff.jax_import.jaxprs import Body, body_of, type_of
 from autodiff.tracing.errors import user_facing
 from autodiff.tracing.recording import Function
 from autodiff.transforms.statics import split_static, static_arguments
 from prims.ir.options import current_options
+from prims.runtime.workspace import is_eager
 
 _config: Any = jax.config
 # As a decorator with options, `jit` gets its function later.
@@ -24,7 +25,7 @@ _LATER = object()
 # A function that places its values is left as it is, and each derivative in it is planned by itself.
 _PLACING = {"sharding_constraint", "shard_map", "reshard", "xla_pmap"}
 # With any other option, the step must be the one executable that JAX makes.
-_ALLOW_THREADS = {"static_argnums", "static_argnames", "donate_argnums", "donate_argnames", "keep_unused", "inline"}
+_PLAIN_OPTIONS = {"static_argnums", "static_argnames", "donate_argnums", "donate_argnames", "keep_unused", "inline"}
 
 
 class _Whole:
@@ -103,10 +104,10 @@ class Jitted:
         self._as_written, self._function, self._options = jax_jit(fun, **options), fun, options
         self._whole = _whole_of(fun)
         self._planned = jax_jit(self._whole, **options)
-        self._allows_threads = options.keys() <= _ALLOW_THREADS
-        # How many nests the function had made when its calls were last seen to need no threads.
+        self._may_run_by_itself = options.keys() <= _PLAIN_OPTIONS
+        # How many nests the function had made when its calls were last seen to gain nothing by themselves.
         self._nests_seen: int | None = None
-        self._has_threads = False
+        self._runs_by_itself = False
         functools.update_wrapper(self, fun, updated=())
 
     @property
@@ -116,18 +117,21 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         jitted = self._jitted
-        may_have_threads = self._allows_threads and (self._has_threads or self._nests_seen != self._whole.nests)
-        if may_have_threads and jitted is self._planned and eager.is_eager() and not _config.jax_disable_jit:
+        worth_a_look = self._may_run_by_itself and (self._runs_by_itself or self._nests_seen != self._whole.nests)
+        if worth_a_look and jitted is self._planned and is_eager() and not _config.jax_disable_jit:
             traced = jitted.trace(*args, **kwargs)
             body, self._nests_seen = body_of(traced.jaxpr), self._whole.nests
             nests = [equation.params["nest"] for equation in body.jaxpr.eqns if equation.primitive is request]
-            if any(nest.kept and nest.executable.has_threads for nest in nests):
-                self._has_threads = True
-                return self._on_threads(traced, body, args, kwargs)
+            executables = [nest.executable for nest in nests if nest.kept]
+            # By itself, a nest does not reuse the caller's donated buffers.
+            donated = sum(type_of(body.jaxpr.invars[at]).nbytes for at in traced.donate_argnums)
+            if any(own.has_threads or own.workspace_bytes > donated for own in executables):
+                self._runs_by_itself = True
+                return self._by_itself(traced, body, args, kwargs)
         return jitted(*args, **kwargs)
 
-    def _on_threads(self, traced: Any, body: Body, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """One executable has no threads of ours, so the nest, which is nearly all of the jaxpr, runs by itself."""
+    def _by_itself(self, traced: Any, body: Body, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """JAX's executable has no threads or workspace, so the nest, which is nearly all of the jaxpr, runs alone."""
         static = static_arguments(
             self._function, self._options.get("static_argnums"), self._options.get("static_argnames")
         )

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
-from jax.extend.core import get_opaque_trace_state, set_current_trace, take_current_trace
+from jax.extend.core import set_current_trace, take_current_trace
+
+from prims.runtime.workspace import is_eager
 
 
 class _StagingTracersOnly:
@@ -29,12 +31,6 @@ class _StagingTracersOnly:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._staging, name)
-
-
-def is_eager() -> bool:
-    here = get_opaque_trace_state()
-    with jax.core.eval_context():
-        return bool(here == get_opaque_trace_state())
 
 
 def computes_at_once() -> bool:

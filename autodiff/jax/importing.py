@@ -24,6 +24,7 @@ from prims.ir.graph import Node, interning
 from prims.ir.options import current_options
 from prims.ir.program import Program
 from prims.primitives.constants import literal
+from prims.runtime.workspace import is_eager
 
 
 class Closure(NamedTuple):
@@ -100,7 +101,7 @@ def call(program: Program, operands: Sequence[Any], constants: Sequence[Any] = (
     with interning(False):
         closure = close((), program.inline(*leaves))
     nest = Nest(closure.program, current_options())
-    if eager.is_eager():
+    if is_eager():
         with _planning():
             return nest.bind(closure.captured)
     if not fallback.is_nested():

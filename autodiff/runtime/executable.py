@@ -15,7 +15,8 @@ from prims.ir.options import current_options, using
 from prims.ir.program import Program
 from prims.primitives.constants import constant
 from prims.runtime.sharding import left_to_the_compiler
-from prims.runtime.threads import Function, compile_with_threads, has_threads
+from prims.runtime.threads import compile_with_threads, has_threads
+from prims.runtime.workspace import Function, compile_with_workspace, values_to_keep
 from prims.target import Target
 
 
@@ -62,14 +63,21 @@ class Executable:
         return has_threads(self._for_arrays)
 
     @cached_property
+    def workspace_bytes(self) -> int:
+        on_one_cpu = self._target.is_cpu and self._target.devices == 1
+        return sum(node.type.nbytes for node in values_to_keep(self._for_arrays)) if on_one_cpu else 0
+
+    @cached_property
     def on_arrays(self) -> Function:
         if self.has_threads:
             return compile_with_threads(self._for_arrays, self._as_jax)
+        if self.workspace_bytes:
+            return compile_with_workspace(self._for_arrays, self._as_jax)
         return jit(self._as_jax(self._for_arrays, self._primitive))
 
     @cached_property
     def in_one_piece(self) -> Function:
-        """Inside JAX the program becomes part of one executable, which has no threads of ours."""
+        """Inside JAX the program becomes part of one executable, which has no threads or workspace of ours."""
         at_hand = "_for_arrays" in vars(self) and not self.has_threads
         return self._as_jax(self._for_arrays if at_hand else self._optimized(self._target), self._primitive)
 

@@ -21,10 +21,7 @@ from prims.ir.operators import x64_enabled
 from prims.ir.program import Program
 from prims.primitives.parallel import arguments_by_share, parallel
 from prims.primitives.shape import broadcast
-
-Function = Callable[..., list[Any]]
-# Gives a program as a function that JAX can trace.
-Emit = Callable[[Program], Function]
+from prims.runtime.workspace import Emit, Function, compile_with_workspace
 
 # A share has its core to itself, so it is quickest as one sequence of whole operations, on the widest vectors.
 _ON_ONE_CORE = {
@@ -53,7 +50,7 @@ def compile_with_threads(program: Program, emit: Emit) -> Function:
 
     def compute(nodes: Sequence[Node]) -> None:
         reads = _boundary(nodes, known.__contains__)
-        stages.append(_Stage(jit(emit(Program(reads, nodes))), reads, nodes))
+        stages.append(_Stage(compile_with_workspace(Program(reads, nodes), emit), reads, nodes))
         known.update(nodes)
 
     for cut in cuts:
