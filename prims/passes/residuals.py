@@ -1,7 +1,7 @@
 """Hand a scan the products that an earlier one has computed.
 
-A backward loop is given each step's carry, and computes the step again. That is quicker than storing pointwise work, but
-not than storing a product.
+A backward loop is given each step's carry, and computes the step again. That is quicker than storing pointwise work,
+but not than storing a product.
 """
 
 from collections import defaultdict
@@ -72,7 +72,7 @@ def _is_costly(node: Node) -> bool:
 
 
 def _meanings(program: Program) -> dict[Node, dict[Node, Node]]:
-    """For each scan, a node for each value of its body. Values with one node are equal at each position of the scans."""
+    """For each scan, a node for each value of its body. Values with one node are equal, position by position."""
     loops = [node for node in program.nodes if node.op is scan]
     whole: dict[Node, Node] = {}
     sliced: dict[Node, Node] = {}

@@ -28,7 +28,7 @@ _MOST_WORK = 4
 MOST_PARTS = 32
 # The largest values whose axes are tried.
 _MOST_SEEDS = 3
-# A thread's tile may take half of its budget, if its largest value still has this many bytes to repay a kernel's launch.
+# A thread's tile shrinks to half of its budget while its largest value keeps this many bytes, to repay a launch.
 _LARGE_VALUE = 2**16
 # Launching one more thread and joining its results takes as long as this much `work`.
 _WORK_PER_LAUNCH = 2**24

@@ -108,3 +108,11 @@ def test_the_distance_of_a_point_to_itself_is_a_constant(planner):
     for derivative in (ad.grad, ad.hessian, ad.laplacian):
         for f in (every, listed, mapped, closed_over):
             assert_same(interpreted(derivative(f), x, planner=planner), interpreted(derivative(distinct), x))
+
+
+def test_the_laplacian_of_a_softmax_sums_over_directions_first():
+    f = ad.laplacian(lambda x: xp.softmax(xp.tanh(x @ WS[0]).reshape(8, 12)))
+    sums = [node for node in ad.make_program(f, "primitive")(X)._ir.nodes if node.op.name == "reduce_sum"]
+    # Only first derivatives are summed over the entries for each direction.
+    assert sum(node.params["axes"] == (2,) for node in sums) <= 2
+    agrees_with_plain(f, X)

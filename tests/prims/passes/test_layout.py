@@ -59,17 +59,18 @@ def test_layers_are_turned_without_transposing_their_values():
     assert "optimization_barrier" not in program.stablehlo("cuda")
 
 
-@pytest.mark.parametrize("spec", ["ea,eac->ec", "eab,eabc->ec", "eb,eabc->cea", "ec,eab->eabc", "eac,eabc->eb"])
-def test_products_of_a_few_components_are_written_out(spec):
-    sizes = {"e": 128, "a": 3, "b": 2, "c": 16}
+@pytest.mark.parametrize("spec", ["ra,rb->ab", "ar,br->ba", "ar,ba->rb", "ba,br->ar"])
+def test_of_a_thin_product_the_large_operand_is_not_transposed(spec):
+    sizes = {"r": 512, "a": 32, "b": 2}
     x, y = (rng.normal(size=[sizes[name] for name in names]) for names in split_spec(spec)[:2])
     program = ad.make_program(lambda x, y: xp.einsum(spec, x, y))(x, y)
-    assert " dot" not in str(program)
-    np.testing.assert_allclose(program.interpret(x, y), np.einsum(spec, x, y), atol=1e-13)
+    assert all(node.size <= 1024 for node in program._ir.nodes if node.op.name == "stored")
+    np.testing.assert_allclose(program.interpret(x, y), np.einsum(spec, x, y), atol=1e-12)
 
 
-def test_a_sum_over_components_is_written_out():
-    x = rng.normal(size=(128, 3, 2, 16))
-    program = ad.make_program(lambda x: xp.sum(x * x, (1, 2)))(x)
-    assert "reduce_sum" not in str(program)
-    np.testing.assert_allclose(program.interpret(x), np.sum(x * x, (1, 2)), rtol=1e-13)
+def test_the_weights_of_a_loop_are_transposed_ahead():
+    w, x = PARAMS[1], rng.normal(size=(16, 32))
+    program = ad.make_program(lambda w, x: ad.fori_loop(0, 5, lambda _, x: x @ w.T, x))(w, x)
+    (loop,) = [node for node in program._ir.nodes if node.op.name == "scan"]
+    assert "ab,bc->ac" in str(loop.params["body"]) and "transpose" not in str(loop.params["body"])
+    np.testing.assert_allclose(program.interpret(w, x), x @ np.linalg.matrix_power(w.T, 5), atol=1e-12)
