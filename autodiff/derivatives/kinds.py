@@ -9,7 +9,6 @@ from typing import Any
 from autodiff.derivatives import masks
 from autodiff.derivatives.cotangents import Cotangent, Cotangents, already_selected, selected, unmasked
 from autodiff.derivatives.rule import Rule, Tangents
-from prims.ir.axes import axis_map
 from prims.ir.graph import Node
 from prims.ir.types import has_tangent
 from prims.primitives import build, elementwise
@@ -41,9 +40,12 @@ class Linear(Rule):
         if not any(cotangent and cotangent.mask for cotangent in cotangents):
             return unmasked(values)
         if not self.moves:
-            mask = None if node.op.multiple or axis_map(node) is None else _through(node, cotangents).mask
-            read = lambda at, x: mask and masks.projected(mask, masks.axes_in_step(node, at), x.shape)
-            return [value and already_selected(value, read(at, value)) for at, value in enumerate(values)]
+            if (mask := _through(node, cotangents).mask) is None:
+                return unmasked(values)
+            return [
+                None if g is None else already_selected(g, masks.projected(mask, masks.axes_in_step(node, at), g.shape))
+                for at, g in enumerate(values)
+            ]
 
         def transposed(given: Sequence[masks.Mask]) -> list[masks.Mask]:
             counts = [g and masks.as_counts(mask, g.value) for g, mask in zip(cotangents, given)]

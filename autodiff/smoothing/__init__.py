@@ -23,4 +23,6 @@ def _in_one_body(program: Program, active: Flags) -> Program:
 REWRITES.append(Rewrite(ROOTS, smooth_even_functions))
 REWRITES.append(Rewrite(FACTORISATIONS, _in_one_body))
 REWRITES.append(Rewrite(FACTORISATIONS, partial(smooth_across_edges, _in_one_body)))
+# Last, since what has moved into a loop has more than first derivatives.
+REWRITES.append(Rewrite(FACTORISATIONS, partial(keep_first_derivatives, in_loops=True)))
 BEFORE_EXPORT.append(with_slopes_as_in_jax)

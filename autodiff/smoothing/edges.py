@@ -83,6 +83,9 @@ def _moved_inside(program: Program, node: Node, pairs: set[Node]) -> Program | N
     fixed, others = split(node.inputs[first:], node.params["consts"] if is_loop else len(node.inputs))
     if (before := _part(fixed, pairs.__contains__)) is None:
         return None
+    # Values that also start a carry stay single there, and a second factorisation would hide their symmetry.
+    if not pairs.intersection(before.nodes).isdisjoint(others):
+        return None
     results = own = _results(program, node)
     after, further = None, list[Node]()
     if not is_loop and (moved := _readers(program, node)):

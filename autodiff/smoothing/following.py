@@ -40,6 +40,10 @@ class Follower(Generic[Form]):
         """Give forms to the results of a source that a derivative reaches."""
         raise NotImplementedError
 
+    def across(self, node: Node) -> Sequence[Node]:
+        """The results of an equation whose bodies are not opened."""
+        return node.results
+
     def run(self, program: Program, active: Sequence[bool]) -> Program:
         def copy(*inputs: Node) -> list[Node]:
             self._reached = {x: frozenset([None] if flag else []) for x, flag in zip(inputs, active)}
@@ -76,7 +80,7 @@ class Follower(Generic[Form]):
             return results
         node = results[0].inputs[0] if original.op.multiple else results[0]
         if bodies(node.params):
-            return self.through(opened, node) if (opened := self._opened(node)) else results
+            return self.through(opened, node) if (opened := self._opened(node)) else self.across(node)
         if not node.op.multiple and (smooth := self.replacement(node)) is not node:
             self.replacements += 1
             return [smooth]

@@ -9,7 +9,8 @@ is symmetric if a swap and a cycle of the eigenvalues leave its fingerprints as 
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,13 @@ from autodiff.derivatives.kinds import Bilinear, Linear
 from autodiff.derivatives.rule import rule_of
 from autodiff.numpy.linalg.eigenpairs import values_with_slopes
 from autodiff.smoothing.following import Follower
-from autodiff.smoothing.terms import FACTORISATIONS
+from autodiff.smoothing.terms import FACTORISATIONS, size_of
 from prims.ir.graph import PICK, Node, Op, placeholder, substitute
 from prims.ir.interpreter import constant_value, run_equation
 from prims.ir.program import Program
-from prims.ir.types import ArrayType, has_tangent
+from prims.ir.types import ArrayType, has_tangent, is_complex, is_key
 from prims.primitives import elementwise as ew, fourier
+from prims.primitives.control import scan, while_
 from prims.primitives.views import operand_axes, own_axes
 
 # Sums of many products of two residues fit in 64 bits.
@@ -32,10 +34,13 @@ _NOT_ON_INTEGERS = (fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft)
 _MOST_ENTRIES = 2**20
 
 
+# Fingerprints as written, after a swap, and after a cycle.
+Column = list[np.ndarray]
+
+
 class _Fingerprints(NamedTuple):
     spectrum: Node
-    # As written, after a swap, and after a cycle.
-    each: list[np.ndarray]
+    each: Column
 
 
 # A symmetric value as it was written, and with first derivatives. The next step keeps the one that is smoother.
@@ -64,19 +69,18 @@ def _moved(node: Node, operands: Sequence[np.ndarray]) -> Any:
 class _Symmetry(Follower[_Fingerprints]):
     sources = FACTORISATIONS
 
-    def __init__(self, offers: bool) -> None:
+    def __init__(self, offers: bool, in_loops: bool = False) -> None:
         super().__init__()
-        self._offers = offers
+        self._offers, self._in_loops = offers, in_loops
         self._numbers: dict[Node, int] = {}
 
     def start(self, equation: Node) -> None:
         values = equation.results[0]
         if values.shape[-1] > 1 and values.size <= _MOST_ENTRIES:
-            own, rest = self._of_any_value(values), range(2, values.shape[-1])
-            self.forms[values] = _Fingerprints(equation, [own, own[..., [1, 0, *rest]], np.roll(own, 1, -1)])
+            self.forms[values] = _Fingerprints(equation, _permuted(self._of_any_value(values)))
 
     def _of_any_value(self, node: Node) -> Any:
-        if (known := constant_value(node)) is not None and known.dtype.kind != "c":
+        if not (is_key(node.dtype) or is_complex(node.dtype)) and (known := constant_value(node)) is not None:
             numbers = known.astype(np.float64)
             return np.where(np.isin(numbers, (0, 1)), numbers == 1, _scrambled("", [numbers.view(np.uint64)]))
         if operand_axes(node, own_axes(node)) is not None:
@@ -84,30 +88,96 @@ class _Symmetry(Follower[_Fingerprints]):
         number = self._numbers.setdefault(node, len(self._numbers))
         return _scrambled(str(number), [np.arange(node.size).reshape(node.shape)])
 
+    def _column(self, x: Node, spectrum: Node) -> Column | None:
+        if x in self.forms and self.forms[x].spectrum is spectrum:
+            return self.forms[x].each
+        return None if spectrum in self.reaching(x) or x.size > _MOST_ENTRIES else [self._of_any_value(x)] * 3
+
+    def _settled(self, node: Node, spectrum: Node, each: Column) -> Node:
+        if not _is_fixed(each):
+            self.forms[node] = _Fingerprints(spectrum, each)
+            return node
+        smoother = with_first_derivatives(node, [spectrum])
+        result = either(node, smoother) if self._offers else smoother
+        self.reach_like(result, smoother)
+        return result
+
+    def _spectrum_of(self, node: Node) -> Node | None:
+        return next((self.forms[x].spectrum for x in node.inputs if x in self.forms), None)
+
     def replacement(self, node: Node) -> Node:
-        spectrum = next((self.forms[x].spectrum for x in node.inputs if x in self.forms), None)
-        if spectrum is None or any(x.size > _MOST_ENTRIES for x in (node, *node.inputs)):
+        if (spectrum := self._spectrum_of(node)) is None:
             return node
-        if node.op in _NOT_ON_INTEGERS or not (node.op.pointwise or isinstance(rule_of(node.op), Linear | Bilinear)):
-            return node
-        columns: list[list[Any]] = []
-        for x in node.inputs:
-            if x in self.forms and self.forms[x].spectrum is spectrum:
-                columns.append(self.forms[x].each)
-            elif not node.op.pointwise and not has_tangent(x.dtype):
-                columns.append([constant_value(x)] * 3)
-            else:
-                columns.append([None if spectrum in self.reaching(x) else self._of_any_value(x)] * 3)
-        if any(column[0] is None for column in columns):
-            return node
-        each = [_fingerprints(node, operands) for operands in zip(*columns)]
-        if all(np.array_equal(each[0], other) for other in each[1:]):
-            smoother = with_first_derivatives(node, [spectrum])
-            result = either(node, smoother) if self._offers else smoother
-            self.reach_like(result, smoother)
-            return result
-        self.forms[node] = _Fingerprints(spectrum, each)
-        return node
+        each = _derived(node, lambda x: self._column(x, spectrum))
+        return node if each is None else self._settled(node, spectrum, each)
+
+    def across(self, node: Node) -> Sequence[Node]:
+        """A loop that treats the values alike in one step does so in all. Its number of steps has no derivative."""
+        is_loop = node.op is scan or (node.op is while_ and not node.params["test"].outputs[0].shape)
+        if not self._in_loops or not is_loop or (spectrum := self._spectrum_of(node)) is None:
+            return node.results
+        body, consts, size = node.params["body"], node.params["consts"], size_of(spectrum)
+        count = consts + node.params.get("carries", len(node.inputs) - consts)
+        given: list[Any] = [self._column(x, spectrum) for x in node.inputs]
+        if any(each is None for each in given) or not all(map(_is_fixed, given[count:])):
+            return node.results
+
+        def as_any(x: Node, moves: bool) -> Column:
+            return _permuted(self._of_any_value(x)) if moves else [self._of_any_value(x)] * 3
+
+        def fits(each: Column | None, moves: bool) -> bool:
+            if each is None or (moves and each[0].shape[-1:] != (size,)):
+                return False
+            return _are_equal(each, _permuted(each[0])) if moves else _is_fixed(each)
+
+        # A carry either moves with the values along its last axis, or stays as it is.
+        moving = [fits(each, True) for each in given[consts:count]]
+        inputs = [as_any(x, moves) for x, moves in zip(body.inputs[consts:], chain(moving, repeat(False)))]
+        found = self._of_outputs(body, [*given[:consts], *inputs])
+        if not all(map(fits, given[consts:], moving)) or not all(map(fits, found, moving)):
+            return node.results
+        results = list(node.results)
+        for at, (y, each) in enumerate(zip(node.results, found)):
+            moves = moving[at] if at < len(moving) else not fits(each, False)
+            if has_tangent(y.dtype) and y.size <= _MOST_ENTRIES and (not moves or fits(each, True)):
+                results[at] = self._settled(y, spectrum, as_any(y, moves))
+                self.replacements += results[at] is not y
+        return results
+
+    def _of_outputs(self, body: Program, inputs: Sequence[Column]) -> list[Column | None]:
+        known: dict[Node, Column | None] = dict(zip(body.inputs, inputs))
+        for node in body.nodes:
+            each = _derived(node, known.__getitem__) if node.level and not node.op.multiple else None
+            if each is None and node.size <= _MOST_ENTRIES and all(_is_fixed(known[x]) for x in node.inputs):
+                each = [np.zeros(()) if node.op.multiple else self._of_any_value(node)] * 3
+            known[node] = each
+        return [known[y] for y in body.outputs]
+
+
+def _permuted(own: np.ndarray) -> Column:
+    return [own, own[..., [1, 0, *range(2, own.shape[-1])]], np.roll(own, 1, -1)]
+
+
+def _are_equal(these: Column, those: Column) -> bool:
+    return all(map(np.array_equal, these, those))
+
+
+def _is_fixed(each: Column | None) -> bool:
+    return each is not None and _are_equal(each, each[:1] * 3)
+
+
+def _derived(node: Node, column_of: Callable[[Node], Column | None]) -> Column | None:
+    """The fingerprints of an equation from those of its operands."""
+    if any(x.size > _MOST_ENTRIES for x in (node, *node.inputs)) or node.op in _NOT_ON_INTEGERS:
+        return None
+    if not (node.op.pointwise or isinstance(rule_of(node.op), Linear | Bilinear)):
+        return None
+    columns: list[Any] = [
+        column_of(x) if node.op.pointwise or has_tangent(x.dtype) else [constant_value(x)] * 3 for x in node.inputs
+    ]
+    if any(column is None or column[0] is None for column in columns):
+        return None
+    return [_fingerprints(node, operands) for operands in zip(*columns)]
 
 
 def _fingerprints(node: Node, operands: Sequence[np.ndarray]) -> Any:
@@ -129,9 +199,11 @@ def offer_first_derivatives(program: Program, active: Sequence[bool]) -> Program
     return _Symmetry(offers=True).run(program, active)
 
 
-def keep_first_derivatives(program: Program, active: Sequence[bool]) -> Program:
+def keep_first_derivatives(program: Program, active: Sequence[bool], in_loops: bool = False) -> Program:
+    if in_loops and not any(node.op in (scan, while_) for node in program.nodes):
+        return program
     # One pass follows one spectrum through each value.
-    while (changed := _Symmetry(offers=False).run(program, active)) != program:
+    while (changed := _Symmetry(offers=False, in_loops=in_loops).run(program, active)) != program:
         program = changed
     return program
 

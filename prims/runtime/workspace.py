@@ -71,7 +71,7 @@ def compile_with_workspace(program: Program, emit: Emit) -> Function:
     """The program as a compiled function of arrays."""
     plain = jit(emit(program))
     if not (kept := values_to_keep(program)):
-        return plain  # type: ignore[no-any-return]
+        return plain
     with_kept, types = emit(Program(program.inputs, [*program.outputs, *kept])), [node.type for node in kept]
     reusing = jit(lambda _, *arguments: with_kept(*arguments), donate_argnums=0, keep_unused=True)
     allocate = jit(lambda: [jnp.zeros(type_.shape, type_.dtype) for type_ in types])

@@ -57,3 +57,29 @@ def test_the_second_derivative(energy, some):
 def test_a_single_tied_eigenvalue_still_has_no_derivative():
     f = lambda a: ad.cond(a[0, 0] > 0, lambda w: w[0] + xp.log(w).sum(), xp.sum, xp.linalg.eigvalsh(a))
     assert np.isnan(interpreted(ad.grad(f), TIED)[0, 0])
+
+
+def relaxed(w):
+    step = lambda c, s: ((c[0] + xp.sin(c[0] - c[0].mean()) / 50 + s * w / 99, c[1] + c[0] @ w), c[0] * c[0])
+    (w, work), squares = ad.scan(step, (w, 0.0), STEPS)
+    return xp.log(w).sum() + (work + squares.sum()) / 999
+
+
+def solved(w):
+    step = lambda c: (c[0] + 1, xp.cos(c[1] * w / 9) + c[1].sum() / 9)
+    return (ad.while_loop(lambda c: c[0] < 9, step, (0, xp.ones(3)))[1] ** 2).sum()
+
+
+@pytest.mark.parametrize("f", [relaxed, solved])
+def test_values_that_a_loop_carries_have_first_derivatives(f):
+    found = interpreted(ad.jacfwd(lambda a: f(xp.linalg.eigvalsh(a))), TIED)
+    assert_same(found, np.diag(interpreted(ad.jacfwd(f), np.diag(TIED))))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda w: xp.sin(w) + ANY[0], lambda w: xp.sin(w) + w[0], lambda w: xp.cumsum(w) / 3, lambda w: w / w.min()],
+)
+def test_a_loop_that_tells_the_values_apart(step):
+    f = lambda a: ad.fori_loop(0, 400, lambda _, w: step(w), xp.linalg.eigvalsh(a)).sum()
+    assert np.isnan(interpreted(ad.grad(f), TIED)[0, 0])
