@@ -13,8 +13,9 @@ from prims.ir.graph import PICK, Node, next_level, placeholder, substitute, topo
 from prims.ir.operators import decomposition
 from prims.ir.program import Program
 from prims.ir.types import BOOL, ArrayType
+from prims.passes.loops import merge_equal_loops
 from prims.primitives import build, elementwise
-from prims.primitives.control import uncompress
+from prims.primitives.control import scan, uncompress
 
 
 def _total(parts: Sequence[Cotangent]) -> Cotangent | None:
@@ -153,6 +154,8 @@ def vjp_program(program: Program, given: Sequence[bool], wanted: Sequence[bool],
 
     If `masked`, each cotangent that is given is followed by an incidental mask.
     """
+    # An inner gradient has run its loops twice. Each would get a backward loop of its own.
+    program = merge_equal_loops(program) if sum(node.op is scan for node in program.nodes) > 2 else program
     each = [masks.incidental(placeholder(ArrayType(y.shape, BOOL))) if masked else None for y in program.outputs]
     like = [Cotangent(y, mask) if flag else None for y, mask, flag in zip(program.outputs, each, given)]
 

@@ -97,6 +97,13 @@ def _whole_of(fun: Function) -> _Whole:
     return _wholes[id(fun)]
 
 
+@jax.tree_util.register_static
+class _Slot:
+    """What to call for one signature. As the result of a jitted function, it is looked up by JAX's own quick cache."""
+
+    call: Function | None = None
+
+
 class Jitted:
     """What `jit` gives. It has the methods and attributes of what `jax.jit` gives."""
 
@@ -115,32 +122,52 @@ class Jitted:
         """Inside one of our transforms, that one plans."""
         return self._as_written if fallback.is_nested() or fallback.all_by_jax() else self._planned
 
+    @functools.cached_property
+    def _static(self) -> tuple[Any, Any]:
+        return static_arguments(self._function, *map(self._options.get, ("static_argnums", "static_argnames")))
+
+    @functools.cached_property
+    def _slot_for(self) -> Any:
+        def slot(*_args: Any, **_kwargs: Any) -> _Slot:
+            return _Slot()
+
+        slot.__name__ = self._whole.__name__
+        return jax_jit(slot, static_argnums=tuple(self._static[0]), static_argnames=tuple(self._static[1]))
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         jitted = self._jitted
         worth_a_look = self._may_run_by_itself and (self._runs_by_itself or self._nests_seen != self._whole.nests)
-        if worth_a_look and jitted is self._planned and is_eager() and not _config.jax_disable_jit:
-            traced = jitted.trace(*args, **kwargs)
-            body, self._nests_seen = body_of(traced.jaxpr), self._whole.nests
-            nests = [equation.params["nest"] for equation in body.jaxpr.eqns if equation.primitive is request]
-            executables = [nest.executable for nest in nests if nest.kept]
-            # By itself, a nest does not reuse the caller's donated buffers.
-            donated = sum(type_of(body.jaxpr.invars[at]).nbytes for at in traced.donate_argnums)
-            if any(own.has_threads or own.workspace_bytes > donated for own in executables):
-                self._runs_by_itself = True
-                return self._by_itself(traced, body, args, kwargs)
-        return jitted(*args, **kwargs)
+        if not worth_a_look or jitted is not self._planned or not is_eager() or _config.jax_disable_jit:
+            return jitted(*args, **kwargs)
+        slot = self._slot_for(*args, **kwargs) if self._runs_by_itself else _Slot()
+        call = slot.call = slot.call or self._quickest(jitted.trace(*args, **kwargs))
+        return call(*args, **kwargs)
 
-    def _by_itself(self, traced: Any, body: Body, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """JAX's executable has no threads or workspace, so the nest, which is nearly all of the jaxpr, runs alone."""
-        static = static_arguments(
-            self._function, self._options.get("static_argnums"), self._options.get("static_argnames")
-        )
-        leaves = jax.tree.leaves(split_static(self._function, *static, args, kwargs)[1:3])
-        results = _evaluate(body, leaves)
-        for at in traced.donate_argnums:
-            if isinstance(leaves[at], jax.Array) and not any(leaves[at] is y for y in results):
-                leaves[at].delete()
-        return traced.out_tree.unflatten(results)
+    def _quickest(self, traced: Any) -> Any:
+        """JAX's executable has no threads or workspace, so the nest, nearly all of the jaxpr, may run alone."""
+        body, donated, self._nests_seen = body_of(traced.jaxpr), traced.donate_argnums, self._whole.nests
+        nests = [equation.params["nest"] for equation in body.jaxpr.eqns if equation.primitive is request]
+        executables = [nest.executable for nest in nests if nest.kept]
+        # By itself, a nest does not reuse the caller's donated buffers.
+        given_up = sum(type_of(body.jaxpr.invars[at]).nbytes for at in donated)
+        if not any(own.has_threads or own.workspace_bytes > given_up for own in executables):
+            return self._planned
+        self._runs_by_itself = True
+        function, static, out_tree = self._function, self._static, traced.out_tree
+
+        def by_itself(*args: Any, **kwargs: Any) -> Any:
+            leaves = jax.tree.leaves(split_static(function, *static, args, kwargs)[1:3])
+            results = _evaluate(body, leaves)
+            for at in donated:
+                if isinstance(leaves[at], jax.Array) and not any(leaves[at] is y for y in results):
+                    leaves[at].delete()
+            return out_tree.unflatten(results)
+
+        return by_itself
+
+    def clear_cache(self) -> None:
+        for jitted in (self._planned, self._slot_for):
+            jitted.clear_cache()
 
     def trace(self, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.trace(*args, **kwargs)

@@ -69,7 +69,7 @@ def tidy_loops(program: Program) -> Program:
     """Run equal loops once, move work that no step changes out of scans, and drop what nothing reads."""
     if not any(node.op in (scan, while_, cond) for node in program.nodes):
         return program
-    return _trimmed(_merged(_trimmed(program).rewrite(_tidy_body)))
+    return _trimmed(merge_equal_loops(_trimmed(program).rewrite(_tidy_body)))
 
 
 def _kept(items: Iterable[Node], flags: Iterable[bool]) -> list[Node]:
@@ -172,7 +172,8 @@ def _trim_cond(node: Node, used: list[bool]) -> tuple[list[bool], Callable[[list
     return [True, *read], lambda inputs: uncompress(cond.bind(_kept(inputs, [True, *read]), params), used)
 
 
-def _merged(program: Program) -> Program:
+def merge_equal_loops(program: Program) -> Program:
+    """Loops that carry the same values run as one, and so do branches on one condition."""
     refused: set[tuple[Node, Node]] = set()
     merged = program
     while True:
@@ -216,7 +217,7 @@ def _merge_conds(a: Node, b: Node) -> list[Node]:
             own = ([inner[x] for x in node.inputs[1:]] for node in (a, b))
             return [y for body, arguments in zip(branches, own) for y in body.inline(*arguments)]
 
-        return _merged(Program.build([x.type for x in operands], run))
+        return merge_equal_loops(Program.build([x.type for x in operands], run))
 
     branches = tuple(map(both, a.params["branches"], b.params["branches"]))
     return _bind_once(branches, lambda distinct: cond.bind([a.inputs[0], *operands], {"branches": distinct}))
@@ -241,7 +242,7 @@ def _merge_loops(first: Node, second: Node) -> list[Node] | None:
     while True:
         kept = sorted(set(classes))
         both = Loop.build(a.steps, consts, [starts[at] for at in kept], xs, _step_of_both(a, b, consts, xs, classes))
-        body = _merged(both.body)
+        body = merge_equal_loops(both.body)
         after, ys = split(body.outputs, len(starts))
         before, classes = classes, _first_equal(list(zip(classes, after)))
         if classes == before:

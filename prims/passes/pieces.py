@@ -13,7 +13,7 @@ from prims.ir.program import Program
 from prims.ir.types import ArrayType, replaced
 from prims.primitives import build, elementwise as ew, shape
 
-# Fewer pieces fuse well enough, and shorter runs of entries are slow to copy.
+# Fewer pieces that leave gaps fuse well enough, and shorter runs of entries are slow to copy.
 _LEAST_PIECES, _LEAST_RUN = 3, 16
 
 
@@ -21,24 +21,36 @@ class _Pieces(NamedTuple):
     axis: int
     # By their start and stop along the axis. There are zeros between them.
     at: dict[tuple[int, int], Node]
+    # A whole array that they are added to, one after another.
+    onto: Node | None = None
 
 
 def join_pieces(program: Program) -> Program:
-    if sum(node.op is shape.pad for node in program.nodes) < _LEAST_PIECES:
+    if sum(node.op is shape.pad for node in program.nodes) < 2:
         return program
     readers, known = consumers(program.nodes), dict[Node, _Pieces]()
 
     def visit(node: Node, inputs: list[Node]) -> Sequence[Node]:
         if node.op is shape.pad and (piece := _padded(node, *inputs)):
             known[node] = piece
-        private = node.op is ew.add and all(x in known and len(readers[x]) == 1 for x in node.inputs)
-        if private and (total := _added(*[known[x] for x in node.inputs])):
+        if node.op is not ew.add:
+            return node.rebuild(inputs)
+        first, second = (known.get(x) if len(readers[x]) == 1 else None for x in node.inputs)
+        if first and second and (total := _added(first, second)):
             known[node] = total
             # A longer sum does not read this one, which is then dead.
-            return [_joined(node, total)] if len(total.at) >= _LEAST_PIECES else node.rebuild(inputs)
+            if len(total.at) >= _LEAST_PIECES or _leave_no_gap(total, node):
+                return [_joined(node, total)]
+        elif second and second.onto is None:
+            known[node] = second._replace(onto=inputs[0])
         return node.rebuild(inputs)
 
     return program.rewrite(visit)
+
+
+def _leave_no_gap(pieces: _Pieces, node: Node) -> bool:
+    """As the two pieces of a `roll` do."""
+    return sum(stop - start for start, stop in pieces.at) == node.shape[pieces.axis] and len(pieces.at) > 1
 
 
 def _padded(node: Node, x: Node) -> _Pieces | None:
@@ -54,8 +66,10 @@ def _added(a: _Pieces, b: _Pieces) -> _Pieces | None:
     spans = sorted(a.at.keys() | b.at.keys())
     if a.axis != b.axis or any(first[1] > second[0] for first, second in itertools.pairwise(spans)):
         return None
-    both = {span: ew.add(a.at[span], b.at[span]) for span in a.at.keys() & b.at.keys()}
-    return _Pieces(a.axis, a.at | b.at | both)
+    shared = a.at.keys() & b.at.keys()
+    if b.onto is not None or (a.onto is not None and shared):
+        return None
+    return a._replace(at=a.at | b.at | {span: ew.add(a.at[span], b.at[span]) for span in shared})
 
 
 def _joined(node: Node, pieces: _Pieces) -> Node:
@@ -67,4 +81,5 @@ def _joined(node: Node, pieces: _Pieces) -> Node:
         # The padding of the other pieces was added to each.
         parts += [*gap(start - end), build.plus_zero(pieces.at[start, stop])]
         end = stop
-    return build.concatenate(parts + gap(node.shape[pieces.axis] - end), pieces.axis)
+    whole = build.concatenate(parts + gap(node.shape[pieces.axis] - end), pieces.axis)
+    return whole if pieces.onto is None else ew.add(pieces.onto, whole)

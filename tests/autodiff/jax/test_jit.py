@@ -57,6 +57,26 @@ def test_a_whole_step_is_shared_among_threads_and_takes_its_donations(monkeypatc
     assert_same(got, training_step(jax)(WEIGHTS, state, POINTS, 1, scale=2.0), 1e-9)
 
 
+def test_each_signature_finds_its_own_step(monkeypatch):
+    launched, launch = [], threads._AtOnce.__call__
+    monkeypatch.setattr(threads._AtOnce, "__call__", lambda *args: launched.append(1) or launch(*args))
+
+    def step(E):
+        return E.jit(lambda x, power: E.grad(lambda w: loss(E, w, x))(WEIGHTS)[0] ** power, static_argnums=1)
+
+    ours, theirs = step(aj), step(jax)
+    for x, power, count, launches in [
+        (POINTS, 1, 2, 1),
+        (POINTS, 2, 2, 1),
+        (POINTS[:3], 2, 2, 0),
+        (POINTS, 2, 1, 0),
+    ] * 2:
+        launched.clear()
+        with ad.options(threads=count):
+            assert_same(ours(x, power), theirs(x, power), 1e-9)
+        assert len(launched) == launches
+
+
 def test_a_laplacian_costs_what_it_does_in_our_own_operators():
     def flops(E):
         with ad.options(tiling=False):

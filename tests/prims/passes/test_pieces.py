@@ -17,6 +17,15 @@ def test_the_gradients_of_parts_are_joined(spans):
     assert (names.count("pad"), names.count("concatenate")) == (0, 1)
 
 
+def test_the_gradient_of_a_roll_is_one():
+    f = ad.grad(lambda u: xp.sum(xp.roll(u, 1, 0) * u * xp.sin(xp.roll(u, -2, 0))))
+    assert "pad" not in names_in(after_pass(join_pieces, f, (6, 16)))
+    u = np.random.default_rng(0).normal(size=(6, 16))
+    left, right = np.roll(u, 1, 0), np.roll(u, -2, 0)
+    expected = left * np.sin(right) + np.roll(u * np.sin(right), -1, 0) + np.roll(left * u * np.cos(right), 2, 0)
+    np.testing.assert_allclose(ad.make_program(f)(u).interpret(u), expected, atol=1e-14)
+
+
 def test_parts_that_overlap_are_added():
     assert "concatenate" not in names_in(after_pass(join_pieces, slope_of([(0, 4), (1, 5), (2, 6)]), (2, 6, 16)))
 

@@ -35,6 +35,11 @@ def test_unless_asked_to_or_short_of_memory():
     assert products(ad.grad(recurrent(ad)), memory_budget=XS.nbytes, tiling=False) == 2 + 2 + 2
 
 
+def test_the_gradient_of_a_gradient_runs_its_loops_once():
+    """Forward and back, and the transposes of both, in which each product has two."""
+    assert products(DERIVATIVES["twice"](ad)) <= 2 + 2 + 4 + 2 + 2
+
+
 DERIVATIVES = {
     "backwards": lambda engine: engine.grad(recurrent(engine, reverse=True)),
     "twice": lambda engine: engine.grad(lambda w, xs: (engine.grad(recurrent(engine))(w, xs) ** 2).sum()),
