@@ -35,9 +35,9 @@ def test_unless_asked_to_or_short_of_memory():
     assert products(ad.grad(recurrent(ad)), memory_budget=XS.nbytes, tiling=False) == 2 + 2 + 2
 
 
-def test_the_gradient_of_a_gradient_runs_its_loops_once():
-    """Forward and back, and the transposes of both, in which each product has two."""
-    assert products(DERIVATIVES["twice"](ad)) <= 2 + 2 + 4 + 2 + 2
+def test_the_gradient_of_a_gradient_has_four_loops():
+    program = ad.make_program(DERIVATIVES["twice"](ad))(W, XS)._ir
+    assert sum(node.op.name == "scan" for node in program.nodes) == 4
 
 
 DERIVATIVES = {
