@@ -23,6 +23,8 @@ _MULTIPLE, _MULTIPLE_FOR_RIVALS = 13, 4
 _LEAST_STEPS = 3000
 # What the plain expansion gets for a program that the planner refuses.
 _LAST_RESORT = 50_000
+# A step takes about as long as this much work. A rival may take, for free, as long as one run of the plan at hand.
+_WORK_PER_STEP = 2**19
 
 
 class _OverBudget(BaseException):
@@ -50,8 +52,8 @@ class Budget:
     def _allowance(self) -> float:
         if self.plain is None:
             return _MULTIPLE_FOR_RIVALS * self._steps
-        # The plan that was written costs about what the plain expansion does.
-        each = [max(_MULTIPLE_FOR_RIVALS * self._steps, start + 1.25 * self._steps) for start in self._rivals]
+        # The plan that was written costs about what the plain expansion does, and as much again for local tangents.
+        each = [max(_MULTIPLE_FOR_RIVALS * self._steps, start + 2 * self._steps) for start in self._rivals]
         return min([_MULTIPLE * self._steps, *each])
 
     def _overrun(self) -> None:
@@ -92,12 +94,13 @@ class Budget:
         return min(found, key=lambda program: work(program.nodes).total) if len(found) > 1 else found[0]
 
     @contextmanager
-    def for_a_rival(self) -> Iterator[None]:
-        """The block is left early if it costs too much or passes a limit."""
+    def for_a_rival(self, at_stake: int = 0) -> Iterator[None]:
+        """The block is left early if it costs too much or passes a limit. The plan at hand has the work `at_stake`."""
         self._rivals.append(self._meter.spent)
+        self._meter.spent -= min(at_stake // _WORK_PER_STEP, _LAST_RESORT)
         self._meter.allowed = self._allowance()
         try:
             with suppress(_OverBudget, LimitError, *self._refusals):
                 yield
         finally:
-            self._rivals.pop()
+            self._meter.spent = max(self._meter.spent, self._rivals.pop())

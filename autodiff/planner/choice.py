@@ -112,7 +112,7 @@ class Planner:
             tried = [(heights, best)]
             for height in self._heights_to_try(nests, free, len(first.program.nodes) <= _SMALL_PLAN):
                 changed = heights | dict.fromkeys(nests, height)
-                with self.budget.for_a_rival():
+                with self.budget.for_a_rival(min(plan.work.total for _, plan in tried)):
                     tried.append((changed, self._best_attempt(program, changed, to_reverse)))
             if len(tried) == 1:
                 continue

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import autodiff as ad
@@ -51,3 +52,13 @@ def test_the_limit_is_reported_if_nothing_can_stand_in():
     doubling = lambda x: ad.while_loop(lambda y: y < 9, lambda y: 2 * y, x)
     with pytest.raises(LimitError, match="too large"):
         Budget(staged(ad.grad(doubling), ())).run(refused)
+
+
+@pytest.mark.parametrize("count", [38, 100])
+def test_a_costly_first_plan_leaves_room_for_the_better_one(count):
+    def energy(r):
+        squared = xp.sum((r[:, None] - r[None]) ** 2, -1) + xp.eye(count)
+        return xp.sum(squared**-6 - squared**-3)
+
+    text = ad.explain(ad.hessian(energy))(np.ones((count, 3)))
+    assert "reverse" in text and "local tangents" in text
