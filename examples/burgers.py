@@ -56,11 +56,15 @@ def sample(model, rng):
 def train_by_adam(model, rng, steps):
     optimiser = optax.adam(5e-3)
 
-    @jax.jit
+    @ad.from_jax
+    def update(model, state, grads):
+        updates, state = optimiser.update(grads, state)
+        return optax.apply_updates(model, updates), state
+
+    @ad.jit
     def step(model, state, points):
         value, grads = ad.value_and_grad(loss)(model, points)
-        updates, state = optimiser.update(grads, state)
-        return optax.apply_updates(model, updates), state, value
+        return *update(model, state, grads), value
 
     state = optimiser.init(model)
     for number in (progress := trange(steps, desc="Adam")):

@@ -57,11 +57,15 @@ def make_data(rng, count):
 def train(model, configurations, targets, rng, steps):
     optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
-    @jax.jit
+    @ad.from_jax
+    def update(model, state, grads):
+        updates, state = optimiser.update(grads, state)
+        return optax.apply_updates(model, updates), state
+
+    @ad.jit
     def step(model, state, configurations, targets):
         value, grads = ad.value_and_grad(loss)(model, configurations, targets)
-        updates, state = optimiser.update(grads, state)
-        return optax.apply_updates(model, updates), state, value
+        return *update(model, state, grads), value
 
     state = optimiser.init(model)
     for _ in (progress := trange(steps, desc="Adam")):

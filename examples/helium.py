@@ -68,12 +68,16 @@ def walk(model, walkers, key):
 def train(model, walkers, key, steps):
     optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
-    @jax.jit
+    @ad.from_jax
+    def update(model, state, grads):
+        updates, state = optimiser.update(grads, state)
+        return optax.apply_updates(model, updates), state
+
+    @ad.jit
     def step(model, state, walkers, energies):
         # The gradient of the energy is 2⟨(E - ⟨E⟩) ∂log ψ⟩.
         grads = ad.grad(lambda model: 2 * xp.mean((energies - energies.mean()) * log_psis(model, walkers)))(model)
-        updates, state = optimiser.update(grads, state)
-        return optax.apply_updates(model, updates), state
+        return update(model, state, grads)
 
     state, history = optimiser.init(model), []
     for _ in (progress := trange(steps, desc="Adam")):

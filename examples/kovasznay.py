@@ -63,28 +63,29 @@ def loss(params, interior, boundary):
     return xp.mean(ad.vmap(residual)(interior)) + 10 * xp.mean(ad.vmap(mismatch)(boundary))
 
 
-def sample(key):
+def sample(rng):
     """Random points inside the domain, and on each of its four sides."""
-    inside_key, sides_key = jax.random.split(key)
-    interior = jax.random.uniform(inside_key, (256, 2))
-    sides = jax.random.uniform(sides_key, (4, 32, 2))
-    sides = sides.at[0, :, 0].set(0).at[1, :, 0].set(1).at[2, :, 1].set(0).at[3, :, 1].set(1)
+    interior, sides = rng.random((256, 2), np.float32), rng.random((4, 32, 2), np.float32)
+    sides[0, :, 0], sides[1, :, 0], sides[2, :, 1], sides[3, :, 1] = 0, 1, 0, 1
     return LOW + (HIGH - LOW) * interior, LOW + (HIGH - LOW) * sides.reshape(-1, 2)
 
 
-def train(params, key, steps):
+def train(params, rng, steps):
     optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
-    @jax.jit
-    def step(params, state, key):
-        key, used = jax.random.split(key)
-        value, grads = ad.value_and_grad(loss)(params, *sample(used))
+    @ad.from_jax
+    def update(params, state, grads):
         updates, state = optimiser.update(grads, state)
-        return optax.apply_updates(params, updates), state, key, value
+        return optax.apply_updates(params, updates), state
+
+    @ad.jit
+    def step(params, state, interior, boundary):
+        value, grads = ad.value_and_grad(loss)(params, interior, boundary)
+        return *update(params, state, grads), value
 
     state = optimiser.init(params)
     for _ in (progress := trange(steps, desc="Adam")):
-        params, state, key, value = step(params, state, key)
+        params, state, value = step(params, state, *sample(rng))
         progress.set_postfix(loss=float(value), refresh=False)
     return params
 
@@ -103,8 +104,7 @@ def plot(x, y, predicted, reference):
 
 def main(quick):
     steps, tolerance = (800, 0.2) if quick else (10000, 1e-2)
-    model_key, points_key = jax.random.split(jax.random.key(0))
-    params = train(Network().init(model_key, xp.zeros(2)), points_key, steps)
+    params = train(Network().init(jax.random.key(0), xp.zeros(2)), np.random.default_rng(0), steps)
 
     x, y = np.meshgrid(*np.linspace(LOW, HIGH, 101, dtype=float).T)
     grid = np.stack([x, y], axis=-1, dtype=np.float32)

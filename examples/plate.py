@@ -9,6 +9,7 @@ import sys
 from functools import partial
 
 import jax
+import numpy as np
 import optax
 from matplotlib.figure import Figure
 from tqdm import trange
@@ -37,19 +38,22 @@ def loss(model, points):
     return xp.mean((ad.vmap(bubble)(points) * residuals) ** 2)
 
 
-def train(model, key, steps):
+def train(model, rng, steps):
     optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
-    @jax.jit
-    def step(model, state, key):
-        key, used = jax.random.split(key)
-        value, grads = ad.value_and_grad(loss)(model, jax.random.uniform(used, (256, 2)))
+    @ad.from_jax
+    def update(model, state, grads):
         updates, state = optimiser.update(grads, state)
-        return optax.apply_updates(model, updates), state, key, value
+        return optax.apply_updates(model, updates), state
+
+    @ad.jit
+    def step(model, state, points):
+        value, grads = ad.value_and_grad(loss)(model, points)
+        return *update(model, state, grads), value
 
     state = optimiser.init(model)
     for _ in (progress := trange(steps, desc="Adam")):
-        model, state, key, value = step(model, state, key)
+        model, state, value = step(model, state, rng.random((256, 2), np.float32))
         progress.set_postfix(loss=float(value), refresh=False)
     return model
 
@@ -67,8 +71,7 @@ def plot(model):
 
 def main(quick):
     steps, tolerance = (300, 0.1) if quick else (6000, 0.005)
-    model_key, points_key = jax.random.split(jax.random.key(0))
-    model = train(ad.nn.MLP([2, 24, 24, 1], xp.tanh, key=model_key), points_key, steps)
+    model = train(ad.nn.MLP([2, 24, 24, 1], xp.tanh, key=jax.random.key(0)), np.random.default_rng(0), steps)
 
     centre = float(deflection(model, xp.array([0.5, 0.5])))
     error = abs(centre / CENTRE_DEFLECTION - 1)

@@ -36,19 +36,22 @@ def loss(model, points):
     return xp.mean(ad.vmap(residual)(points) ** 2)
 
 
-def train(model, key, steps):
+def train(model, rng, steps):
     optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
-    @jax.jit
-    def step(model, state, key):
-        key, used = jax.random.split(key)
-        value, grads = ad.value_and_grad(loss)(model, jax.random.uniform(used, (256, 2)))
+    @ad.from_jax
+    def update(model, state, grads):
         updates, state = optimiser.update(grads, state)
-        return optax.apply_updates(model, updates), state, key, value
+        return optax.apply_updates(model, updates), state
+
+    @ad.jit
+    def step(model, state, points):
+        value, grads = ad.value_and_grad(loss)(model, points)
+        return *update(model, state, grads), value
 
     state = optimiser.init(model)
     for _ in (progress := trange(steps, desc="Adam")):
-        model, state, key, value = step(model, state, key)
+        model, state, value = step(model, state, rng.random((256, 2), np.float32))
         progress.set_postfix(loss=float(value), refresh=False)
     return model
 
@@ -65,8 +68,7 @@ def plot(x, y, predicted, reference):
 
 def main(quick):
     steps, tolerance = (300, 1e-1) if quick else (3000, 1e-2)
-    model_key, points_key = jax.random.split(jax.random.key(0))
-    model = train(ad.nn.MLP([2, 32, 32, 1], xp.tanh, key=model_key), points_key, steps)
+    model = train(ad.nn.MLP([2, 32, 32, 1], xp.tanh, key=jax.random.key(0)), np.random.default_rng(0), steps)
 
     x, y = xp.meshgrid(xp.linspace(0, 1, 101), xp.linspace(0, 1, 101))
     points = xp.stack([x.ravel(), y.ravel()], axis=1)

@@ -36,20 +36,22 @@ def loss(model, ts, xs):
     return xp.mean(xp.abs(ad.vmap(residual)(ts, xs)) ** 2)
 
 
-def train(model, key, steps):
+def train(model, rng, steps):
     optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
-    @jax.jit
-    def step(model, state, key):
-        key, used = jax.random.split(key)
-        u, v = jax.random.uniform(used, (2, 256))
-        value, grads = ad.value_and_grad(loss)(model, DURATION * u, HALF_WIDTH * (2 * v - 1))
+    @ad.from_jax
+    def update(model, state, grads):
         updates, state = optimiser.update(grads, state)
-        return optax.apply_updates(model, updates), state, key, value
+        return optax.apply_updates(model, updates), state
+
+    @ad.jit
+    def step(model, state, u, v):
+        value, grads = ad.value_and_grad(loss)(model, DURATION * u, HALF_WIDTH * (2 * v - 1))
+        return *update(model, state, grads), value
 
     state = optimiser.init(model)
     for _ in (progress := trange(steps, desc="Adam")):
-        model, state, key, value = step(model, state, key)
+        model, state, value = step(model, state, *rng.random((2, 256), np.float32))
         progress.set_postfix(loss=float(value), refresh=False)
     return model
 
@@ -68,8 +70,7 @@ def plot(x, predicted, reference):
 
 def main(quick):
     steps, tolerance = (400, 1e-1) if quick else (4000, 1e-2)
-    model_key, points_key = jax.random.split(jax.random.key(0))
-    model = train(ad.nn.MLP([2, 32, 32, 2], xp.tanh, key=model_key), points_key, steps)
+    model = train(ad.nn.MLP([2, 32, 32, 2], xp.tanh, key=jax.random.key(0)), np.random.default_rng(0), steps)
 
     x = xp.linspace(-HALF_WIDTH, HALF_WIDTH, 401)
     predicted, reference = ad.vmap(lambda x: psi(model, DURATION, x))(x), exact(DURATION, x)
