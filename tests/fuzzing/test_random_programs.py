@@ -10,7 +10,7 @@ import autodiff as ad
 from autodiff import planner
 from prims.ir.options import current_options
 from prims.ir.program import Program
-from prims.passes import layout, products, tile_choice
+from prims.passes import layout, products, short_sums, tile_choice
 from prims.primitives import elementwise
 from tests.fuzzing import operators
 from tests.fuzzing.judging import FAILED, PASSES, judge
@@ -31,7 +31,8 @@ def seeds(kind, count):
 def passes_at_any_size(monkeypatch):
     """They would pass over most programs as small as these."""
     least = {
-        layout: {"_LEAST_SIDE": 1, "_LEAST_PRODUCT": 1, "_LEAST_SLAB": 1, "_LEAST_ROWS": 8},
+        layout: {"_LEAST_SIDE": 1, "_LEAST_PRODUCT": 1},
+        short_sums: {"_LEAST_SLAB": 1, "_LEAST_ROWS": 8},
         products: {"_LEAST_ENTRIES": 1, "_LEAST_RATIO": 0},
         tile_choice: {"_WORK_PER_LAUNCH": 1, "_LEAST_SHARE": 1},
     }
