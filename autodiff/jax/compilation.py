@@ -166,8 +166,8 @@ class Jitted:
         return by_itself
 
     def clear_cache(self) -> None:
-        for jitted in (self._planned, self._slot_for):
-            jitted.clear_cache()
+        self._planned.clear_cache()  # type: ignore[attr-defined]
+        self._slot_for.clear_cache()
 
     def trace(self, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.trace(*args, **kwargs)
