@@ -19,11 +19,12 @@ FIRST_ORDER = "has only a first derivative in JAX, which agrees"
 NO_FLOATS, NO_DERIVATIVE = "gives no floats", "has no derivative in JAX"
 
 _QUICKLY = {"xla_backend_optimization_level": 0}
-# Differences judge these: JAX is wrong at a tie, at a weight of zero and for i0 and i1 at 0, leaks a tracer, and
+# Differences judge these: JAX is wrong at a tie, at a weight of zero and for Bessel functions at 0, leaks a tracer, and
 # gives NaN.
 _WRONG_IN_JAX = (
     "numpy.hypot",
     "numpy.i0",
+    "numpy.kaiser",
     "scipy.special.i0",
     "scipy.special.i1",
     "scipy.special.logsumexp",
