@@ -47,7 +47,7 @@ def _sums_slabs(node: Node) -> bool:
     if node.op is not reduce_sum or len(node.params["axes"]) != 1 or not is_float(node.dtype) or is_narrow(node.dtype):
         return False
     (x,), (axis,) = node.inputs, node.params["axes"]
-    return x.op in _CHEAP and 1 < x.shape[axis] <= _MOST_SLABS and math.prod(x.shape[axis + 1 :]) >= _LEAST_SLAB
+    return x.op is ew.mul and 1 < x.shape[axis] <= _MOST_SLABS and math.prod(x.shape[axis + 1 :]) >= _LEAST_SLAB
 
 
 def _stored_behind(terms: Node, readers: dict[Node, list[Node]], tied: set[Node]) -> set[Node]:

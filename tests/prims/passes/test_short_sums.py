@@ -25,9 +25,9 @@ def test_a_sum_over_components_is_written_out():
 
 
 TERMS = {
-    "products": lambda np, x, y: x * x * y[0] - x * y,
-    "a choice": lambda np, x, y: np.where(x > 0, x, -y),
-    "terms that are read again": lambda np, x, y: (z := x * y) - np.tanh(z),
+    "products": lambda np, x, y: x * (x * y[0] - y),
+    "a choice": lambda np, x, y: x * np.where(x > 0, x, -y),
+    "terms that are read again": lambda np, x, y: (z := x * y) * np.tanh(z),
 }
 
 
@@ -44,5 +44,5 @@ def test_a_sum_over_directions_is_added_in_bands(name, count):
 @pytest.mark.full_xla
 def test_a_value_in_bands_still_equals_its_own_maximum():
     x, y = rng.normal(size=(2, 12, 512)).astype(np.float32)
-    counts = ad.jit(lambda x, y: xp.where((z := x * y + x) == z.max(0), 1.0, 0.0).sum(0))(x, y)
-    np.testing.assert_array_equal(counts, np.ones(512))
+    peaks = ad.jit(lambda x, y: ((z := x * y + x) * xp.where(z == z.max(0), 1.0, 0.0)).sum(0))(x, y)
+    np.testing.assert_allclose(peaks, (x * y + x).max(0), atol=1e-5)
