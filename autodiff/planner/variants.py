@@ -24,6 +24,7 @@ _LARGE = 2**18
 # A loop or a checkpoint is there to save code and memory. It is opened if that leaves at most this share of the work,
 # and takes at most this many times the memory, or few bytes.
 _WORTH_OPENING, _MOST_GROWTH, _FEW_BYTES = 0.75, 2, 2**28
+_LEAST_WORK_PER_EQUATION = 2**11
 
 
 class Outcome(NamedTuple):
@@ -52,12 +53,17 @@ def _localities(outcome: Outcome) -> list[Locality]:
     return [found for plan in outcome.planner.plans.values() for found in plan.localities]
 
 
+def _is_heavy(planned: Program) -> bool:
+    """Where the equations cost more than their work, planning once more cannot pay."""
+    return work(planned.nodes).total > _LEAST_WORK_PER_EQUATION * len(list(planned.walk()))
+
+
 def best_plan(program: Program) -> Outcome:
     if not any(node.op in requests.DERIVATIVES for node in program.walk()):
         return _planned(program)
     best = _best_restated(program)
-    has_bodies = any(node.op in CLOSED for node in program.walk())
-    if has_bodies and _localities(best) and (opened := with_open_functions(program)) != program:
+    worth_opening = any(node.op in CLOSED for node in program.walk()) and _is_heavy(best.program)
+    if worth_opening and _localities(best) and (opened := with_open_functions(program)) != program:
         with suppress(LimitError):
             other = _best_restated(opened)
             ours, theirs = other.program.nodes, best.program.nodes
